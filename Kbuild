@@ -1,0 +1,22 @@
+# SPDX-License-Identifier: GPL-2.0
+
+obj-m := mlxrs.o
+
+ccflags-y := -I$(src)/include
+
+# $(call rust-crate,NAME,ROOT,DEPENDENCIES) links the crate whose root is ROOT.rs
+# into the module. A crate comes after those that it depends on.
+rust-crate = $(eval $(rust-crate-rules))
+define rust-crate-rules
+mlxrs-y += $2.o
+crate-object-$1 := $(obj)/$2.o
+clean-files += rust/lib$1.rmeta
+RUSTFLAGS_$2.o += --crate-name $1 --emit=metadata=$(obj)/rust/lib$1.rmeta \
+	-L dependency=$(obj)/rust \
+	$(foreach crate,$3,--extern $(crate)=$(obj)/rust/lib$(crate).rmeta)
+$(obj)/$2.o: $(foreach crate,$3,$(crate-object-$(crate)))
+endef
+
+$(call rust-crate,module_bindings,rust/bindings/lib)
+
+include $(src)/rust/bindings/Makefile
