@@ -18,5 +18,7 @@ $(obj)/$2.o: $(foreach crate,$3,$(crate-object-$(crate)))
 endef
 
 $(call rust-crate,module_bindings,rust/bindings/lib)
+$(call rust-crate,support,rust/support/lib)
+$(call rust-crate,ring,rust/ring/lib)
 
 include $(src)/rust/bindings/Makefile

@@ -1,0 +1,18 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Safe wrappers for what a DMA-heavy PCI driver needs and the `kernel` crate lacks.
+//!
+//! The `kernel` crate ties device resources to the lifetime of a borrowed, bound device. Objects
+//! that another subsystem owns cannot hold such a borrow, so everything here hangs off
+//! [`pci::Function`], a counted handle that keeps the device bound for as long as it exists.
+
+pub mod barrier;
+pub mod dma;
+pub mod irq;
+pub mod pci;
+mod shared;
+mod signal;
+pub mod system;
+
+pub use shared::Shared;
+pub use signal::Signal;

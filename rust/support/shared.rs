@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Integers that other CPUs, or a device, may access at any time.
+
+use core::cell::UnsafeCell;
+
+/// An integer accessed as by `READ_ONCE()` and `WRITE_ONCE()`.
+///
+/// Unlike [`kernel::sync::atomic::Atomic`] it has no read-modify-write operations, and its
+/// accesses are single instructions even where C helpers are not inlined.
+///
+/// # Invariants
+///
+/// The value is only ever accessed by volatile reads and writes, or by a device.
+#[repr(transparent)]
+#[derive(Default)]
+pub struct Shared<T>(UnsafeCell<T>);
+
+macro_rules! impl_shared {
+    ($($int:ty),*) => {$(
+        // SAFETY: The kernel's memory model makes aligned volatile accesses of up to a machine
+        // word single-copy atomic, and by the type invariant there are no others.
+        unsafe impl Sync for Shared<$int> {}
+
+        impl Shared<$int> {
+            /// Creates a new value.
+            #[inline]
+            pub const fn new(value: $int) -> Self {
+                Self(UnsafeCell::new(value))
+            }
+
+            /// Reads the value, with no ordering.
+            #[inline(always)]
+            pub fn get(&self) -> $int {
+                // SAFETY: The pointer comes from a reference, any bit pattern is a valid integer,
+                // and by the type invariant concurrent accesses are volatile too.
+                unsafe { self.0.get().read_volatile() }
+            }
+
+            /// Writes the value, with no ordering.
+            #[inline(always)]
+            pub fn set(&self, value: $int) {
+                // SAFETY: The pointer comes from an `UnsafeCell`, and by the type invariant
+                // concurrent accesses are volatile too.
+                unsafe { self.0.get().write_volatile(value) }
+            }
+        }
+    )*};
+}
+
+kernel::build_assert::static_assert!(size_of::<usize>() == 8, "a 64-bit kernel is required");
+
+impl_shared!(u32, u64);
+
+impl Shared<u64> {
+    /// Views the value as two halves, in address order.
+    #[inline(always)]
+    pub fn halves(&self) -> &[Shared<u32>; 2] {
+        // SAFETY: The types have the same size, the target is no more aligned, both consist of
+        // `UnsafeCell`s of plain integers, and the kernel's memory model permits accesses of
+        // mixed sizes.
+        unsafe { &*core::ptr::from_ref(self).cast() }
+    }
+}

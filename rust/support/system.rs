@@ -1,0 +1,40 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Facts about the machine that drivers size their tables by.
+
+use kernel::{
+    bindings,
+    sync::atomic::{
+        atomic_load,
+        Relaxed, //
+    }, //
+};
+
+/// The size of a cache line, in bytes.
+pub const CACHE_LINE_SIZE: usize = 1 << bindings::L1_CACHE_SHIFT;
+
+/// The number of CPUs that are online now.
+pub fn online_cpus() -> u32 {
+    // SAFETY: The counter is a static `atomic_t`, which is an aligned `i32` that C only accesses
+    // atomically.
+    let count = unsafe {
+        atomic_load(
+            (&raw mut bindings::__num_online_cpus).cast::<i32>(),
+            Relaxed,
+        )
+    };
+    count.unsigned_abs()
+}
+
+/// The number of pages of usable RAM.
+pub fn ram_pages() -> usize {
+    let mut info = bindings::sysinfo::default();
+    // SAFETY: `info` is valid for writes.
+    unsafe { bindings::si_meminfo(&mut info) };
+    info.totalram
+}
+
+/// Lets other tasks run, in a loop that could otherwise keep a CPU for long.
+pub fn yield_if_needed() {
+    kernel::task::might_sleep();
+}
