@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The free list of a shared receive queue.
+//!
+//! Receives complete in any order, so the device follows links stored in the work requests, and
+//! software appends each slot to the chain once its completion has been read. The last slot of the
+//! chain is never posted: its link has yet to be written.
+//!
+//! The links are kept a second time in [`Slot`]s, so nothing is read back from device memory.
+
+/// Software's record of one slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Slot {
+    /// In the free list, followed by this slot unless it is the last.
+    Free(u32),
+    /// Posted with this work request ID.
+    Posted(u64),
+}
+
+/// The ends of the chain of free slots.
+///
+/// Methods that change the chain call `link(from, to)` for each link that the device must see.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct FreeList {
+    head: u32,
+    tail: u32,
+}
+
+impl FreeList {
+    /// Chains all of `slots` in order.
+    pub fn new(slots: &mut [Slot], link: impl FnMut(u32, u32)) -> Self {
+        let mut list = Self { head: 0, tail: 0 };
+        list.extend(slots, 1, link);
+        list
+    }
+
+    /// Appends the slots from `first` on, which have never been used.
+    pub fn extend(&mut self, slots: &mut [Slot], first: u32, mut link: impl FnMut(u32, u32)) {
+        for index in first..slots.len().try_into().unwrap_or(u32::MAX) {
+            self.append(slots, index, &mut link);
+        }
+    }
+
+    /// Takes the slot in which the device expects the next request, unless the queue is full.
+    #[inline]
+    pub fn post(&mut self, slots: &mut [Slot], wr_id: u64) -> Option<u32> {
+        let index = self.head;
+        let slot = slots
+            .get_mut(index as usize)
+            .filter(|_| index != self.tail)?;
+        let Slot::Free(next) = *slot else {
+            return None;
+        };
+        *slot = Slot::Posted(wr_id);
+        self.head = next;
+        Some(index)
+    }
+
+    /// Frees the slot that a completion names, and returns its work request ID.
+    ///
+    /// The index comes from the device. One that names no posted slot changes nothing.
+    #[inline]
+    pub fn complete(
+        &mut self,
+        slots: &mut [Slot],
+        index: u32,
+        link: impl FnOnce(u32, u32),
+    ) -> Option<u64> {
+        let Slot::Posted(wr_id) = *slots.get(index as usize)? else {
+            return None;
+        };
+        self.append(slots, index, link);
+        Some(wr_id)
+    }
+
+    #[inline]
+    fn append(&mut self, slots: &mut [Slot], index: u32, link: impl FnOnce(u32, u32)) {
+        for linked in [self.tail, index] {
+            if let Some(slot) = slots.get_mut(linked as usize) {
+                *slot = Slot::Free(index);
+            }
+        }
+        link(self.tail, index);
+        self.tail = index;
+    }
+}
