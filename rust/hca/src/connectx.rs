@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What is particular to ConnectX.
+
+mod contexts;
+mod firmware;
+mod queues;
+
+pub use contexts::*;
+pub use firmware::*;
+pub use queues::*;
+
+/// Reads 0 to whoever takes the adapter, who writes 0 to give it back. In the control BAR.
+pub const OWNERSHIP: usize = 0x8_069c;
+/// Must read 0 before a reset. In the control BAR.
+pub const FLASH_SEMAPHORE: usize = 0xf_03fc;
+/// The [`SendDoorbell`], in a UAR page.
+pub const SEND_DOORBELL: usize = 0x14;
+/// The first [`EqDoorbell`], in a UAR page.
+pub const EQ_DOORBELLS: usize = 0x800;
+/// The distance between [`EqDoorbell`]s.
+pub const EQ_DOORBELL_STRIDE: usize = 8;
+/// [`EqDoorbell`]s in a UAR page.
+pub const EQS_PER_UAR: usize = 4;
+/// UAR pages that are kept for [`EqDoorbell`]s.
+pub const EQ_UARS: usize = 128;
+
+/// The offset of an EQ's doorbell in the UAR BAR.
+#[inline]
+pub const fn eq_doorbell(eqn: u8) -> usize {
+    let eqn = eqn as usize;
+    eqn / EQS_PER_UAR * crate::PAGE_SIZE + EQ_DOORBELLS + eqn % EQS_PER_UAR * EQ_DOORBELL_STRIDE
+}
+
+/// Opcode modifiers.
+pub mod modifier {
+    /// MODIFY_CQ: move to a new ring.
+    pub const RESIZE_CQ: u8 = 0;
+    /// MODIFY_CQ: set the event moderation.
+    pub const MODERATE_CQ: u8 = 1;
+    /// SW2HW_CQ: software has initialised the ring.
+    pub const CQ_INITIALISED: u8 = 1;
+    /// MOD_STAT_CFG: read a [`PortId`](super::PortId). The port is in bits 15:8 of the input
+    /// modifier.
+    pub const QUERY_PORT_ID: u8 = 2;
+    /// DIAG_RPRT: read the transport counters.
+    pub const TRANSPORT_COUNTERS: u8 = 2;
+}

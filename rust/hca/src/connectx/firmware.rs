@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Mailboxes of the commands that only ConnectX has.
+
+/// The value of [`InitHca::version`](crate::firmware::InitHca::version).
+pub const INIT_HCA_VERSION: u8 = 2;
+/// Log2 of the entries in each of the four parts of the cMPT, one for each [`CmptPart`].
+pub const LOG_CMPT_PART_ENTRIES: u32 = 24;
+
+layout! {
+    /// The output of QUERY_PORT.
+    pub struct QueryPort[0x100] {
+        link_up, with_link_up: bool = 0x00[31];
+        /// Use SENSE_PORT to choose the protocol.
+        sense_by_default, with_sense_by_default: bool = 0x00[28];
+        suggests_ethernet, with_suggests_ethernet: bool = 0x00[27];
+        ethernet, with_ethernet: bool = 0x00[25];
+        infiniband, with_infiniband: bool = 0x00[24];
+        max_mtu, with_max_mtu: u8 = 0x00[19:16];
+        ethernet_mtu, with_ethernet_mtu: u16 = 0x00[15:0];
+        widths, with_widths: u8 = 0x04[11:8];
+        log_max_gids, with_log_max_gids: u8 = 0x04[7:4];
+        log_max_pkeys, with_log_max_pkeys: u8 = 0x04[3:0];
+        log_max_vlans, with_log_max_vlans: u8 = 0x08[15:12];
+        log_max_macs, with_log_max_macs: u8 = 0x08[11:8];
+        max_vls, with_max_vls: u8 = 0x08[3:0];
+        mac, with_mac: u64 = 0x10[47:0];
+    }
+
+    /// The input of MOD_STAT_CFG with modifier 0.
+    pub struct StaticConfig[0x100] {
+        change_page_size, with_change_page_size: bool = 0x00[8];
+        /// Log2 of the size of a UAR page, less 12.
+        log_page_size, with_log_page_size: u8 = 0x00[7:0];
+    }
+
+    /// The output of MOD_STAT_CFG with [`QUERY_PORT_ID`](super::modifier::QUERY_PORT_ID).
+    pub struct PortId[0x100] {
+        guid_high, with_guid_high: u32 = 0x14;
+        guid_low, with_guid_low: u32 = 0x1c;
+    }
+
+    /// The input of SET_NODE, whose input modifier is 1.
+    pub struct SetNode[0x40] {
+        description, with_description: [u8; 64] = 0x00;
+    }
+}
+
+codes! {
+    /// The immediate result of SENSE_PORT.
+    pub struct SensedProtocol(u8) {
+        NONE = 0,
+        INFINIBAND = 1,
+        ETHERNET = 2,
+    }
+
+    /// The parts of the cMPT, which needs an entry mapped for each queue.
+    pub struct CmptPart(u8) {
+        QP = 0,
+        SRQ = 1,
+        CQ = 2,
+        EQ = 3,
+    }
+}
