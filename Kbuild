@@ -20,5 +20,6 @@ endef
 $(call rust-crate,module_bindings,rust/bindings/lib)
 $(call rust-crate,support,rust/support/lib)
 $(call rust-crate,ring,rust/ring/lib)
+$(call rust-crate,rdma,rust/rdma/lib,module_bindings)
 
 include $(src)/rust/bindings/Makefile

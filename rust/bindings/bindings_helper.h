@@ -11,3 +11,6 @@
 #include <rdma/ib_verbs.h>
 #include <rdma/iter.h>
 #include <rdma/uverbs_ioctl.h>
+
+/* Defined in Rust, by the rdma crate. */
+int rust_rdma_resize_kernel_cq(struct ib_cq *cq, unsigned int cqe);

@@ -1,1 +1,65 @@
 // SPDX-License-Identifier: GPL-2.0
+
+#include <linux/mm.h>
+#include <linux/pci.h>
+#include <rdma/ib_umem.h>
+#include <rdma/ib_verbs.h>
+#include <rdma/iter.h>
+#include <rdma/uverbs_ioctl.h>
+
+#if !IS_ENABLED(CONFIG_INFINIBAND_USER_ACCESS)
+#error "The kernel must be configured with INFINIBAND and INFINIBAND_USER_ACCESS"
+#endif
+
+struct ib_device *rust_helper_ib_alloc_device_sized(size_t size)
+{
+	return _ib_alloc_device(size, &init_net);
+}
+
+struct ib_device *rust_helper_rdma_device_to_ibdev(struct device *device)
+{
+	return rdma_device_to_ibdev(device);
+}
+
+void rust_helper_ib_flush_events(void)
+{
+	flush_workqueue(ib_wq);
+}
+
+struct ib_ucontext *rust_helper_rdma_udata_to_context(struct ib_udata *udata)
+{
+	return rdma_udata_to_uverbs_attr_bundle(udata)->context;
+}
+
+struct ib_umem *rust_helper_ib_umem_get_va(struct ib_device *device,
+					   unsigned long addr, size_t size,
+					   int access)
+{
+	return ib_umem_get_va(device, addr, size, access);
+}
+
+void rust_helper___rdma_umem_block_iter_start(struct ib_block_iter *biter,
+					      struct ib_umem *umem,
+					      unsigned long pgsz)
+{
+	__rdma_umem_block_iter_start(biter, umem, pgsz);
+}
+
+int rust_helper_rdma_user_mmap_phys(struct ib_ucontext *ucontext,
+				    struct vm_area_struct *vma,
+				    phys_addr_t addr, unsigned long size,
+				    bool write_combining)
+{
+	pgprot_t prot = write_combining ?
+				pgprot_writecombine(vma->vm_page_prot) :
+				pgprot_noncached(vma->vm_page_prot);
+
+	return rdma_user_mmap_io(ucontext, vma, PHYS_PFN(addr), size, prot, NULL);
+}
+
+bool rust_helper_pci_resource_is_mem(struct pci_dev *pdev, unsigned int bar)
+{
+	return bar < PCI_STD_NUM_BARS &&
+	       (pci_resource_flags(pdev, bar) &
+		(IORESOURCE_MEM | IORESOURCE_UNSET)) == IORESOURCE_MEM;
+}

@@ -1,0 +1,18 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Rust cannot export a symbol from a module, so these stubs do.
+ */
+
+#include <linux/export.h>
+#include <linux/kernel.h>
+#include <rdma/mlxrs.h>
+
+#include "bindings_helper.h"
+
+int mlxrs_resize_cq(struct ib_cq *cq, unsigned int cqe)
+{
+	might_sleep();
+
+	return rust_rdma_resize_kernel_cq(cq, cqe);
+}
+EXPORT_SYMBOL_GPL(mlxrs_resize_cq);

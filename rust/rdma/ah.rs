@@ -1,0 +1,207 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Address handles, and the paths that they describe.
+
+use crate::{
+    bindings,
+    object::{
+        self,
+        errno, //
+    },
+    port::{
+        self,
+        Gid, //
+    },
+    user::User,
+    Provider, //
+};
+use kernel::{
+    alloc::Flags,
+    prelude::*, //
+};
+
+/// The contents of a global route header.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct GlobalRoute {
+    /// The destination.
+    pub dgid: Gid,
+    /// The source, as an index into the port's GID table.
+    pub sgid_index: u8,
+    /// The source itself. A query need not report it.
+    pub sgid: Gid,
+    /// The flow label.
+    pub flow_label: u32,
+    /// The most routers to pass.
+    pub hop_limit: u8,
+    /// The traffic class.
+    pub traffic_class: u8,
+}
+
+/// A path through an InfiniBand fabric.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct AhAttr {
+    /// The local port. In a request, it is an InfiniBand port of the device.
+    pub port: u8,
+    /// The destination LID.
+    pub dlid: u16,
+    /// The service level.
+    pub sl: u8,
+    /// The low bits of the source LID.
+    pub src_path_bits: u8,
+    /// The rate limit, coded as in a path record. Zero is the port's own rate.
+    pub static_rate: u8,
+    /// The global route, if packets are to carry one.
+    pub grh: Option<GlobalRoute>,
+}
+
+impl AhAttr {
+    /// # Safety
+    ///
+    /// `device` is registered, and `raw` is a path that `ib_core` is passing to one of its verbs.
+    pub(crate) unsafe fn from_raw(
+        device: *mut bindings::ib_device,
+        raw: *const bindings::rdma_ah_attr,
+    ) -> Result<Self> {
+        // SAFETY: The path is valid, and is read field by field as far as its type and flags say
+        // that it is set. `ib_core` holds the source GID's entry during the verb.
+        unsafe {
+            let caps = port::immutable(device, (*raw).port_num)?.core_cap_flags;
+            if (*raw).type_ != bindings::RDMA_AH_ATTR_TYPE_IB
+                || caps & bindings::RDMA_CORE_CAP_PROT_IB == 0
+            {
+                return Err(EINVAL);
+            }
+
+            let grh = if u32::from((*raw).ah_flags) & bindings::IB_AH_GRH == 0 {
+                None
+            } else if (*raw).grh.sgid_attr.is_null() {
+                return Err(EINVAL);
+            } else {
+                Some(GlobalRoute {
+                    dgid: port::gid_bytes((*raw).grh.dgid),
+                    sgid_index: (*raw).grh.sgid_index,
+                    sgid: port::gid_bytes((*(*raw).grh.sgid_attr).gid),
+                    flow_label: (*raw).grh.flow_label,
+                    hop_limit: (*raw).grh.hop_limit,
+                    traffic_class: (*raw).grh.traffic_class,
+                })
+            };
+
+            Ok(Self {
+                port: (*raw).port_num.try_into()?,
+                dlid: (*raw).__bindgen_anon_1.ib.dlid,
+                sl: (*raw).sl,
+                src_path_bits: (*raw).__bindgen_anon_1.ib.src_path_bits,
+                static_rate: (*raw).static_rate,
+                grh,
+            })
+        }
+    }
+
+    pub(crate) fn to_raw(self) -> bindings::rdma_ah_attr {
+        let mut raw = bindings::rdma_ah_attr {
+            sl: self.sl,
+            static_rate: self.static_rate,
+            port_num: self.port.into(),
+            type_: bindings::RDMA_AH_ATTR_TYPE_IB,
+            ..Default::default()
+        };
+        raw.__bindgen_anon_1.ib.dlid = self.dlid;
+        raw.__bindgen_anon_1.ib.src_path_bits = self.src_path_bits;
+        if let Some(grh) = self.grh {
+            raw.ah_flags = bindings::IB_AH_GRH as u8;
+            raw.grh.dgid.raw = grh.dgid;
+            raw.grh.sgid_index = grh.sgid_index;
+            raw.grh.flow_label = grh.flow_label;
+            raw.grh.hop_limit = grh.hop_limit;
+            raw.grh.traffic_class = grh.traffic_class;
+        }
+        raw
+    }
+}
+
+/// A request for an address handle.
+#[non_exhaustive]
+pub struct AhInit<'a, T: Provider> {
+    /// The protection domain.
+    pub pd: &'a T::Pd,
+    /// The L_Key for all DMA addresses in `pd`, if that is a kernel PD.
+    pub local_dma_lkey: u32,
+    /// The path.
+    pub attr: AhAttr,
+    /// Whether the verb may sleep.
+    pub may_sleep: bool,
+    /// The caller, unless that is the kernel. See [`Provider::USER_AH`].
+    pub user: Option<User<'a, T>>,
+}
+
+impl<T: Provider> AhInit<'_, T> {
+    /// Returns the flags with which the verb may allocate.
+    pub fn gfp(&self) -> Flags {
+        if self.may_sleep {
+            GFP_KERNEL
+        } else {
+            GFP_ATOMIC
+        }
+    }
+}
+
+pub(crate) fn install<T: Provider>(ops: &mut bindings::ib_device_ops) {
+    ops.size_ib_ah = object::size::<T, bindings::ib_ah>();
+    ops.create_ah = Some(create_ah::<T>);
+    ops.destroy_ah = Some(object::destroy::<T, _, _>);
+    if T::USER_AH {
+        ops.create_user_ah = Some(create_ah::<T>);
+    }
+    if T::HAS_QUERY_AH {
+        ops.query_ah = Some(query_ah::<T>);
+    }
+}
+
+/// Calls [`Provider::create_ah`].
+///
+/// # Safety
+///
+/// The [callback contract](crate::object#callback-contract) holds.
+unsafe extern "C" fn create_ah<T: Provider>(
+    ah: *mut bindings::ib_ah,
+    attr: *mut bindings::rdma_ah_init_attr,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    errno(|| {
+        // SAFETY: The arguments are valid, and `ib_core` has set the handle's device and PD.
+        let (provider, init) = unsafe {
+            let (provider, pd) = object::borrow::<T, _>((*ah).pd);
+            let init = AhInit {
+                pd,
+                local_dma_lkey: (*(*ah).pd).local_dma_lkey,
+                attr: AhAttr::from_raw((*ah).device, (*attr).ah_attr)?,
+                may_sleep: (*attr).flags & bindings::RDMA_CREATE_AH_SLEEPABLE != 0,
+                user: User::from_raw(udata)?,
+            };
+            (provider, init)
+        };
+        let data = provider.create_ah(&init);
+        // SAFETY: The handle is being created, and `ib_core` destroys it before freeing it.
+        unsafe { object::init::<T, _>(ah, (), data) }
+    })
+}
+
+/// Calls [`Provider::query_ah`].
+///
+/// # Safety
+///
+/// The [callback contract](crate::object#callback-contract) holds.
+unsafe extern "C" fn query_ah<T: Provider>(
+    ah: *mut bindings::ib_ah,
+    out: *mut bindings::rdma_ah_attr,
+) -> c_int {
+    errno(|| {
+        // SAFETY: The handle is initialised.
+        let (provider, data) = unsafe { object::borrow::<T, _>(ah) };
+        let attr = provider.query_ah(data)?;
+        // SAFETY: `out` is the output.
+        unsafe { out.write(attr.to_raw()) };
+        Ok(())
+    })
+}

@@ -1,0 +1,379 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Devices and their registration.
+
+use crate::{
+    ah,
+    bindings,
+    cq,
+    macros::c_enum,
+    mad,
+    mr,
+    object,
+    pd,
+    port,
+    qp,
+    srq,
+    user,
+    Provider, //
+};
+use core::{
+    marker::PhantomData,
+    ptr::NonNull, //
+};
+use kernel::{
+    device::{
+        Bound,
+        Device, //
+    },
+    devres::Devres,
+    error::to_result,
+    impl_flags,
+    module::this_module,
+    prelude::*,
+    sync::aref::ARef, //
+};
+
+mod attr;
+mod handle;
+mod sysfs;
+
+pub use self::{
+    attr::{
+        AtomicCap,
+        DeviceAttr,
+        DeviceCap,
+        DeviceCaps,
+        DeviceChange,
+        KernelCap,
+        KernelCaps,
+        NodeDesc, //
+    },
+    handle::{
+        DeviceHandle,
+        PortEvent, //
+    }, //
+};
+
+c_enum! {
+    /// Names the user-space ABI of a provider.
+    pub enum DriverId {
+        /// No ABI that `rdma-core` knows by ID.
+        Unknown = RDMA_DRIVER_UNKNOWN,
+        /// The ABI of `mlx4-abi.h`.
+        Mlx4 = RDMA_DRIVER_MLX4,
+        /// The ABI of `mthca-abi.h`.
+        Mthca = RDMA_DRIVER_MTHCA,
+    }
+}
+
+impl_flags! {
+    /// Groups of optional verbs.
+    #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+    pub struct Features(u32);
+
+    /// A member of [`Features`].
+    #[derive(Clone, Copy, Debug, Eq, PartialEq)]
+    pub enum Feature {
+        /// [`Provider::moderate_cq`].
+        CqModeration = 1 << 0,
+        /// [`Provider::resize_user_cq`] and [`Provider::resize_kernel_cq`].
+        CqResize = 1 << 1,
+        /// [`Provider::alloc_mr`] and [`Provider::map_mr_sg`].
+        FastRegistration = 1 << 2,
+        /// [`Provider::alloc_mw`].
+        MemoryWindows = 1 << 3,
+        /// [`Provider::attach_mcast`] and [`Provider::detach_mcast`].
+        Multicast = 1 << 4,
+        /// [`Provider::rereg_user_mr`].
+        Reregistration = 1 << 5,
+        /// The verbs of shared receive queues.
+        Srq = 1 << 6,
+        /// [`Provider::alloc_xrcd`].
+        Xrc = 1 << 7,
+    }
+}
+
+/// What `ib_core` must know of a device before it calls any verb.
+pub struct DeviceInfo<'a> {
+    /// The name. A final `%d` becomes the lowest free number; no other `%` is allowed.
+    pub name: &'a CStr,
+    /// The version of the user-space ABI.
+    pub uverbs_abi_version: u32,
+    /// The node GUID.
+    pub node_guid: u64,
+    /// The node description.
+    pub node_desc: NodeDesc,
+    /// The number of ports, at least 1.
+    pub ports: u8,
+    /// The number of completion vectors, at least 1.
+    pub comp_vectors: u32,
+    /// An L_Key for all DMA addresses in any PD. Without one, each kernel PD gets a DMA region.
+    pub local_dma_lkey: Option<u32>,
+    /// The verbs that the provider implements but this device lacks.
+    pub unsupported: Features,
+    /// The text of the sysfs attribute `fw_ver`.
+    pub fw_ver: &'a CStr,
+    /// The number in the sysfs attribute `hw_rev`.
+    pub hw_rev: u32,
+    /// The text of the sysfs attribute `hca_type`.
+    pub hca_type: &'a CStr,
+    /// The text of the sysfs attribute `board_id`.
+    pub board_id: &'a CStr,
+}
+
+impl DeviceInfo<'_> {
+    fn validate(&self) -> Result {
+        // `ib_core` uses the name as a format string.
+        let name = self.name.to_bytes();
+        let stem = name.strip_suffix(b"%d").unwrap_or(name);
+        if stem.is_empty() || stem.contains(&b'%') || self.ports == 0 || self.comp_vectors == 0 {
+            return Err(EINVAL);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn supports(&self, feature: Feature) -> bool {
+        !self.unsupported.contains(feature)
+    }
+}
+
+/// The part of a device that does not depend on the provider's type.
+#[pin_data]
+pub(crate) struct Common {
+    pub(crate) parent: ARef<Device>,
+    pub(crate) resize_kernel_cq: Option<cq::ResizeFn>,
+    handle: DeviceHandle,
+    identity: sysfs::Identity,
+    has_local_dma_lkey: bool,
+    #[pin]
+    pub(crate) traps: mad::TrapAgents,
+}
+
+impl Common {
+    /// Borrows the common part of one of this crate's devices.
+    ///
+    /// # Safety
+    ///
+    /// `device` heads an [`object::Object`] that is initialised for `'a`.
+    pub(crate) unsafe fn of<'a>(device: *mut bindings::ib_device) -> &'a Self {
+        // SAFETY: By the safety requirements.
+        unsafe { &*object::private_ptr(device) }
+    }
+
+    /// Borrows the common part of any device, if this crate registered it.
+    ///
+    /// The driver ID cannot tell, since a C driver may speak the same ABI.
+    ///
+    /// # Safety
+    ///
+    /// `device` is registered, and its unregistration does not finish within `'a`.
+    pub(crate) unsafe fn try_of<'a>(device: *mut bindings::ib_device) -> Option<&'a Self> {
+        // SAFETY: The device is valid and its operations never change. Only `Allocation::new`
+        // stores this address there, and its devices are initialised while they are registered.
+        unsafe { ((*device).ops.device_group == sysfs::group()).then(|| Self::of(device)) }
+    }
+}
+
+/// An `ib_device` with room for a provider.
+///
+/// # Invariants
+///
+/// The pointer is from `ib_alloc_device()`, for an [`object::Object`], and this owns it.
+struct Allocation(NonNull<bindings::ib_device>);
+
+impl Allocation {
+    fn new<T: Provider>(parent: &Device, info: &DeviceInfo<'_>) -> Result<Self> {
+        let comp_vectors = info.comp_vectors.try_into()?;
+
+        // SAFETY: The size is at least that of an `ib_device`.
+        let raw =
+            unsafe { bindings::ib_alloc_device_sized(object::size::<T, bindings::ib_device>()) };
+        // INVARIANT: It has just been allocated.
+        let this = Self(NonNull::new(raw).ok_or(ENOMEM)?);
+
+        // SAFETY: Nothing else knows of the device yet, and its other fields are zeroed.
+        let ops = unsafe {
+            (*embedded_device(raw)).parent = raw_device(parent);
+            (*raw).node_type = bindings::RDMA_NODE_IB_CA as u8;
+            (*raw).node_guid = info.node_guid.to_be();
+            (*raw).node_desc = info.node_desc;
+            (*raw).phys_port_cnt = info.ports.into();
+            (*raw).num_comp_vectors = comp_vectors;
+            (*raw).local_dma_lkey = info.local_dma_lkey.unwrap_or_default();
+            &mut (*raw).ops
+        };
+
+        ops.owner = this_module::<T::OwnerModule>().as_ptr();
+        ops.driver_id = T::DRIVER_ID as u32;
+        ops.uverbs_abi_ver = info.uverbs_abi_version;
+        ops.set_uverbs_no_driver_id_binding(T::UVERBS_NO_DRIVER_ID_BINDING.into());
+        ops.enable_driver = Some(handle::enable_driver);
+
+        ah::install::<T>(ops);
+        attr::install::<T>(ops);
+        cq::install::<T>(ops, info);
+        mad::install::<T>(ops);
+        mr::install::<T>(ops, info);
+        pd::install::<T>(ops, info);
+        port::install::<T>(ops);
+        qp::install::<T>(ops, info);
+        srq::install::<T>(ops, info);
+        sysfs::install(ops);
+        user::install::<T>(ops);
+        Ok(this)
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: This owns the device, and `Registered` has unregistered it if need be.
+        unsafe { bindings::ib_dealloc_device(self.0.as_ptr()) };
+    }
+}
+
+/// Returns the C structure that `device` wraps.
+fn raw_device(device: &Device) -> *mut bindings::device {
+    // CAST: `Device` is a transparent wrapper of `Opaque<bindings::device>`.
+    core::ptr::from_ref(device).cast_mut().cast()
+}
+
+/// Returns where the `struct device` is in `device`.
+pub(crate) fn embedded_device(device: *mut bindings::ib_device) -> *mut bindings::device {
+    // CAST: Both members of the union begin with it.
+    device
+        .wrapping_byte_add(core::mem::offset_of!(bindings::ib_device, __bindgen_anon_1))
+        .cast()
+}
+
+/// A device with its provider, from just before its registration until just after it.
+///
+/// # Invariants
+///
+/// `device` heads an initialised [`object::Object`] of `T`, whose handle this has claimed.
+/// `visible` says whether it is registered.
+struct Registered<T: Provider> {
+    device: Allocation,
+    visible: bool,
+    _trap_client: Option<mad::TrapClient>,
+    _provider: PhantomData<T>,
+}
+
+// SAFETY: A device may be unregistered from any thread, and `T` is `Send`.
+unsafe impl<T: Provider> Send for Registered<T> {}
+
+// SAFETY: There are no methods on a shared reference.
+unsafe impl<T: Provider> Sync for Registered<T> {}
+
+impl<T: Provider> Registered<T> {
+    fn new<E>(
+        parent: &Device<Bound>,
+        info: &DeviceInfo<'_>,
+        handle: &DeviceHandle,
+        provider: impl PinInit<T, E>,
+    ) -> Result<Self>
+    where
+        Error: From<E>,
+    {
+        info.validate()?;
+        let trap_client = T::HAS_PROCESS_MAD.then(mad::TrapClient::new).transpose()?;
+        let device = Allocation::new::<T>(parent, info)?;
+        let raw = device.0.as_ptr();
+
+        let owned_parent: ARef<Device> = parent.into();
+        let common = try_pin_init!(Common {
+            parent: owned_parent,
+            resize_kernel_cq: cq::kernel_resizer::<T>(info),
+            identity: sysfs::Identity::new(info)?,
+            has_local_dma_lkey: info.local_dma_lkey.is_some(),
+            traps <- mad::TrapAgents::new(),
+            // Last, so that no failure here leaves it claimed.
+            handle: handle.claim()?,
+        });
+        let data = object::data_ptr::<T, _>(raw);
+        // SAFETY: Both slots are within the new allocation, which does not move. Each value is
+        // dropped before that is freed: here, or else when `this` is.
+        unsafe {
+            pin_init::raw_try_init(data, provider)?;
+            pin_init::raw_try_init(object::private_ptr(raw), common)
+                .inspect_err(|_| data.drop_in_place())?;
+        }
+
+        // INVARIANT: Both parts are initialised, and the handle is claimed.
+        let mut this = Self {
+            device,
+            visible: false,
+            _trap_client: trap_client,
+            _provider: PhantomData,
+        };
+
+        // SAFETY: The device is complete, and its name is a harmless format string. `parent` is
+        // bound, and `Registration` unregisters the device before that changes.
+        to_result(unsafe {
+            bindings::ib_register_device(raw, info.name.as_char_ptr(), raw_device(parent))
+        })?;
+        // INVARIANT: It has just been registered.
+        this.visible = true;
+        Ok(this)
+    }
+}
+
+impl<T: Provider> Drop for Registered<T> {
+    fn drop(&mut self) {
+        let raw = self.device.0.as_ptr();
+        // SAFETY: The object is initialised until `finish` below.
+        let handle = unsafe { &Common::of(raw).handle };
+
+        // Queued events point to the device without holding it, so they must stop before the
+        // flush. Clients still send MADs as they leave, so the caches must stay readable.
+        handle.stop_events();
+        if self.visible {
+            // SAFETY: The device is registered. The call ends with a flush of the events.
+            unsafe { bindings::ib_unregister_device(raw) };
+        } else {
+            // SAFETY: `ib_core` is loaded, so its workqueue exists.
+            unsafe { bindings::ib_flush_events() };
+        }
+        handle.release();
+
+        // SAFETY: The device has no client, user context, sysfs file or queued event left, so no
+        // callback is running or will run.
+        unsafe { object::finish::<T, _>(raw) };
+    }
+}
+
+/// A registered RDMA device.
+///
+/// Dropping it unregisters the device: kernel clients are removed, user contexts are torn down
+/// without waiting for their processes, and then the provider is dropped. That uses the verbs, so
+/// the hardware should still work. If the registration is leaked, or kept for too long, all of
+/// this happens when the parent's driver is unbound.
+pub struct Registration<T: Provider> {
+    _registered: Devres<Registered<T>>,
+}
+
+impl<T: Provider> Registration<T> {
+    /// Registers a device that does DMA through `parent`, and connects `handle` to it.
+    ///
+    /// Verbs are called before this returns, so interrupts must already be handled.
+    ///
+    /// # Errors
+    ///
+    /// - `EINVAL` if `info` breaks one of its rules.
+    /// - `EBUSY` if another registration is using `handle`.
+    /// - `ENOMEM`, or the error of `provider` or of a verb.
+    pub fn new<E>(
+        parent: &Device<Bound>,
+        info: &DeviceInfo<'_>,
+        handle: &DeviceHandle,
+        provider: impl PinInit<T, E>,
+    ) -> Result<Self>
+    where
+        Error: From<E>,
+    {
+        let registered = Registered::new(parent, info, handle, provider)?;
+        Ok(Self {
+            _registered: Devres::new::<Error>(parent, Ok(registered))?,
+        })
+    }
+}

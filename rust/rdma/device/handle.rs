@@ -1,0 +1,168 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Access to a device from outside its verbs.
+
+use super::Common;
+use crate::{
+    bindings,
+    macros::c_enum,
+    port::{
+        self,
+        Gid, //
+    }, //
+};
+use core::ptr::NonNull;
+use kernel::{
+    error::to_result,
+    new_spinlock_irq,
+    prelude::*,
+    sync::{
+        Arc,
+        SpinLockIrq, //
+    }, //
+};
+
+c_enum! {
+    /// A change to a port.
+    pub enum PortEvent {
+        /// The port became active.
+        Active = IB_EVENT_PORT_ACTIVE,
+        /// The link went down.
+        Error = IB_EVENT_PORT_ERR,
+        /// The port has a new LID.
+        LidChange = IB_EVENT_LID_CHANGE,
+        /// The P_Key table changed.
+        PkeyChange = IB_EVENT_PKEY_CHANGE,
+        /// The GID table changed.
+        GidChange = IB_EVENT_GID_CHANGE,
+        /// Another subnet manager took over.
+        SmChange = IB_EVENT_SM_CHANGE,
+        /// The subnet manager asks clients to register with it again.
+        ClientReregister = IB_EVENT_CLIENT_REREGISTER,
+    }
+}
+
+/// # Invariants
+///
+/// If `device` is set, it is valid and its caches have been set up. If `events` is set too,
+/// `ib_core`'s events will be flushed before it is freed.
+#[derive(Default)]
+struct State {
+    claimed: bool,
+    events: bool,
+    device: Option<NonNull<bindings::ib_device>>,
+}
+
+// SAFETY: An `ib_device` may be used from any thread.
+unsafe impl Send for State {}
+
+/// Raises a device's events and reads its caches, from any context.
+///
+/// A handle is made before the [`Registration`](super::Registration) and may outlive it, to serve
+/// another. While no device is registered it discards events.
+#[derive(Clone)]
+pub struct DeviceHandle(Arc<SpinLockIrq<State>>);
+
+impl DeviceHandle {
+    /// Creates a handle with no device.
+    pub fn new() -> Result<Self> {
+        let state = new_spinlock_irq!(State::default(), "rdma::DeviceHandle");
+        Ok(Self(Arc::pin_init(state, GFP_KERNEL)?))
+    }
+
+    pub(super) fn claim(&self) -> Result<Self> {
+        if core::mem::replace(&mut self.0.lock().claimed, true) {
+            return Err(EBUSY);
+        }
+        Ok(self.clone())
+    }
+
+    pub(super) fn stop_events(&self) {
+        self.0.lock().events = false;
+    }
+
+    pub(super) fn release(&self) {
+        *self.0.lock() = State::default();
+    }
+
+    /// Tells clients of a change to `port`, unless the device has no such port.
+    pub fn port_event(&self, port: u8, event: PortEvent) {
+        self.dispatch(Some(port), event as u32);
+    }
+
+    /// Tells clients that the device has failed.
+    pub fn fatal_event(&self) {
+        self.dispatch(None, bindings::IB_EVENT_DEVICE_FATAL);
+    }
+
+    fn dispatch(&self, port: Option<u8>, event: u32) {
+        let state = self.0.lock();
+        let Some(device) = state.device.filter(|_| state.events) else {
+            return;
+        };
+        let mut event = bindings::ib_event {
+            device: device.as_ptr(),
+            event,
+            ..Default::default()
+        };
+        if let Some(port) = port {
+            // SAFETY: The device is valid while the lock is held.
+            if unsafe { port::checked(event.device, port.into()) }.is_err() {
+                return;
+            }
+            event.element.port_num = port.into();
+        }
+        // SAFETY: The device outlives the work that this queues. It does not sleep.
+        unsafe { bindings::ib_dispatch_event(&raw const event) };
+    }
+
+    /// Reads `ib_core`'s copy of a GID table.
+    ///
+    /// # Errors
+    ///
+    /// `EINVAL` if there is no such entry, `ENOENT` if it is empty, `ENODEV` without a device.
+    pub fn cached_gid(&self, port: u8, index: u16) -> Result<Gid> {
+        let state = self.0.lock();
+        let device = state.device.ok_or(ENODEV)?.as_ptr();
+        let mut gid = bindings::ib_gid::default();
+        // SAFETY: The device and its caches are valid while the lock is held.
+        to_result(unsafe {
+            bindings::rdma_query_gid(device, port.into(), index.into(), &raw mut gid)
+        })?;
+        Ok(port::gid_bytes(gid))
+    }
+
+    /// Reads `ib_core`'s copy of a P_Key table.
+    ///
+    /// # Errors
+    ///
+    /// `EINVAL` if there is no such entry, `ENODEV` without a device.
+    pub fn cached_pkey(&self, port: u8, index: u16) -> Result<u16> {
+        let state = self.0.lock();
+        let device = state.device.ok_or(ENODEV)?.as_ptr();
+        let mut pkey = 0;
+        // SAFETY: The device and its caches are valid while the lock is held.
+        to_result(unsafe {
+            bindings::ib_get_cached_pkey(device, port.into(), index.into(), &raw mut pkey)
+        })?;
+        Ok(pkey)
+    }
+}
+
+/// Connects the handle, after the caches are filled and before any client is added.
+///
+/// # Safety
+///
+/// The [callback contract](crate::object#callback-contract) holds.
+pub(super) unsafe extern "C" fn enable_driver(device: *mut bindings::ib_device) -> c_int {
+    // SAFETY: The device is initialised.
+    let mut state = unsafe { Common::of(device) }.handle.0.lock();
+    // A move to another namespace enables the device again, perhaps during `Registered::drop`.
+    if state.device.is_none() {
+        // INVARIANT: The caches last as long as the device, and `Registered::drop` stops the
+        // events, flushes them and releases the handle, in that order, before freeing it.
+        state.device = NonNull::new(device);
+        state.events = true;
+    }
+    0
+}

@@ -1,0 +1,177 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Revocable access to a C object from any context.
+//!
+//! [`kernel::revocable::Revocable`] would make each destruction wait for an RCU grace period,
+//! and a process may exit with many thousands of queues. This waits only for actual users.
+
+use core::ptr::NonNull;
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            Acquire,
+            Atomic,
+            Full,
+            Relaxed,
+            Release, //
+        },
+        Arc,
+        Completion, //
+    }, //
+};
+
+/// The object is being destroyed, or is gone.
+const REVOKED: u32 = 1 << 31;
+/// The object's consumer is not yet ready for events.
+const QUIET: u32 = 1 << 30;
+
+#[pin_data]
+struct Gate {
+    /// The flags above, plus the number of calls of [`Link::enter`] in progress.
+    state: Atomic<u32>,
+    /// Completed once there has been no such call at some time after revocation.
+    #[pin]
+    vacated: Completion,
+}
+
+/// The C object's end of a gate. Dropping it revokes every [`Link`].
+pub(crate) struct Keeper(Arc<Gate>);
+
+impl Keeper {
+    pub(crate) fn new() -> Result<Self> {
+        let gate = pin_init!(Gate {
+            state: Atomic::new(QUIET),
+            vacated <- Completion::new(),
+        });
+        Ok(Self(Arc::pin_init(gate, GFP_KERNEL)?))
+    }
+
+    /// Returns a link to `raw`.
+    ///
+    /// # Safety
+    ///
+    /// `raw` is valid until `self` is revoked or dropped.
+    pub(crate) unsafe fn link<K>(&self, raw: *mut K) -> Link<K> {
+        // INVARIANT: By the safety requirements.
+        Link {
+            // SAFETY: A valid pointer is not null.
+            raw: unsafe { NonNull::new_unchecked(raw) },
+            gate: self.0.clone(),
+        }
+    }
+
+    /// Lets events through from now on.
+    pub(crate) fn admit_events(&self) {
+        let mut state = self.0.state.load(Relaxed);
+        while state & QUIET != 0 {
+            match self.0.state.cmpxchg(state, state & !QUIET, Release) {
+                Ok(_) => break,
+                Err(current) => state = current,
+            }
+        }
+    }
+
+    /// Turns new users away and waits for the present ones. May sleep.
+    ///
+    /// Only the thread that destroys the object calls this, but it may do so repeatedly.
+    pub(crate) fn revoke(&self) {
+        let gate = &*self.0;
+        if gate.state.load(Relaxed) & REVOKED == 0
+            && gate.state.fetch_add(REVOKED, Full) & !QUIET != 0
+        {
+            gate.vacated.wait_for_completion();
+        }
+    }
+}
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        self.revoke();
+    }
+}
+
+/// The provider's end of a gate.
+///
+/// # Invariants
+///
+/// `raw` is valid until [`Keeper::revoke`] has returned for `gate`.
+pub(crate) struct Link<K> {
+    raw: NonNull<K>,
+    gate: Arc<Gate>,
+}
+
+// SAFETY: Verbs objects are not tied to a thread, and the gate is thread-safe.
+unsafe impl<K> Send for Link<K> {}
+
+// SAFETY: As above, and a shared link gives out only a raw pointer.
+unsafe impl<K> Sync for Link<K> {}
+
+impl<K> Clone for Link<K> {
+    fn clone(&self) -> Self {
+        // INVARIANT: Both fields are those of `self`.
+        Self {
+            raw: self.raw,
+            gate: self.gate.clone(),
+        }
+    }
+}
+
+impl<K> Link<K> {
+    #[inline]
+    fn enter<R>(&self, barred_by: u32, f: impl FnOnce(*mut K) -> R) -> Option<R> {
+        let gate = &*self.gate;
+        let admitted = gate.state.fetch_add(1, Acquire) & barred_by == 0;
+        let result = admitted.then(|| f(self.raw.as_ptr()));
+        // Fully ordered, so that the last to leave passes on the others' accesses as well.
+        if gate.state.fetch_sub(1, Full) & !QUIET == REVOKED | 1 {
+            gate.vacated.complete_all();
+        }
+        result
+    }
+
+    /// Calls `f` with the object, which is valid meanwhile, unless it has been revoked.
+    #[inline]
+    pub(crate) fn access<R>(&self, f: impl FnOnce(*mut K) -> R) -> Option<R> {
+        self.enter(REVOKED, f)
+    }
+
+    /// Like [`Self::access`], but only once the consumer's handlers are set and ready.
+    #[inline]
+    pub(crate) fn signal(&self, f: impl FnOnce(*mut K)) {
+        self.enter(REVOKED | QUIET, f);
+    }
+
+    /// Returns the object's address unless it has been revoked, without keeping it valid.
+    #[inline]
+    pub(crate) fn peek(&self) -> Option<NonNull<K>> {
+        // SAFETY: The pointer is valid and aligned, so this is `READ_ONCE()`. `Atomic::load`
+        // would call a C helper for each completion.
+        let state = unsafe { self.gate.state.as_ptr().read_volatile() };
+        (state & REVOKED == 0).then_some(self.raw)
+    }
+}
+
+/// Passes an asynchronous event to an object's handler, if it has one.
+///
+/// # Safety
+///
+/// `handler`, `context` and `device` are the fields of the object in `element`, which is valid and
+/// ready for events. `event` applies to that kind of object.
+pub(crate) unsafe fn raise(
+    handler: Option<unsafe extern "C" fn(*mut crate::bindings::ib_event, *mut c_void)>,
+    context: *mut c_void,
+    device: *mut crate::bindings::ib_device,
+    element: crate::bindings::ib_event__bindgen_ty_1,
+    event: u32,
+) {
+    let mut event = crate::bindings::ib_event {
+        device,
+        element,
+        event,
+    };
+    if let Some(handler) = handler {
+        // SAFETY: By the safety requirements. Handlers may be called from any context.
+        unsafe { handler(&raw mut event, context) };
+    }
+}

@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Safe abstractions for writing an RDMA provider, the driver of an InfiniBand adapter.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+//!
+//! A driver implements [`Provider`] for its per-device data and hands that to a [`Registration`].
+//! `ib_core` then calls the trait's methods, the verbs, until the registration is dropped.
+//!
+//! # Objects
+//!
+//! Each kind of verbs object has an associated type, such as [`Provider::Qp`]. The creating verb
+//! returns an initializer, and the value is built in place right behind the C structure, so that
+//! a verb reaches it by adding a constant to the pointer that it was called with. Verbs may run
+//! concurrently, and get shared references.
+//!
+//! Destroying an object drops the value, and cannot fail. `ib_core` destroys an object before the
+//! objects it was created from, and all of them before the provider itself is dropped. References
+//! to related objects last only for the creating verb: keep an [`Arc`] to what is needed longer.
+//!
+//! # Handles
+//!
+//! An interrupt handler knows an object by its number, and may find it in the driver's tables
+//! while it is being created or destroyed. So a [`CqHandle`], [`QpHandle`], [`SrqHandle`] or
+//! [`DeviceHandle`] may be kept for any time and used from any context:
+//!
+//! | Handle | Delivers events from | Until |
+//! |---|---|---|
+//! | CQ | the creation of the first QP or SRQ that uses it | destruction begins |
+//! | QP | its first modification | destruction begins |
+//! | SRQ | the end of its creation | destruction begins |
+//! | Device | just before `ib_core` adds its clients | unregistration begins |
+//!
+//! Outside that span the consumer is not ready for an event, and it is discarded. Destruction
+//! waits for handlers that are running, and then drops the driver's value. A consumer's handler
+//! may call any verb that does not sleep, so raise events without holding the locks of those.
+//!
+//! # Contexts
+//!
+//! The verbs that post, poll, arm, map a fast-registration region, or create, query or destroy an
+//! address handle may be called from any context, and must not sleep. All others may.
+//!
+//! # What a provider is trusted with
+//!
+//! A provider directs DMA, which no type can check: it must stop the device from using a
+//! [`Umem`] or a work request's buffers before giving them up. Likewise it must report each
+//! work request at most once and with its own ID, in which kernel consumers keep a pointer.
+//!
+//! [`Arc`]: kernel::sync::Arc
+//! [`CqHandle`]: cq::CqHandle
+//! [`DeviceHandle`]: device::DeviceHandle
+//! [`QpHandle`]: qp::QpHandle
+//! [`SrqHandle`]: srq::SrqHandle
+//! [`Umem`]: umem::Umem
+
+use module_bindings as bindings;
+
+pub mod ah;
+pub mod cq;
+pub mod device;
+mod gate;
+mod macros;
+pub mod mad;
+pub mod mr;
+mod object;
+mod pd;
+pub mod port;
+mod provider;
+pub mod qp;
+pub mod srq;
+pub mod umem;
+pub mod user;
+pub mod wc;
+pub mod wr;
+
+pub use device::Registration;
+pub use provider::Provider;

@@ -1,0 +1,276 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Send-only MAD agents, through which a provider forwards its device's traps.
+//!
+//! An agent must be gone before the MAD layer closes its port, which happens on a move to another
+//! network namespace as well as on unregistration. So the agents belong to an `ib_client`, which
+//! `ib_core` always adds after the MAD layer and removes before it.
+
+use super::Mad;
+use crate::{
+    ah::AhAttr,
+    bindings,
+    device::Common,
+    port, //
+};
+use core::ptr::{
+    self,
+    NonNull, //
+};
+use kernel::{
+    error::{
+        from_err_ptr,
+        to_result, //
+    },
+    new_mutex,
+    prelude::*,
+    sync::Mutex,
+    types::{
+        Opaque,
+        ScopeGuard, //
+    }, //
+};
+
+/// An agent that sends from QP0 or QP1 of a port.
+///
+/// # Invariants
+///
+/// This owns `raw`, which is registered with [`send_done`] as its handler.
+struct Agent {
+    raw: NonNull<bindings::ib_mad_agent>,
+    port: u8,
+    qp_num: u32,
+}
+
+// SAFETY: An agent may be used and unregistered from any thread.
+unsafe impl Send for Agent {}
+
+impl Agent {
+    /// # Safety
+    ///
+    /// `device` is a client's device, and the agent is dropped before that client has left it.
+    unsafe fn new(device: *mut bindings::ib_device, port: u8, qp_num: u32) -> Result<Self> {
+        let qp_type = match qp_num {
+            0 => bindings::IB_QPT_SMI,
+            _ => bindings::IB_QPT_GSI,
+        };
+        // SAFETY: The device is valid, and an agent that receives nothing needs no more than this.
+        let raw = from_err_ptr(unsafe {
+            bindings::ib_register_mad_agent(
+                device,
+                port.into(),
+                qp_type,
+                ptr::null_mut(),
+                0,
+                Some(send_done),
+                None,
+                ptr::null_mut(),
+                0,
+            )
+        })?;
+        // INVARIANT: It has just been registered.
+        Ok(Self {
+            raw: NonNull::new(raw).ok_or(ENODEV)?,
+            port,
+            qp_num,
+        })
+    }
+
+    fn send(&self, path: AhAttr, mad: &Mad) -> Result {
+        let agent = self.raw.as_ptr();
+        // SAFETY: The agent is registered, and the lengths are those of an ordinary MAD.
+        let buffer = from_err_ptr(unsafe {
+            bindings::ib_create_send_mad(
+                agent,
+                self.qp_num,
+                0,
+                0,
+                bindings::IB_MGMT_MAD_HDR as c_int,
+                bindings::IB_MGMT_MAD_DATA as c_int,
+                bindings::GFP_KERNEL,
+                bindings::IB_MGMT_BASE_VERSION as u8,
+            )
+        })?;
+        // SAFETY: The guard runs only if the buffer is not posted.
+        let unposted = ScopeGuard::new(move || unsafe { release(buffer) });
+
+        let mut path = path.to_raw();
+        // SAFETY: The buffer is ours and holds one MAD, and the agent's QP has a PD. Once posted,
+        // the buffer and its address handle are left to `send_done`.
+        unsafe {
+            (*buffer).mad.cast::<Mad>().write(*mad);
+            (*buffer).ah = from_err_ptr(bindings::rdma_create_ah(
+                (*(*agent).qp).pd,
+                &raw mut path,
+                bindings::RDMA_CREATE_AH_SLEEPABLE,
+            ))?;
+            to_result(bindings::ib_post_send_mad(buffer, ptr::null_mut()))?;
+        }
+        unposted.dismiss();
+        Ok(())
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        // SAFETY: This owns the agent. The call waits until its buffers have been released.
+        unsafe { bindings::ib_unregister_mad_agent(self.raw.as_ptr()) };
+    }
+}
+
+/// Frees a buffer and its address handle, if it has one.
+///
+/// # Safety
+///
+/// `buffer` is from [`Agent::send`], and nothing uses it any more.
+unsafe fn release(buffer: *mut bindings::ib_mad_send_buf) {
+    // SAFETY: By the safety requirements. The buffer goes last, as it holds the agent and so the
+    // address handle's PD.
+    unsafe {
+        if !(*buffer).ah.is_null() {
+            bindings::rdma_destroy_ah_user((*buffer).ah, 0, ptr::null_mut());
+        }
+        bindings::ib_free_send_mad(buffer);
+    }
+}
+
+/// # Safety
+///
+/// Only the MAD layer calls this, as the send handler of an [`Agent`].
+unsafe extern "C" fn send_done(_: *mut bindings::ib_mad_agent, wc: *mut bindings::ib_mad_send_wc) {
+    // SAFETY: The MAD layer is handing the buffer back.
+    unsafe { release((*wc).send_buf) };
+}
+
+#[derive(Default)]
+struct State {
+    /// The number of [`TrapClient`]s that have been added to the device.
+    clients: usize,
+    agents: KVec<Agent>,
+}
+
+/// The agents of a device, which exist while it has a [`TrapClient`].
+#[pin_data]
+pub(crate) struct TrapAgents {
+    #[pin]
+    state: Mutex<State>,
+}
+
+impl TrapAgents {
+    pub(crate) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            state <- new_mutex!(State::default(), "rdma::TrapAgents"),
+        })
+    }
+
+    pub(super) fn send(&self, port: u8, dlid: u16, sl: u8, mad: &Mad) -> Result {
+        let [_base_version, class, ..] = *mad;
+        let qp_num = match u32::from(class) {
+            // Posting one would call `process_mad` again, under the lock.
+            bindings::IB_MGMT_CLASS_SUBN_DIRECTED_ROUTE => return Err(EINVAL),
+            bindings::IB_MGMT_CLASS_SUBN_LID_ROUTED => 0,
+            _ => 1,
+        };
+        let path = AhAttr {
+            port,
+            dlid,
+            sl,
+            ..Default::default()
+        };
+
+        let state = self.state.lock();
+        let mut agents = state.agents.iter();
+        let agent = agents.find(|agent| (agent.port, agent.qp_num) == (port, qp_num));
+        agent.ok_or(ENODEV)?.send(path, mad)
+    }
+}
+
+/// Registers an agent on each management QP of a device.
+///
+/// # Safety
+///
+/// As for [`Agent::new`].
+unsafe fn register_agents(device: *mut bindings::ib_device) -> Result<KVec<Agent>> {
+    let mut agents = KVec::new();
+    for port in 1..=u8::MAX {
+        // SAFETY: A device that has clients is registered.
+        let Ok(immutable) = (unsafe { port::immutable(device, port.into()) }) else {
+            break;
+        };
+        if immutable.core_cap_flags & bindings::RDMA_CORE_CAP_IB_MAD != 0 {
+            for qp_num in [0, 1] {
+                // SAFETY: By the safety requirements.
+                agents.push(unsafe { Agent::new(device, port, qp_num) }?, GFP_KERNEL)?;
+            }
+        }
+    }
+    Ok(agents)
+}
+
+/// # Safety
+///
+/// Only `ib_core` calls this, to add a [`TrapClient`] to a device.
+unsafe extern "C" fn add(device: *mut bindings::ib_device) -> c_int {
+    crate::object::errno(|| {
+        // SAFETY: Unregistration waits for its clients.
+        let common = unsafe { Common::try_of(device) }.ok_or(EOPNOTSUPP)?;
+        // Registering takes the MAD layer's locks but waits for no work, so it can hold this one.
+        let mut state = common.traps.state.lock();
+        if state.clients == 0 {
+            // SAFETY: `remove` drops the agents before the last client has left.
+            state.agents = unsafe { register_agents(device) }.inspect_err(|error| {
+                dev_warn!(common.parent, "traps will not be forwarded: {error:?}\n");
+            })?;
+        }
+        state.clients += 1;
+        Ok(())
+    })
+}
+
+/// # Safety
+///
+/// Only `ib_core` calls this, to remove a [`TrapClient`] from a device to which it was added.
+unsafe extern "C" fn remove(device: *mut bindings::ib_device, _: *mut c_void) {
+    // SAFETY: `add` accepts only this crate's devices, and unregistration waits for its clients.
+    let mut state = unsafe { Common::of(device) }.traps.state.lock();
+    state.clients -= 1;
+    if state.clients == 0 {
+        let agents = core::mem::take(&mut state.agents);
+        // Unregistering waits for the port's work, which may be forwarding a trap.
+        drop(state);
+        drop(agents);
+    }
+}
+
+/// Gives agents to every device of this crate.
+///
+/// Each registration has a client of its own, which spares the crate any global state. The
+/// callbacks cannot tell the clients apart, so each device counts them.
+///
+/// # Invariants
+///
+/// The client is registered.
+pub(crate) struct TrapClient(Pin<KBox<Opaque<bindings::ib_client>>>);
+
+impl TrapClient {
+    pub(crate) fn new() -> Result<Self> {
+        let client = Opaque::new(bindings::ib_client {
+            name: c"rust_traps".as_char_ptr(),
+            add: Some(add),
+            remove: Some(remove),
+            ..Default::default()
+        });
+        let client = KBox::pin(client, GFP_KERNEL)?;
+        // SAFETY: The client is complete and pinned, and is unregistered before it is freed.
+        to_result(unsafe { bindings::ib_register_client(client.get()) })?;
+        // INVARIANT: It has just been registered.
+        Ok(Self(client))
+    }
+}
+
+impl Drop for TrapClient {
+    fn drop(&mut self) {
+        // SAFETY: The client is registered.
+        unsafe { bindings::ib_unregister_client(self.0.get()) };
+    }
+}

@@ -1,0 +1,316 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Requests from user space: contexts, driver data and mappings.
+
+use crate::{
+    bindings,
+    device::Common,
+    mr::Access,
+    object::{
+        self,
+        errno, //
+    },
+    umem::Umem,
+    Provider, //
+};
+use core::{
+    marker::PhantomData,
+    ptr::NonNull, //
+};
+use kernel::{
+    error::to_result,
+    mm::virt::VmaRef,
+    page::PAGE_SIZE,
+    pci,
+    prelude::*,
+    uaccess::UserSlice, //
+};
+use zerocopy::Immutable;
+
+/// The provider's own part of a system call's request and response.
+///
+/// The layouts are the provider's ABI. Any plain type will do for them, such as `[u32; 2]`.
+///
+/// # Invariants
+///
+/// `raw` is the driver data of a system call that the current task is making throughout `'a`.
+#[derive(Clone, Copy)]
+pub struct Udata<'a> {
+    raw: NonNull<bindings::ib_udata>,
+    _call: PhantomData<&'a ()>,
+}
+
+impl Udata<'_> {
+    /// # Safety
+    ///
+    /// `raw` is null, or meets the type's invariant.
+    pub(crate) unsafe fn from_raw(raw: *mut bindings::ib_udata) -> Option<Self> {
+        // INVARIANT: By the safety requirements.
+        NonNull::new(raw).map(|raw| Self {
+            raw,
+            _call: PhantomData,
+        })
+    }
+
+    fn buffers(self) -> bindings::ib_udata {
+        // SAFETY: By the invariant it is valid, and only this task uses it.
+        unsafe { self.raw.read() }
+    }
+
+    /// Returns the length of the request.
+    pub fn request_len(self) -> usize {
+        self.buffers().inlen
+    }
+
+    /// Returns the room for the response.
+    pub fn response_len(self) -> usize {
+        self.buffers().outlen
+    }
+
+    /// Reads a request that is a whole `R`. See [`Self::read_extensible`].
+    pub fn read<R: FromBytes>(self) -> Result<R> {
+        self.read_extensible(size_of::<R>())
+    }
+
+    /// Reads a request of at least `min_len` bytes. What an older library leaves out is zero.
+    ///
+    /// # Errors
+    ///
+    /// `EINVAL` if it is shorter, `EOPNOTSUPP` if a byte beyond `R` is not zero, or `EFAULT`.
+    pub fn read_extensible<R: FromBytes>(self, min_len: usize) -> Result<R> {
+        let mut request = R::new_zeroed();
+        // SAFETY: The udata is valid, and `request` may be overwritten with any bytes.
+        to_result(unsafe {
+            bindings::_ib_copy_validate_udata_in(
+                self.raw.as_ptr(),
+                (&raw mut request).cast(),
+                size_of::<R>(),
+                min_len,
+            )
+        })?;
+        Ok(request)
+    }
+
+    /// Reads the start of a request, for ABIs whose libraries leave the rest uninitialised.
+    ///
+    /// # Errors
+    ///
+    /// `EINVAL` if it is shorter than `R`, or `EFAULT`.
+    pub fn read_prefix<R: FromBytes + IntoBytes>(self) -> Result<R> {
+        let buffers = self.buffers();
+        if buffers.inlen < size_of::<R>() {
+            return Err(EINVAL);
+        }
+        let mut request = R::new_zeroed();
+        UserSlice::new(UserPtr::from_ptr(buffers.inbuf.cast_mut()), buffers.inlen)
+            .reader()
+            .read_slice(request.as_mut_bytes())?;
+        Ok(request)
+    }
+
+    /// Writes as much of `response` as there is room for, and zeroes any room that is left.
+    ///
+    /// # Errors
+    ///
+    /// `EFAULT`.
+    pub fn respond<R: IntoBytes + Immutable + ?Sized>(self, response: &R) -> Result {
+        let bytes = response.as_bytes();
+        // SAFETY: The udata is valid, and so are the bytes.
+        to_result(unsafe {
+            bindings::_ib_respond_udata(self.raw.as_ptr(), bytes.as_ptr().cast(), bytes.len())
+        })
+    }
+}
+
+/// The user context on whose behalf a verb runs.
+///
+/// # Invariants
+///
+/// `device` is registered throughout `'a`, during which the current task is in a system call.
+pub struct User<'a, T: Provider> {
+    /// The context's data.
+    pub context: &'a T::Context,
+    /// The request and the response.
+    pub udata: Udata<'a>,
+    device: *mut bindings::ib_device,
+}
+
+impl<T: Provider> Clone for User<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T: Provider> Copy for User<'_, T> {}
+
+impl<T: Provider> User<'_, T> {
+    /// # Safety
+    ///
+    /// `raw` is null, or the driver data of the current system call on an object of a device of
+    /// `T`. The result does not outlive the verb.
+    pub(crate) unsafe fn from_raw(raw: *mut bindings::ib_udata) -> Result<Option<Self>> {
+        // SAFETY: By the safety requirements.
+        let Some(udata) = (unsafe { Udata::from_raw(raw) }) else {
+            return Ok(None);
+        };
+        // SAFETY: Driver data is always part of a bundle.
+        let context = unsafe { bindings::rdma_udata_to_context(raw) };
+        if context.is_null() {
+            return Err(EINVAL);
+        }
+        // SAFETY: A file has objects only once its context is initialised, and neither the
+        // context nor the device goes away during a system call on one of them.
+        let (device, context) = unsafe { ((*context).device, object::borrow::<T, _>(context).1) };
+        // INVARIANT: As above.
+        Ok(Some(Self {
+            context,
+            udata,
+            device,
+        }))
+    }
+
+    /// Pins `length` bytes of the caller's memory at `address`, and maps them for DMA.
+    ///
+    /// The device may write to them only if `access` allows some kind of writing.
+    ///
+    /// # Errors
+    ///
+    /// `EINVAL` for an empty or overflowing range, `EFAULT` if it is not mapped for that access,
+    /// `ENOMEM` or `EPERM` beyond the limit of locked memory.
+    pub fn pin(&self, address: u64, length: u64, access: Access) -> Result<Umem> {
+        // SAFETY: By the invariant.
+        unsafe { Umem::pin(self.device, address.try_into()?, length.try_into()?, access) }
+    }
+}
+
+/// How the CPU treats its accesses to mapped device memory.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Caching {
+    /// Each reaches the device by itself, in order.
+    Uncached,
+    /// Writes may be merged and reordered.
+    WriteCombining,
+}
+
+/// A request to map device memory.
+///
+/// # Invariants
+///
+/// `context` and `vma` are the arguments of an `mmap` operation that runs throughout `'a`, and
+/// nothing has been mapped yet.
+pub struct Mmap<'a> {
+    context: *mut bindings::ib_ucontext,
+    vma: &'a VmaRef,
+}
+
+impl Mmap<'_> {
+    /// Returns the file offset in pages, by which the provider's ABI says what to map.
+    pub fn page_offset(&self) -> usize {
+        // SAFETY: The VMA is valid, and locked by the caller.
+        unsafe { (*self.vma.as_ptr()).vm_pgoff }
+    }
+
+    /// Returns the size of the mapping in bytes.
+    pub fn size(&self) -> usize {
+        self.vma.end().wrapping_sub(self.vma.start())
+    }
+
+    /// Maps `size` bytes at `offset` in a BAR of the parent device.
+    ///
+    /// # Errors
+    ///
+    /// `EINVAL` unless the process asked for a shared mapping of exactly `size` bytes, and the
+    /// range is whole pages within a memory BAR of a PCI device. `ENOMEM` or `EAGAIN` otherwise.
+    pub fn map_bar(self, bar: u32, offset: u64, size: usize, caching: Caching) -> Result {
+        // SAFETY: The context's device is initialised during the operation.
+        let common = unsafe { Common::of((*self.context).device) };
+        let parent: &pci::Device = (&*common.parent).try_into()?;
+
+        // CAST: `pci::Device` is a transparent wrapper of `Opaque<bindings::pci_dev>`.
+        let raw_parent = core::ptr::from_ref(parent).cast_mut().cast();
+        // SAFETY: The PCI device is valid, and the helper checks the index.
+        if !unsafe { bindings::pci_resource_is_mem(raw_parent, bar) } {
+            return Err(EINVAL);
+        }
+
+        let offset = bindings::resource_size_t::try_from(offset).map_err(|_| EINVAL)?;
+        let end = offset.checked_add(size.try_into()?).ok_or(EINVAL)?;
+        let address = parent
+            .resource_start(bar)?
+            .checked_add(offset)
+            .ok_or(EINVAL)?;
+        // CAST: Only the low bits matter.
+        if end > parent.resource_len(bar)? || address as usize % PAGE_SIZE != 0 {
+            return Err(EINVAL);
+        }
+
+        // SAFETY: By the invariant this is the place to call it, once. It refuses any size but
+        // the VMA's, so only the BAR gets mapped, and `ib_core` unmaps it when the device is
+        // unregistered, which is before the parent is unbound.
+        to_result(unsafe {
+            bindings::rdma_user_mmap_phys(
+                self.context,
+                self.vma.as_ptr(),
+                address,
+                size,
+                caching == Caching::WriteCombining,
+            )
+        })
+    }
+}
+
+pub(crate) fn install<T: Provider>(ops: &mut bindings::ib_device_ops) {
+    ops.size_ib_ucontext = object::size::<T, bindings::ib_ucontext>();
+    ops.alloc_ucontext = Some(alloc_ucontext::<T>);
+    ops.dealloc_ucontext = Some(dealloc_ucontext::<T>);
+    ops.disassociate_ucontext = Some(disassociate_ucontext);
+    ops.mmap = Some(mmap::<T>);
+}
+
+/// Calls [`Provider::alloc_context`].
+///
+/// # Safety
+///
+/// The [callback contract](crate::object#callback-contract) holds.
+unsafe extern "C" fn alloc_ucontext<T: Provider>(
+    context: *mut bindings::ib_ucontext,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    errno(|| {
+        // SAFETY: The device is initialised, and `udata` is this system call's.
+        let (provider, udata) =
+            unsafe { (object::provider::<T, _>(context), Udata::from_raw(udata)) };
+        let data = provider.alloc_context(udata.ok_or(EINVAL)?);
+        // SAFETY: The context is being created, and `ib_core` destroys it before freeing it.
+        unsafe { object::init::<T, _>(context, (), data) }
+    })
+}
+
+/// Drops a context's data.
+///
+/// # Safety
+///
+/// The [callback contract](crate::object#callback-contract) holds.
+unsafe extern "C" fn dealloc_ucontext<T: Provider>(context: *mut bindings::ib_ucontext) {
+    // SAFETY: The context is being destroyed.
+    unsafe { object::finish::<T, _>(context) };
+}
+
+/// By existing, lets `ib_core` take a device away from processes that still have it open.
+extern "C" fn disassociate_ucontext(_: *mut bindings::ib_ucontext) {}
+
+/// Calls [`Provider::mmap`].
+///
+/// # Safety
+///
+/// The [callback contract](crate::object#callback-contract) holds.
+unsafe extern "C" fn mmap<T: Provider>(
+    context: *mut bindings::ib_ucontext,
+    vma: *mut bindings::vm_area_struct,
+) -> c_int {
+    // SAFETY: The context is initialised, and the VMA is locked during the call.
+    let ((provider, data), vma) =
+        unsafe { (object::borrow::<T, _>(context), VmaRef::from_raw(vma)) };
+    // INVARIANT: These are this call's arguments.
+    errno(|| provider.mmap(data, Mmap { context, vma }))
+}

@@ -1,0 +1,255 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Work completions.
+
+use crate::{
+    bindings,
+    macros::{
+        c_enum,
+        c_flags, //
+    },
+    object,
+    qp::QpHandle,
+    Provider, //
+};
+use core::marker::PhantomData;
+use kernel::prelude::*;
+
+c_enum! {
+    /// How a work request ended.
+    #[derive(Default)]
+    pub enum WcStatus {
+        /// It succeeded.
+        #[default]
+        Success = IB_WC_SUCCESS,
+        /// The message was too long for the buffers or the port.
+        LocalLength = IB_WC_LOC_LEN_ERR,
+        /// The request was inconsistent with its QP.
+        LocalQpOperation = IB_WC_LOC_QP_OP_ERR,
+        /// The request was inconsistent with its end-to-end context.
+        LocalEecOperation = IB_WC_LOC_EEC_OP_ERR,
+        /// A local buffer was not in a suitable region.
+        LocalProtection = IB_WC_LOC_PROT_ERR,
+        /// The QP went into error first.
+        Flushed = IB_WC_WR_FLUSH_ERR,
+        /// A memory management operation failed.
+        MwBind = IB_WC_MW_BIND_ERR,
+        /// The responder sent an unexpected opcode.
+        BadResponse = IB_WC_BAD_RESP_ERR,
+        /// An incoming RDMA write with immediate data broke a region's protection.
+        LocalAccess = IB_WC_LOC_ACCESS_ERR,
+        /// The responder found the request invalid.
+        RemoteInvalidRequest = IB_WC_REM_INV_REQ_ERR,
+        /// The remote buffer was not in a suitable region.
+        RemoteAccess = IB_WC_REM_ACCESS_ERR,
+        /// The responder failed.
+        RemoteOperation = IB_WC_REM_OP_ERR,
+        /// The responder never answered.
+        RetryExceeded = IB_WC_RETRY_EXC_ERR,
+        /// The responder never had a receive ready.
+        RnrRetryExceeded = IB_WC_RNR_RETRY_EXC_ERR,
+        /// The reliable datagram domains differ.
+        LocalRddViolation = IB_WC_LOC_RDD_VIOL_ERR,
+        /// The responder found the reliable datagram invalid.
+        RemoteInvalidRdRequest = IB_WC_REM_INV_RD_REQ_ERR,
+        /// The requester gave up.
+        RemoteAbort = IB_WC_REM_ABORT_ERR,
+        /// There is no such end-to-end context.
+        InvalidEecNumber = IB_WC_INV_EECN_ERR,
+        /// The end-to-end context is in the wrong state.
+        InvalidEecState = IB_WC_INV_EEC_STATE_ERR,
+        /// The device failed.
+        Fatal = IB_WC_FATAL_ERR,
+        /// No response came in time.
+        ResponseTimeout = IB_WC_RESP_TIMEOUT_ERR,
+        /// Anything else.
+        General = IB_WC_GENERAL_ERR,
+    }
+}
+
+c_enum! {
+    /// What a successful work request did.
+    #[derive(Default)]
+    pub enum WcOpcode {
+        /// Sent a message.
+        #[default]
+        Send = IB_WC_SEND,
+        /// Wrote remote memory.
+        RdmaWrite = IB_WC_RDMA_WRITE,
+        /// Read remote memory.
+        RdmaRead = IB_WC_RDMA_READ,
+        /// Compared and swapped.
+        CompareSwap = IB_WC_COMP_SWAP,
+        /// Fetched and added.
+        FetchAdd = IB_WC_FETCH_ADD,
+        /// Compared and swapped, under masks.
+        MaskedCompareSwap = IB_WC_MASKED_COMP_SWAP,
+        /// Fetched and added, under a mask.
+        MaskedFetchAdd = IB_WC_MASKED_FETCH_ADD,
+        /// Bound a memory window.
+        BindMw = IB_WC_BIND_MW,
+        /// Invalidated a local key.
+        LocalInvalidate = IB_WC_LOCAL_INV,
+        /// Sent a message in segments.
+        Lso = IB_WC_LSO,
+        /// Registered a region.
+        RegMr = IB_WC_REG_MR,
+        /// Received a message.
+        Recv = IB_WC_RECV,
+        /// Received the immediate data of an RDMA write.
+        RecvRdmaWithImm = IB_WC_RECV_RDMA_WITH_IMM,
+    }
+}
+
+c_flags! {
+    /// What else is known of a completion.
+    pub struct WcFlags(u32) of WcFlag {
+        /// The buffer begins with a global route header.
+        Grh = IB_WC_GRH,
+        /// [`Wc::imm_or_rkey`] is immediate data.
+        WithImm = IB_WC_WITH_IMM,
+        /// [`Wc::imm_or_rkey`] is a key that was invalidated.
+        WithInvalidate = IB_WC_WITH_INVALIDATE,
+        /// The device has verified the IP checksums.
+        IpChecksumOk = IB_WC_IP_CSUM_OK,
+    }
+}
+
+/// A work completion. Leave what does not apply at its default.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Wc {
+    /// The ID of the work request.
+    pub wr_id: u64,
+    /// How it ended.
+    pub status: WcStatus,
+    /// What it did.
+    pub opcode: WcOpcode,
+    /// The device's own code for an error.
+    pub vendor_err: u32,
+    /// The number of bytes transferred.
+    pub byte_len: u32,
+    /// What else is known.
+    pub flags: WcFlags,
+    /// What `flags` says, in the CPU's byte order either way.
+    pub imm_or_rkey: u32,
+    /// The sender's QP number.
+    pub src_qp: u32,
+    /// The sender's LID.
+    pub slid: u16,
+    /// The index of the P_Key that a datagram to QP1 matched.
+    pub pkey_index: u16,
+    /// The service level.
+    pub sl: u8,
+    /// The low bits of the destination LID.
+    pub dlid_path_bits: u8,
+}
+
+/// The caller's array of completions, which a poll fills from the front.
+///
+/// # Invariants
+///
+/// `next` points to `room` entries that only this may write to during `'a`.
+pub struct Completions<'a> {
+    next: *mut bindings::ib_wc,
+    room: u32,
+    _array: PhantomData<&'a mut [bindings::ib_wc]>,
+}
+
+impl<'a> Completions<'a> {
+    /// Returns the number of entries that are still free.
+    #[inline]
+    pub fn room(&self) -> u32 {
+        self.room
+    }
+
+    /// Returns the next free entry. Get it before taking a completion from the device.
+    #[inline]
+    pub fn slot(&mut self) -> Option<Slot<'_, 'a>> {
+        // INVARIANT: There is room.
+        (self.room != 0).then_some(Slot(self))
+    }
+}
+
+/// A free entry of [`Completions`]. It stays free if this is dropped.
+///
+/// # Invariants
+///
+/// The array has room.
+pub struct Slot<'s, 'a>(&'s mut Completions<'a>);
+
+impl Slot<'_, '_> {
+    /// Reports a completion of `qp`.
+    ///
+    /// If `qp` is being destroyed the completion is discarded, as its consumer expects.
+    #[inline]
+    pub fn fill(self, qp: &QpHandle, wc: Wc) {
+        // The consumer may follow the pointer after the poll. By the rules of the verbs it is
+        // the consumer that keeps a QP until it has handled the completions that it polled.
+        let Some(qp) = qp.peek() else {
+            return;
+        };
+        let imm_data = if wc.flags.contains(WcFlag::WithImm) {
+            wc.imm_or_rkey.to_be()
+        } else {
+            wc.imm_or_rkey
+        };
+        let raw = bindings::ib_wc {
+            __bindgen_anon_1: bindings::ib_wc__bindgen_ty_1 { wr_id: wc.wr_id },
+            status: wc.status as u32,
+            opcode: wc.opcode as u32,
+            vendor_err: wc.vendor_err,
+            byte_len: wc.byte_len,
+            qp: qp.as_ptr(),
+            ex: bindings::ib_wc__bindgen_ty_2 { imm_data },
+            src_qp: wc.src_qp,
+            slid: wc.slid.into(),
+            wc_flags: u32::from(wc.flags) as c_int,
+            pkey_index: wc.pkey_index,
+            sl: wc.sl,
+            dlid_path_bits: wc.dlid_path_bits,
+            // These are only for switches and RoCE.
+            port_num: 0,
+            smac: [0; 6],
+            vlan_id: 0,
+            network_hdr_type: 0,
+        };
+
+        let array = self.0;
+        // SAFETY: There is room, so `next` is an entry of the array.
+        unsafe {
+            array.next.write(raw);
+            array.next = array.next.add(1);
+        }
+        // INVARIANT: `next` has moved on by one entry.
+        array.room = array.room.wrapping_sub(1);
+    }
+}
+
+/// Calls [`Provider::poll_cq`].
+///
+/// # Safety
+///
+/// The [callback contract](crate::object#callback-contract) holds.
+pub(crate) unsafe extern "C" fn poll_cq<T: Provider>(
+    cq: *mut bindings::ib_cq,
+    entries: c_int,
+    array: *mut bindings::ib_wc,
+) -> c_int {
+    let Ok(room) = u32::try_from(entries) else {
+        return 0;
+    };
+    // SAFETY: The CQ is initialised.
+    let (provider, data) = unsafe { object::borrow::<T, _>(cq) };
+    // INVARIANT: The array is the output, and has that many entries.
+    let mut out = Completions {
+        next: array,
+        room,
+        _array: PhantomData,
+    };
+    let result = provider.poll_cq(data, &mut out);
+    match (result, room.wrapping_sub(out.room)) {
+        (Err(error), 0) => error.to_errno(),
+        // CAST: It is at most `entries`.
+        (_, filled) => filled as c_int,
+    }
+}

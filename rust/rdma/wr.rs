@@ -1,0 +1,547 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Work requests, read in place from the caller's chain.
+
+use crate::{
+    bindings,
+    macros::c_flags,
+    mr::Access,
+    object,
+    Provider, //
+};
+use core::{
+    marker::PhantomData,
+    mem::offset_of,
+    ptr::NonNull,
+    slice, //
+};
+use kernel::prelude::*;
+
+/// A scatter/gather entry.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Sge {
+    /// The address, in the region that `lkey` names.
+    pub addr: u64,
+    /// The length in bytes.
+    pub length: u32,
+    /// The key of a local region.
+    pub lkey: u32,
+}
+
+static_assert!(size_of::<Sge>() == size_of::<bindings::ib_sge>());
+static_assert!(align_of::<Sge>() == align_of::<bindings::ib_sge>());
+static_assert!(offset_of!(Sge, addr) == offset_of!(bindings::ib_sge, addr));
+static_assert!(offset_of!(Sge, length) == offset_of!(bindings::ib_sge, length));
+static_assert!(offset_of!(Sge, lkey) == offset_of!(bindings::ib_sge, lkey));
+
+/// Borrows a request's scatter/gather list.
+///
+/// # Safety
+///
+/// If `count` is positive, `list` points to that many entries, which do not change during `'a`.
+#[inline]
+unsafe fn sges<'a>(list: *const bindings::ib_sge, count: c_int) -> &'a [Sge] {
+    if count > 0 {
+        // SAFETY: By the safety requirements, and the layouts are the same.
+        unsafe { slice::from_raw_parts(list.cast(), count as usize) }
+    } else {
+        &[]
+    }
+}
+
+/// A position in a chain of requests.
+struct Cursor<W> {
+    /// The request last yielded, or else the first.
+    current: *const W,
+    next: *const W,
+}
+
+impl<W> Cursor<W> {
+    #[inline]
+    fn new(first: *const W) -> Self {
+        Self {
+            current: first,
+            next: first,
+        }
+    }
+
+    /// Yields the next request, whose successor `link` returns.
+    #[inline]
+    fn advance(&mut self, link: impl FnOnce(*const W) -> *const W) -> Option<NonNull<W>> {
+        let wr = NonNull::new(self.next.cast_mut())?;
+        self.current = self.next;
+        self.next = link(self.next);
+        Some(wr)
+    }
+
+    /// Returns the outcome of a posting verb, and names the first request that it did not post.
+    ///
+    /// # Safety
+    ///
+    /// `bad_wr` is valid for writes.
+    #[inline]
+    unsafe fn finish(self, result: Result, bad_wr: *mut *const W) -> c_int {
+        let (error, wr) = match result {
+            Ok(()) if self.next.is_null() => return 0,
+            Ok(()) => (EINVAL, self.next),
+            Err(error) => (error, self.current),
+        };
+        // SAFETY: By the safety requirements.
+        unsafe { bad_wr.write(wr) };
+        error.to_errno()
+    }
+}
+
+/// A request to receive a message.
+#[derive(Clone, Copy)]
+pub struct RecvWr<'a> {
+    /// The ID to report in the completion.
+    pub wr_id: u64,
+    /// Where to put the message.
+    pub sges: &'a [Sge],
+}
+
+/// A chain of receive requests.
+///
+/// # Invariants
+///
+/// The cursor is in a chain that is valid, and does not change, during `'a`.
+pub struct RecvWrs<'a> {
+    cursor: Cursor<bindings::ib_recv_wr>,
+    _chain: PhantomData<&'a mut &'a ()>,
+}
+
+impl<'a> Iterator for RecvWrs<'a> {
+    type Item = RecvWr<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<RecvWr<'a>> {
+        // SAFETY: By the invariant each request is valid, and so is its list.
+        unsafe {
+            let wr = self.cursor.advance(|wr| (*wr).next)?.as_ptr();
+            Some(RecvWr {
+                wr_id: (*wr).__bindgen_anon_1.wr_id,
+                sges: sges((*wr).sg_list, (*wr).num_sge),
+            })
+        }
+    }
+}
+
+c_flags! {
+    /// The options of a send request.
+    pub struct SendFlags(u32) of SendFlag {
+        /// Wait for earlier reads and atomics.
+        Fence = IB_SEND_FENCE,
+        /// Report a completion even on success.
+        Signaled = IB_SEND_SIGNALED,
+        /// Ask the receiver for a solicited event.
+        Solicited = IB_SEND_SOLICITED,
+        /// Copy the data now. See [`SendWr::inline_data`].
+        Inline = IB_SEND_INLINE,
+        /// Compute the IP checksums.
+        IpChecksum = IB_SEND_IP_CSUM,
+    }
+}
+
+/// A buffer of the responder.
+#[derive(Clone, Copy, Debug)]
+pub struct Remote {
+    /// The address, in the region that `rkey` names.
+    pub addr: u64,
+    /// The key of a remote region.
+    pub rkey: u32,
+}
+
+/// The fast registration of a region, with the pages that were last mapped to it.
+pub struct RegMr<'a, T: Provider> {
+    /// The region.
+    pub mr: &'a T::Mr,
+    /// The key that it is to have.
+    pub key: u32,
+    /// The access that it is to allow.
+    pub access: Access,
+    /// The address of its first byte.
+    pub iova: u64,
+    /// Its length in bytes.
+    pub length: u64,
+    /// The size of each page in bytes.
+    pub page_size: u32,
+}
+
+/// What a send request is to do. Immediate data is in the CPU's byte order.
+pub enum SendOp<'a, T: Provider> {
+    /// Send a message.
+    Send,
+    /// Send a message with immediate data.
+    SendWithImm(u32),
+    /// Send a message, and invalidate this key of the responder.
+    SendWithInvalidate(u32),
+    /// Write remote memory.
+    RdmaWrite(Remote),
+    /// Write remote memory, and pass immediate data.
+    RdmaWriteWithImm(Remote, u32),
+    /// Read remote memory.
+    RdmaRead(Remote),
+    /// Replace a remote word if it has a given value.
+    CompareSwap {
+        /// The word.
+        remote: Remote,
+        /// The value that it must have.
+        compare: u64,
+        /// Its new value.
+        swap: u64,
+    },
+    /// Add to a remote word.
+    FetchAdd {
+        /// The word.
+        remote: Remote,
+        /// The number to add.
+        add: u64,
+    },
+    /// Replace some bits of a remote word if some have given values.
+    MaskedCompareSwap {
+        /// The word.
+        remote: Remote,
+        /// The value that it must have.
+        compare: u64,
+        /// The bits to compare.
+        compare_mask: u64,
+        /// Its new value.
+        swap: u64,
+        /// The bits to replace.
+        swap_mask: u64,
+    },
+    /// Add to the fields of a remote word.
+    MaskedFetchAdd {
+        /// The word.
+        remote: Remote,
+        /// The numbers to add.
+        add: u64,
+        /// The top bit of each field, out of which nothing carries.
+        boundaries: u64,
+    },
+    /// Invalidate this local key.
+    LocalInvalidate(u32),
+    /// Register a region.
+    RegMr(RegMr<'a, T>),
+    /// Send a message as several datagrams.
+    Lso {
+        /// The headers to put before each segment.
+        header: &'a [u8],
+        /// The longest segment, in bytes.
+        mss: u32,
+    },
+    /// Something malformed or unknown, which the provider must refuse.
+    Unsupported,
+}
+
+/// The destination of a datagram.
+pub struct Datagram<'a, T: Provider> {
+    /// The path.
+    pub ah: &'a T::Ah,
+    /// The destination QP.
+    pub remote_qpn: u32,
+    /// Its Q_Key. With the top bit set, the sending QP's own is meant.
+    pub remote_qkey: u32,
+    /// The index of the P_Key to send with, on QP1. It is zero on any other QP.
+    pub pkey_index: u16,
+}
+
+/// A request on a send queue.
+///
+/// # Invariants
+///
+/// `raw` is being posted to `qp`, a QP of a device of `T`. It is valid and does not change during
+/// `'a`, and the same goes for what it points to, whose objects are of that device.
+///
+/// By the rules of the verbs, `raw` heads the structure that its opcode calls for, and that is an
+/// `ib_ud_wr` for each kind of send on a datagram QP.
+pub struct SendWr<'a, T: Provider> {
+    raw: NonNull<bindings::ib_send_wr>,
+    qp: *mut bindings::ib_qp,
+    _chain: PhantomData<&'a T>,
+}
+
+impl<'a, T: Provider> SendWr<'a, T> {
+    /// Returns the ID to report in the completion.
+    #[inline]
+    pub fn wr_id(&self) -> u64 {
+        // SAFETY: The request is valid.
+        unsafe { (*self.raw.as_ptr()).__bindgen_anon_1.wr_id }
+    }
+
+    /// Returns the options.
+    #[inline]
+    pub fn flags(&self) -> SendFlags {
+        // SAFETY: The request is valid.
+        SendFlags::from_bits_truncate(unsafe { (*self.raw.as_ptr()).send_flags } as u32)
+    }
+
+    /// Returns the local buffers.
+    #[inline]
+    pub fn sges(&self) -> &'a [Sge] {
+        let wr = self.raw.as_ptr();
+        // SAFETY: The request is valid, and so is its list.
+        unsafe { sges((*wr).sg_list, (*wr).num_sge) }
+    }
+
+    /// Returns whether this request ends the chain.
+    #[inline]
+    pub fn is_last(&self) -> bool {
+        // SAFETY: The request is valid.
+        unsafe { (*self.raw.as_ptr()).next }.is_null()
+    }
+
+    /// Returns the operation.
+    // Always inlined, so that the provider's `match` merges with this one.
+    #[inline(always)]
+    pub fn op(&self) -> SendOp<'a, T> {
+        let wr = self.raw.as_ptr();
+        let rdma = wr.cast::<bindings::ib_rdma_wr>();
+        let atomic = wr.cast::<bindings::ib_atomic_wr>();
+
+        // SAFETY: Each arm reads only the fields that go with its opcode, of the structure that
+        // the invariant promises for it.
+        unsafe {
+            let imm = || u32::from_be((*wr).ex.imm_data);
+            let buffer = || Remote {
+                addr: (*rdma).remote_addr,
+                rkey: (*rdma).rkey,
+            };
+            let word = || Remote {
+                addr: (*atomic).remote_addr,
+                rkey: (*atomic).rkey,
+            };
+            match (*wr).opcode {
+                bindings::IB_WR_SEND => SendOp::Send,
+                bindings::IB_WR_SEND_WITH_IMM => SendOp::SendWithImm(imm()),
+                bindings::IB_WR_SEND_WITH_INV => {
+                    SendOp::SendWithInvalidate((*wr).ex.invalidate_rkey)
+                }
+                bindings::IB_WR_RDMA_WRITE => SendOp::RdmaWrite(buffer()),
+                bindings::IB_WR_RDMA_WRITE_WITH_IMM => SendOp::RdmaWriteWithImm(buffer(), imm()),
+                bindings::IB_WR_RDMA_READ => SendOp::RdmaRead(buffer()),
+                bindings::IB_WR_ATOMIC_CMP_AND_SWP => SendOp::CompareSwap {
+                    remote: word(),
+                    compare: (*atomic).compare_add,
+                    swap: (*atomic).swap,
+                },
+                bindings::IB_WR_ATOMIC_FETCH_AND_ADD => SendOp::FetchAdd {
+                    remote: word(),
+                    add: (*atomic).compare_add,
+                },
+                bindings::IB_WR_MASKED_ATOMIC_CMP_AND_SWP => SendOp::MaskedCompareSwap {
+                    remote: word(),
+                    compare: (*atomic).compare_add,
+                    compare_mask: (*atomic).compare_add_mask,
+                    swap: (*atomic).swap,
+                    swap_mask: (*atomic).swap_mask,
+                },
+                bindings::IB_WR_MASKED_ATOMIC_FETCH_AND_ADD => SendOp::MaskedFetchAdd {
+                    remote: word(),
+                    add: (*atomic).compare_add,
+                    boundaries: (*atomic).compare_add_mask,
+                },
+                bindings::IB_WR_LOCAL_INV => SendOp::LocalInvalidate((*wr).ex.invalidate_rkey),
+                bindings::IB_WR_REG_MR => self.reg_mr().unwrap_or(SendOp::Unsupported),
+                bindings::IB_WR_LSO => self.lso().unwrap_or(SendOp::Unsupported),
+                _ => SendOp::Unsupported,
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The opcode is `IB_WR_REG_MR`.
+    #[inline]
+    unsafe fn reg_mr(&self) -> Option<SendOp<'a, T>> {
+        let wr = self.raw.as_ptr().cast::<bindings::ib_reg_wr>();
+        // SAFETY: That opcode calls for this structure. By the invariant the region is of this
+        // device, and is not being mapped.
+        unsafe {
+            let mr = NonNull::new((*wr).mr)?.as_ptr();
+            Some(SendOp::RegMr(RegMr {
+                mr: &*object::data_ptr::<T, _>(mr),
+                key: (*wr).key,
+                access: Access::from_bits_truncate((*wr).access as u32),
+                iova: (*mr).iova,
+                length: (*mr).length,
+                page_size: (*mr).page_size,
+            }))
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The opcode is `IB_WR_LSO`.
+    #[inline]
+    unsafe fn lso(&self) -> Option<SendOp<'a, T>> {
+        let wr = self.raw.as_ptr().cast::<bindings::ib_ud_wr>();
+        // SAFETY: That opcode calls for this structure, with `hlen` bytes at `header`.
+        unsafe {
+            let header = NonNull::new((*wr).header)?.as_ptr();
+            Some(SendOp::Lso {
+                header: slice::from_raw_parts(header.cast(), (*wr).hlen.try_into().ok()?),
+                mss: (*wr).mss.try_into().ok()?,
+            })
+        }
+    }
+
+    /// Returns the destination, if this is some kind of send on a UD, SMI or GSI QP.
+    ///
+    /// Other requests do reach such QPs: `ib_drain_sq()` posts an RDMA write to any QP.
+    #[inline]
+    pub fn datagram(&self) -> Option<Datagram<'a, T>> {
+        // SAFETY: The QP and the request are valid.
+        let (qp_type, opcode) = unsafe { ((*self.qp).qp_type, (*self.raw.as_ptr()).opcode) };
+        let (
+            bindings::IB_QPT_UD | bindings::IB_QPT_GSI | bindings::IB_QPT_SMI,
+            bindings::IB_WR_SEND | bindings::IB_WR_SEND_WITH_IMM | bindings::IB_WR_LSO,
+        ) = (qp_type, opcode)
+        else {
+            return None;
+        };
+
+        let wr = self.raw.as_ptr().cast::<bindings::ib_ud_wr>();
+        // SAFETY: By the invariant the request heads this structure, and its address handle is of
+        // this device. The P_Key index is set for QP1.
+        unsafe {
+            Some(Datagram {
+                ah: &*object::data_ptr::<T, _>(NonNull::new((*wr).ah)?.as_ptr()),
+                remote_qpn: (*wr).remote_qpn,
+                remote_qkey: (*wr).remote_qkey,
+                pkey_index: match qp_type {
+                    bindings::IB_QPT_GSI => (*wr).pkey_index,
+                    _ => 0,
+                },
+            })
+        }
+    }
+
+    /// Returns the pieces of the message, if this is a send or an RDMA write with
+    /// [`SendFlag::Inline`].
+    #[inline]
+    pub fn inline_data(&self) -> Option<impl Iterator<Item = &'a [u8]> + Clone + use<'a, T>> {
+        let carries_data = matches!(
+            self.op(),
+            SendOp::Send
+                | SendOp::SendWithImm(_)
+                | SendOp::SendWithInvalidate(_)
+                | SendOp::RdmaWrite(_)
+                | SendOp::RdmaWriteWithImm(..)
+        );
+        (carries_data && self.flags().contains(SendFlag::Inline)).then(|| {
+            self.sges().iter().filter(|sge| sge.length != 0).map(|sge| {
+                let start = core::ptr::with_exposed_provenance(sge.addr as usize);
+                // SAFETY: With that flag, entries hold kernel addresses of the message, which is
+                // valid during `'a`. Only kernel consumers post: `uverbs_cmd_mask` keeps its
+                // default, which lacks the commands by which user space could.
+                unsafe { slice::from_raw_parts(start, sge.length as usize) }
+            })
+        })
+    }
+}
+
+/// A chain of send requests.
+///
+/// # Invariants
+///
+/// Each request from the cursor on meets the invariant of [`SendWr`], with `qp`.
+pub struct SendWrs<'a, T: Provider> {
+    cursor: Cursor<bindings::ib_send_wr>,
+    qp: *mut bindings::ib_qp,
+    _chain: PhantomData<&'a mut &'a T>,
+}
+
+impl<'a, T: Provider> Iterator for SendWrs<'a, T> {
+    type Item = SendWr<'a, T>;
+
+    #[inline]
+    fn next(&mut self) -> Option<SendWr<'a, T>> {
+        // SAFETY: Each request is valid.
+        let raw = self.cursor.advance(|wr| unsafe { (*wr).next })?;
+        // INVARIANT: By the invariant of `self`.
+        Some(SendWr {
+            raw,
+            qp: self.qp,
+            _chain: PhantomData,
+        })
+    }
+}
+
+/// Calls [`Provider::post_send`].
+///
+/// # Safety
+///
+/// The [callback contract](crate::object#callback-contract) holds.
+pub(crate) unsafe extern "C" fn post_send<T: Provider>(
+    qp: *mut bindings::ib_qp,
+    first: *const bindings::ib_send_wr,
+    bad_wr: *mut *const bindings::ib_send_wr,
+) -> c_int {
+    // SAFETY: The QP is initialised.
+    let (provider, data) = unsafe { object::borrow::<T, _>(qp) };
+    // INVARIANT: The chain is being posted to `qp`, and `wrs` does not outlive the call.
+    let mut wrs = SendWrs {
+        cursor: Cursor::new(first),
+        qp,
+        _chain: PhantomData,
+    };
+    let result = provider.post_send(data, &mut wrs);
+    // SAFETY: `bad_wr` is the output.
+    unsafe { wrs.cursor.finish(result, bad_wr) }
+}
+
+/// Passes a chain of receive requests to `post`.
+///
+/// # Safety
+///
+/// `first` and `bad_wr` are the arguments of a verb that posts receives.
+#[inline]
+unsafe fn post_receives(
+    first: *const bindings::ib_recv_wr,
+    bad_wr: *mut *const bindings::ib_recv_wr,
+    post: impl FnOnce(&mut RecvWrs<'_>) -> Result,
+) -> c_int {
+    // INVARIANT: The chain is being posted, and `wrs` does not outlive the call.
+    let mut wrs = RecvWrs {
+        cursor: Cursor::new(first),
+        _chain: PhantomData,
+    };
+    let result = post(&mut wrs);
+    // SAFETY: `bad_wr` is the output.
+    unsafe { wrs.cursor.finish(result, bad_wr) }
+}
+
+/// Calls [`Provider::post_recv`].
+///
+/// # Safety
+///
+/// The [callback contract](crate::object#callback-contract) holds.
+pub(crate) unsafe extern "C" fn post_recv<T: Provider>(
+    qp: *mut bindings::ib_qp,
+    first: *const bindings::ib_recv_wr,
+    bad_wr: *mut *const bindings::ib_recv_wr,
+) -> c_int {
+    // SAFETY: The QP is initialised.
+    let (provider, data) = unsafe { object::borrow::<T, _>(qp) };
+    // SAFETY: These are the verb's arguments.
+    unsafe { post_receives(first, bad_wr, |wrs| provider.post_recv(data, wrs)) }
+}
+
+/// Calls [`Provider::post_srq_recv`].
+///
+/// # Safety
+///
+/// The [callback contract](crate::object#callback-contract) holds.
+pub(crate) unsafe extern "C" fn post_srq_recv<T: Provider>(
+    srq: *mut bindings::ib_srq,
+    first: *const bindings::ib_recv_wr,
+    bad_wr: *mut *const bindings::ib_recv_wr,
+) -> c_int {
+    // SAFETY: The SRQ is initialised.
+    let (provider, data) = unsafe { object::borrow::<T, _>(srq) };
+    // SAFETY: These are the verb's arguments.
+    unsafe { post_receives(first, bad_wr, |wrs| provider.post_srq_recv(data, wrs)) }
+}
