@@ -255,7 +255,7 @@ pub(crate) fn embedded_device(device: *mut bindings::ib_device) -> *mut bindings
 struct Registered<T: Provider> {
     device: Allocation,
     visible: bool,
-    _trap_client: Option<mad::TrapClient>,
+    _trap_client: mad::TrapClient,
     _provider: PhantomData<T>,
 }
 
@@ -276,7 +276,7 @@ impl<T: Provider> Registered<T> {
         Error: From<E>,
     {
         info.validate()?;
-        let trap_client = T::HAS_PROCESS_MAD.then(mad::TrapClient::new).transpose()?;
+        let trap_client = mad::TrapClient::new()?;
         let device = Allocation::new::<T>(parent, info)?;
         let raw = device.0.as_ptr();
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 #include <linux/mm.h>
+#include <linux/mutex.h>
 #include <linux/pci.h>
 #include <rdma/ib_umem.h>
 #include <rdma/ib_verbs.h>
@@ -10,6 +11,21 @@
 #if !IS_ENABLED(CONFIG_INFINIBAND_USER_ACCESS)
 #error "The kernel must be configured with INFINIBAND and INFINIBAND_USER_ACCESS"
 #endif
+
+/*
+ * Some verbs take an enum, and only the kernel's own bindings may give a type
+ * the encoding that CFI expects of one.
+ */
+#ifdef CONFIG_CFI
+#error "The kernel must be configured without CFI"
+#endif
+
+struct mutex *rust_helper_rdma_client_lock(void)
+{
+	static DEFINE_MUTEX(rdma_client_lock);
+
+	return &rdma_client_lock;
+}
 
 struct ib_device *rust_helper_ib_alloc_device_sized(size_t size)
 {

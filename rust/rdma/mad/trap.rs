@@ -24,7 +24,13 @@ use kernel::{
     },
     new_mutex,
     prelude::*,
-    sync::Mutex,
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        Mutex, //
+    },
     types::{
         Opaque,
         ScopeGuard, //
@@ -142,24 +148,17 @@ unsafe extern "C" fn send_done(_: *mut bindings::ib_mad_agent, wc: *mut bindings
     unsafe { release((*wc).send_buf) };
 }
 
-#[derive(Default)]
-struct State {
-    /// The number of [`TrapClient`]s that have been added to the device.
-    clients: usize,
-    agents: KVec<Agent>,
-}
-
-/// The agents of a device, which exist while it has a [`TrapClient`].
+/// The agents of a device, which exist while [`CLIENT`] is added to it.
 #[pin_data]
 pub(crate) struct TrapAgents {
     #[pin]
-    state: Mutex<State>,
+    agents: Mutex<KVec<Agent>>,
 }
 
 impl TrapAgents {
     pub(crate) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
-            state <- new_mutex!(State::default(), "rdma::TrapAgents"),
+            agents <- new_mutex!(KVec::new(), "rdma::TrapAgents"),
         })
     }
 
@@ -178,9 +177,10 @@ impl TrapAgents {
             ..Default::default()
         };
 
-        let state = self.state.lock();
-        let mut agents = state.agents.iter();
-        let agent = agents.find(|agent| (agent.port, agent.qp_num) == (port, qp_num));
+        let agents = self.agents.lock();
+        let agent = agents
+            .iter()
+            .find(|agent| (agent.port, agent.qp_num) == (port, qp_num));
         agent.ok_or(ENODEV)?.send(path, mad)
     }
 }
@@ -209,68 +209,91 @@ unsafe fn register_agents(device: *mut bindings::ib_device) -> Result<KVec<Agent
 
 /// # Safety
 ///
-/// Only `ib_core` calls this, to add a [`TrapClient`] to a device.
+/// Only `ib_core` calls this, to add [`CLIENT`] to a device.
 unsafe extern "C" fn add(device: *mut bindings::ib_device) -> c_int {
     crate::object::errno(|| {
         // SAFETY: Unregistration waits for its clients.
         let common = unsafe { Common::try_of(device) }.ok_or(EOPNOTSUPP)?;
-        // Registering takes the MAD layer's locks but waits for no work, so it can hold this one.
-        let mut state = common.traps.state.lock();
-        if state.clients == 0 {
-            // SAFETY: `remove` drops the agents before the last client has left.
-            state.agents = unsafe { register_agents(device) }.inspect_err(|error| {
-                dev_warn!(common.parent, "traps will not be forwarded: {error:?}\n");
-            })?;
-        }
-        state.clients += 1;
+        // SAFETY: `remove` drops the agents.
+        let agents = unsafe { register_agents(device) }.inspect_err(|error| {
+            dev_warn!(common.parent, "traps will not be forwarded: {:?}\n", error);
+        })?;
+        *common.traps.agents.lock() = agents;
         Ok(())
     })
 }
 
 /// # Safety
 ///
-/// Only `ib_core` calls this, to remove a [`TrapClient`] from a device to which it was added.
+/// Only `ib_core` calls this, to remove [`CLIENT`] from a device to which it was added.
 unsafe extern "C" fn remove(device: *mut bindings::ib_device, _: *mut c_void) {
     // SAFETY: `add` accepts only this crate's devices, and unregistration waits for its clients.
-    let mut state = unsafe { Common::of(device) }.traps.state.lock();
-    state.clients -= 1;
-    if state.clients == 0 {
-        let agents = core::mem::take(&mut state.agents);
-        // Unregistering waits for the port's work, which may be forwarding a trap.
-        drop(state);
-        drop(agents);
+    let traps = unsafe { &Common::of(device).traps };
+    let agents = core::mem::take(&mut *traps.agents.lock());
+    // Not under the lock: this waits for the port's work, which may be forwarding a trap.
+    drop(agents);
+}
+
+/// # Invariants
+///
+/// `users` is the number of [`TrapClient`]s, and `raw` is registered unless that is zero. This
+/// crate touches either only under [`Client::lock`].
+struct Client {
+    raw: Opaque<bindings::ib_client>,
+    users: Atomic<usize>,
+}
+
+// SAFETY: By the invariant, accesses to `raw` are serialised.
+unsafe impl Sync for Client {}
+
+impl Client {
+    /// Returns a lock from C, since a Rust static would need an unsafe call at module load.
+    fn lock() -> &'static Mutex<()> {
+        // SAFETY: The helper returns a static mutex that is initialised.
+        unsafe { Mutex::from_raw(bindings::rdma_client_lock()) }
     }
 }
 
-/// Gives agents to every device of this crate.
+/// The client that gives agents to each of this crate's devices.
+static CLIENT: Client = Client {
+    raw: Opaque::uninit(),
+    users: Atomic::new(0),
+};
+
+/// Keeps [`CLIENT`] registered. Each device has one, from before its registration until after.
 ///
-/// Each registration has a client of its own, which spares the crate any global state. The
-/// callbacks cannot tell the clients apart, so each device counts them.
-///
-/// # Invariants
-///
-/// The client is registered.
-pub(crate) struct TrapClient(Pin<KBox<Opaque<bindings::ib_client>>>);
+/// So only a device's own unregistration removes the client from it, in order with the MAD layer.
+pub(crate) struct TrapClient(());
 
 impl TrapClient {
     pub(crate) fn new() -> Result<Self> {
-        let client = Opaque::new(bindings::ib_client {
-            name: c"rust_traps".as_char_ptr(),
-            add: Some(add),
-            remove: Some(remove),
-            ..Default::default()
-        });
-        let client = KBox::pin(client, GFP_KERNEL)?;
-        // SAFETY: The client is complete and pinned, and is unregistered before it is freed.
-        to_result(unsafe { bindings::ib_register_client(client.get()) })?;
-        // INVARIANT: It has just been registered.
-        Ok(Self(client))
+        let _guard = Client::lock().lock();
+        let users = CLIENT.users.load(Relaxed);
+        if users == 0 {
+            let raw = CLIENT.raw.get();
+            // SAFETY: The client is not registered, so with the lock held nothing else uses it.
+            to_result(unsafe {
+                raw.write(bindings::ib_client {
+                    name: c"rust_traps".as_char_ptr(),
+                    add: Some(add),
+                    remove: Some(remove),
+                    ..Default::default()
+                });
+                bindings::ib_register_client(raw)
+            })?;
+        }
+        // INVARIANT: The client is registered, and has one more user.
+        CLIENT.users.store(users + 1, Relaxed);
+        Ok(Self(()))
     }
 }
 
 impl Drop for TrapClient {
     fn drop(&mut self) {
-        // SAFETY: The client is registered.
-        unsafe { bindings::ib_unregister_client(self.0.get()) };
+        let _guard = Client::lock().lock();
+        if CLIENT.users.fetch_sub(1, Relaxed) == 1 {
+            // SAFETY: The client had a user, so it is registered.
+            unsafe { bindings::ib_unregister_client(CLIENT.raw.get()) };
+        }
     }
 }
