@@ -1,0 +1,68 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Serves the lab from inside a guest. Under the name `lab-barrier` it is that command.
+
+mod barrier;
+mod job;
+
+use anyhow::{Context, Result};
+use mlxrs_lab_agent::{receive, send, Report, Request};
+use std::fs::{self, File};
+use std::io::BufReader;
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::{Arc, Mutex};
+
+/// The way to the lab, shared by all threads.
+#[derive(Clone)]
+struct Reporter(Arc<Mutex<File>>);
+
+impl Reporter {
+    fn report(&self, report: Report) {
+        // A failure means that the lab has gone, which ends the main loop too.
+        let _ = send(&*self.0.lock().unwrap(), &report);
+    }
+}
+
+fn serve(port: &Path) -> Result<()> {
+    let port = File::options()
+        .read(true)
+        .write(true)
+        .open(port)
+        .with_context(|| format!("cannot open {}", port.display()))?;
+    let reporter = Reporter(Arc::new(Mutex::new(port.try_clone()?)));
+    let jobs = job::Jobs::new(reporter.clone());
+    let waiters = barrier::Waiters::listen(reporter.clone())?;
+    reporter.report(Report::Ready);
+
+    let mut requests = BufReader::new(port);
+    loop {
+        match receive(&mut requests).context("lost the lab")? {
+            Request::Spawn(id, command, input) => jobs.spawn(id, &command, input),
+            Request::Control(id, control) => jobs.control(id, control),
+            Request::Release(ticket, outcome) => waiters.release(ticket, &outcome),
+            Request::Log(line) => fs::write("/dev/kmsg", line + "\n")?,
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let arguments: Vec<_> = std::env::args_os().collect();
+    let name = arguments
+        .first()
+        .and_then(|path| Path::new(path).file_name());
+    let name = name.unwrap_or_default().to_string_lossy();
+    let outcome = match (name.as_ref(), arguments.as_slice()) {
+        ("lab-barrier", [_, barrier]) => barrier::wait(&barrier.to_string_lossy()),
+        ("lab-barrier", _) => Err(anyhow::anyhow!("usage: lab-barrier NAME")),
+        (_, [_, port]) => serve(Path::new(port)),
+        _ => Err(anyhow::anyhow!("usage: {name} PORT")),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{name}: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

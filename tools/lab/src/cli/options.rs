@@ -1,0 +1,203 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The command line.
+
+use anyhow::{bail, ensure, Context, Result};
+use clap::Parser;
+use mlxrs_lab::{Chip, Config, Driver, GuestConfig, Kernel, ModuleParam, Stage};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+/// Where `scripts/env` keeps the host's directories that it hides.
+const HIDDEN_HOST: &str = "/.mlxrs/host";
+
+/// Boots QEMU guests on an emulated InfiniBand fabric, and runs COMMAND in each as root.
+///
+/// Guest n has LAB_GUEST=n, and the address 192.0.2.(n+1) on ib0. With no COMMAND, guest 0 gives
+/// a shell.
+///
+/// The exit status is that of the first COMMAND to fail; otherwise 124 after a timeout, and 125
+/// after a kernel warning, an emulator violation or a failure of the lab itself.
+#[derive(Debug, Parser)]
+#[command(name = "lab", bin_name = "scripts/lab", version)]
+pub struct Options {
+    /// The adapter: one for all guests, or a comma list with one for each
+    #[arg(long, value_delimiter = ',', default_value = "connectx3")]
+    chip: Vec<Chip>,
+
+    /// The driver: one for all guests, or a comma list with one for each
+    #[arg(long, value_delimiter = ',', default_value = "rust")]
+    driver: Vec<Driver>,
+
+    /// The guests' kernel
+    #[arg(long, default_value_t)]
+    kernel: Kernel,
+
+    /// The number of guests [default: 2, or the length of a comma list]
+    #[arg(long, value_name = "N")]
+    guests: Option<u8>,
+
+    /// Make one guest nanosecond one instruction, on one emulated CPU
+    #[arg(long, conflicts_with = "cpus")]
+    icount: bool,
+
+    /// Show DIR read-only at /share
+    #[arg(long, value_name = "DIR")]
+    share: Option<PathBuf>,
+
+    /// Fail if COMMAND runs longer than this; building and booting do not count
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
+    pub timeout: Option<u32>,
+
+    /// How far to bring the guests up before COMMAND [default: fabric]
+    #[arg(long, value_name = "STAGE")]
+    until: Option<Stage>,
+
+    /// Vary every adapter's firmware, as `mlxrs-emu --help` describes; repeatable
+    #[arg(long, value_name = "OPTION[=VALUE]")]
+    hca_option: Vec<String>,
+
+    /// Boot without adapters or an emulator, and so without a fabric
+    #[arg(long, conflicts_with = "hca_option")]
+    no_hca: bool,
+
+    /// Set a parameter of each guest's driver, or of MODULE; repeatable
+    #[arg(long, value_name = "[MODULE.]NAME=VALUE")]
+    module_param: Vec<ModuleParam>,
+
+    /// CPUs in each guest
+    #[arg(long, value_name = "N", default_value_t = Config::default().cpus)]
+    cpus: u32,
+
+    /// Memory of each guest, in MiB or with the suffix M or G
+    #[arg(long, value_name = "SIZE", value_parser = mebibytes)]
+    #[arg(default_value_t = Config::default().memory_mib)]
+    memory: u32,
+
+    /// Start each line of output with its guest's number, as is done on a terminal
+    #[arg(long)]
+    pub label: bool,
+
+    /// A program and its arguments. For shell syntax, use: -- sh -c '...'
+    #[arg(last = true)]
+    pub command: Vec<OsString>,
+}
+
+impl Options {
+    pub fn config(&self) -> Result<Config> {
+        let listed = self.chip.len().max(self.driver.len());
+        let count = match self.guests {
+            Some(count) => count.into(),
+            None => listed.max(Config::default().guests.len()),
+        };
+        let chips = one_per_guest("--chip", &self.chip, count)?;
+        let drivers = one_per_guest("--driver", &self.driver, count)?;
+        let furthest = if self.no_hca {
+            Stage::Driver
+        } else {
+            Stage::Fabric
+        };
+        let config = Config {
+            guests: std::iter::zip(chips, drivers)
+                .map(|(chip, driver)| GuestConfig { chip, driver })
+                .collect(),
+            kernel: self.kernel,
+            until: self.until.unwrap_or(furthest),
+            hca: !self.no_hca,
+            hca_options: self.hca_option.clone(),
+            module_params: self.module_param.clone(),
+            cpus: self.cpus,
+            memory_mib: self.memory,
+            icount: self.icount,
+            share: self.share.as_deref().map(as_on_the_host),
+            ..Config::default()
+        };
+        config.validate()?;
+        Ok(config)
+    }
+}
+
+fn one_per_guest<T: Copy>(flag: &str, values: &[T], guests: usize) -> Result<Vec<T>> {
+    match values {
+        [value] => Ok(vec![*value; guests]),
+        _ if values.len() == guests => Ok(values.to_vec()),
+        _ => bail!(
+            "{flag} has {} values, but the number of guests is {guests}",
+            values.len()
+        ),
+    }
+}
+
+/// A user who names a directory in `/usr` or `/etc` means the host's.
+fn as_on_the_host(path: &Path) -> PathBuf {
+    let hidden = |relative| Path::new(HIDDEN_HOST).join(relative);
+    match path.strip_prefix("/").map(hidden) {
+        Ok(hidden) if path.parent().is_some() && hidden.exists() => hidden,
+        _ => path.to_owned(),
+    }
+}
+
+fn mebibytes(text: &str) -> Result<u32> {
+    let digits = text.trim_end_matches(char::is_alphabetic);
+    let unit = text[digits.len()..].to_ascii_uppercase();
+    let known = ["", "M", "MB", "MIB", "G", "GB", "GIB"];
+    ensure!(known.contains(&unit.as_str()), "the suffix must be M or G");
+    let factor = if unit.starts_with('G') { 1024 } else { 1 };
+    let number: u32 = digits
+        .parse()
+        .context("expected a size such as 512M or 2G")?;
+    number.checked_mul(factor).context("too large")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn config(line: &str) -> Result<Config> {
+        Options::try_parse_from(["lab"].into_iter().chain(line.split_whitespace()))?.config()
+    }
+
+    #[test]
+    fn no_flags_give_the_default_lab() {
+        assert_eq!(config("").unwrap(), Config::default());
+    }
+
+    #[test]
+    fn a_list_gives_one_value_to_each_guest() {
+        let guests = config("--chip connectx3,tavor,arbel --driver c")
+            .unwrap()
+            .guests;
+        let chips: Vec<_> = guests.iter().map(|guest| guest.chip).collect();
+        assert_eq!(chips, [Chip::Connectx3, Chip::Tavor, Chip::Arbel]);
+        assert!(guests.iter().all(|guest| guest.driver == Driver::C));
+    }
+
+    #[test]
+    fn memory_takes_suffixes() {
+        for (size, mib) in [("512", 512), ("512m", 512), ("6G", 6144), ("2GiB", 2048)] {
+            assert_eq!(config(&format!("--memory {size}")).unwrap().memory_mib, mib);
+        }
+    }
+
+    #[test]
+    fn a_bad_flag_is_refused_with_its_cause() {
+        for (line, cause) in [
+            ("--chip connectx9", "connectx3, tavor, arbel"),
+            ("--guests 3 --driver rust,c", "--driver has 2 values"),
+            ("--guests 0", "1 to 254 guests"),
+            ("--cpus 0", "1 to 255 CPUs"),
+            ("--memory 1", "at least 256 MiB"),
+            ("--memory 1T", "M or G"),
+            ("--memory 9999999G", "too large"),
+            ("--timeout 0", "--timeout"),
+            ("--icount --cpus 2", "cannot be used with"),
+            ("--no-hca --until fabric", "no fabric"),
+            ("--share /no/such", "/no/such: no such directory"),
+            ("--module-param debug", "NAME=VALUE"),
+            ("true", "unexpected argument"),
+        ] {
+            let error = config(line).unwrap_err().to_string();
+            assert!(error.contains(cause), "{line}: {error}");
+        }
+    }
+}

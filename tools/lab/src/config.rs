@@ -1,0 +1,229 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What a lab consists of.
+
+use anyhow::{ensure, Result};
+use clap::ValueEnum;
+use std::fmt;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+/// As many as 192.0.2.0/24 has addresses.
+const MAX_GUESTS: usize = 254;
+/// As many as QEMU starts without interrupt remapping.
+const MAX_CPUS: u32 = 255;
+const MIN_MEMORY_MIB: u32 = 256;
+
+/// The adapter that a guest has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, ValueEnum)]
+pub enum Chip {
+    /// ConnectX-3
+    #[default]
+    Connectx3,
+    /// InfiniHost
+    Tavor,
+    /// InfiniHost III
+    Arbel,
+}
+
+/// The driver that a guest loads.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, ValueEnum)]
+pub enum Driver {
+    /// mlxrs.ko, built from this tree
+    #[default]
+    Rust,
+    /// Linux's own mlx4 or mthca
+    C,
+}
+
+/// The kernel that the guests boot.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, ValueEnum)]
+pub enum Kernel {
+    /// Debian's image
+    #[default]
+    Stock,
+    /// Built from .config.fragment, with KASAN, lockdep and kmemleak
+    Debug,
+}
+
+/// How far a lab is brought up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, ValueEnum)]
+pub enum Stage {
+    /// No RDMA module is loaded
+    Boot,
+    /// The driver is loaded, whether or not its probe succeeded
+    Driver,
+    /// opensm runs, the ports are ACTIVE and ib0 has its address
+    #[default]
+    Fabric,
+}
+
+macro_rules! display_as_on_the_command_line {
+    ($($choice:ty),*) => {$(
+        impl fmt::Display for $choice {
+            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                formatter.pad(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+            }
+        }
+    )*};
+}
+display_as_on_the_command_line!(Chip, Driver, Kernel, Stage);
+
+/// What differs from guest to guest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct GuestConfig {
+    pub chip: Chip,
+    pub driver: Driver,
+}
+
+impl GuestConfig {
+    /// The module that binds the PCI function.
+    pub(crate) fn module(self) -> &'static str {
+        match (self.driver, self.chip) {
+            (Driver::Rust, _) => "mlxrs",
+            (Driver::C, Chip::Connectx3) => "mlx4_core",
+            (Driver::C, Chip::Tavor | Chip::Arbel) => "ib_mthca",
+        }
+    }
+}
+
+/// `[MODULE.]NAME=VALUE`. With no module, it is for each guest's driver.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ModuleParam {
+    pub(crate) module: Option<String>,
+    pub(crate) assignment: String,
+}
+
+impl FromStr for ModuleParam {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let made_of = |word: &str, others: &str| {
+            let allowed = |c: char| c.is_ascii_alphanumeric() || others.contains(c);
+            !word.is_empty() && word.chars().all(allowed)
+        };
+        let (key, value) = text.split_once('=').unwrap_or((text, ""));
+        let (module, name) = match key.split_once('.') {
+            Some((module, name)) => (Some(module), name),
+            None => (None, key),
+        };
+        ensure!(
+            module.is_none_or(|module| made_of(module, "_-"))
+                && made_of(name, "_-")
+                && made_of(value, "_-+.,:;/=@"),
+            "expected [MODULE.]NAME=VALUE, with no spaces, quotes or wildcards"
+        );
+        Ok(Self {
+            module: module.map(|module| module.replace('-', "_")),
+            assignment: format!("{name}={value}"),
+        })
+    }
+}
+
+/// Describes a lab. The default is two ConnectX-3 guests with mlxrs on the stock kernel.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Config {
+    pub guests: Vec<GuestConfig>,
+    pub kernel: Kernel,
+    pub until: Stage,
+    /// Whether the guests have adapters. Without them there is no [`Stage::Fabric`].
+    pub hca: bool,
+    /// The emulator's `OPTION[=VALUE]` words, for every adapter.
+    pub hca_options: Vec<String>,
+    pub module_params: Vec<ModuleParam>,
+    /// Processors in each guest. `icount` overrides it with one.
+    pub cpus: u32,
+    pub memory_mib: u32,
+    /// Makes one guest nanosecond one instruction.
+    pub icount: bool,
+    /// Appears read-only at `/share`.
+    pub share: Option<PathBuf>,
+    /// Each appears under its own name in `/lab`, which is on the guests' `PATH`.
+    pub files: Vec<PathBuf>,
+    /// Announces each stage on standard error.
+    pub progress: bool,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            guests: vec![GuestConfig::default(); 2],
+            kernel: Kernel::default(),
+            until: Stage::default(),
+            hca: true,
+            hca_options: Vec::new(),
+            module_params: Vec::new(),
+            cpus: 2,
+            memory_mib: 1024,
+            icount: false,
+            share: None,
+            files: Vec::new(),
+            progress: false,
+        }
+    }
+}
+
+impl Config {
+    /// Says what is wrong, before anything slow starts.
+    pub fn validate(&self) -> Result<()> {
+        ensure!(
+            (1..=MAX_GUESTS).contains(&self.guests.len()),
+            "a lab has 1 to {MAX_GUESTS} guests"
+        );
+        ensure!(
+            (1..=MAX_CPUS).contains(&self.cpus),
+            "a guest has 1 to {MAX_CPUS} CPUs"
+        );
+        ensure!(
+            self.memory_mib >= MIN_MEMORY_MIB,
+            "a guest needs at least {MIN_MEMORY_MIB} MiB of memory"
+        );
+        ensure!(
+            self.hca || self.until < Stage::Fabric,
+            "guests without adapters have no fabric"
+        );
+        if let Some(share) = &self.share {
+            ensure!(
+                share.is_dir(),
+                "cannot share {}: no such directory",
+                share.display()
+            );
+        }
+        Ok(())
+    }
+}
+
+/// The address of a guest's `ib0`.
+pub fn address(guest: usize) -> Ipv4Addr {
+    Ipv4Addr::from_bits(Ipv4Addr::new(192, 0, 2, 1).to_bits() + guest as u32)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_module_param_may_name_its_module() {
+        let plain: ModuleParam = "ratio=1.5".parse().unwrap();
+        assert_eq!((plain.module, &*plain.assignment), (None, "ratio=1.5"));
+        let named: ModuleParam = "mlx4-core.port_type_array=1,2".parse().unwrap();
+        assert_eq!(named.module.as_deref(), Some("mlx4_core"));
+        assert_eq!(named.assignment, "port_type_array=1,2");
+    }
+
+    #[test]
+    fn a_module_param_cannot_spill_into_the_kernel_command_line() {
+        for text in [
+            "", "a", "a=", "=1", ".a=1", "a.b.c=1", "a=1 b=2", "a=\"", "a=*",
+        ] {
+            assert!(text.parse::<ModuleParam>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn addresses_start_at_one() {
+        assert_eq!(address(0).to_string(), "192.0.2.1");
+        assert_eq!(address(MAX_GUESTS - 1).to_string(), "192.0.2.254");
+    }
+}

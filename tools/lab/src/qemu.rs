@@ -1,0 +1,203 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A guest's QEMU and kernel command lines.
+
+use crate::build::Image;
+use crate::run_dir::{GUEST_FILES, INITRAMFS};
+use crate::{emulator, Config, Driver};
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+
+pub(crate) const PROGRAM: &str = "qemu-system-x86_64";
+
+const KERNEL_OPTIONS: &[&str] = &[
+    // The whole log reaches the console, where the lab judges it.
+    "console=ttyS0 ignore_loglevel printk.devkmsg=on",
+    // A crash ends QEMU at once.
+    "panic=-1 oops=panic",
+    // A busy host upsets the kernel's checks of its timers.
+    "tsc=reliable no_timer_check",
+    // These cost seconds under emulation, and protect nothing here.
+    "mitigations=off nokaslr cryptomgr.notests audit=0 rodata=off",
+];
+
+/// The guest's console, relative to the run directory.
+pub(crate) fn console_log(guest: usize) -> String {
+    format!("guest{guest}.kernel.log")
+}
+
+/// What all guests of a lab have in common.
+pub(crate) struct Machine<'a> {
+    pub config: &'a Config,
+    pub image: &'a Image,
+    pub debian_root: &'a Path,
+    /// An absolute path.
+    pub share: Option<&'a Path>,
+    pub kvm: bool,
+}
+
+impl Machine<'_> {
+    /// QEMU runs in the run directory, and its standard input and output lead to the agent.
+    pub fn arguments(&self, guest: usize) -> Vec<OsString> {
+        let config = self.config;
+        let (processor, cpus) = match (config.icount, self.kvm) {
+            (true, _) => ("-accel tcg -icount shift=0 -cpu max,la57=off", 1),
+            (false, true) => ("-accel kvm -cpu host", config.cpus),
+            (false, false) => ("-accel tcg,thread=multi -cpu max,la57=off", config.cpus),
+        };
+        let mut words = format!(
+            "-nodefaults -no-user-config -display none -no-reboot {processor} -smp {cpus} \
+             -machine q35,memory-backend=ram,sata=off,smbus=off,i8042=off \
+             -object memory-backend-memfd,id=ram,size={memory}M,share=on \
+             -global ICH9-LPC.acpi-pci-hotplug-with-bridge-support=off \
+             -serial file:{console} -initrd {INITRAMFS} \
+             -chardev stdio,id=agent,signal=off -device virtio-serial-pci,max_ports=2 \
+             -device virtserialport,chardev=agent,nr=1 \
+             -device pcie-root-port,id=root-port,chassis=1",
+            memory = config.memory_mib,
+            console = console_log(guest),
+        );
+        if config.hca {
+            words += &format!(
+                r#" -device {{"driver":"vfio-user-pci","id":"hca","bus":"root-port","x-msg-timeout":60000,"socket":{{"type":"unix","path":"{}"}}}}"#,
+                emulator::socket(guest)
+            );
+        }
+        let mut arguments: Vec<_> = words.split_whitespace().map(OsString::from).collect();
+        arguments.extend(["-kernel".into(), self.image.vmlinux.clone().into()]);
+        arguments.extend(["-append".into(), self.kernel_command_line(guest).into()]);
+
+        let exports = [
+            ("debian", Some(self.debian_root)),
+            ("modules", Some(&self.image.modules)),
+            ("lab", Some(Path::new(GUEST_FILES))),
+            ("share", self.share),
+        ];
+        for (tag, path) in exports {
+            if let Some(path) = path {
+                arguments.extend(["-virtfs".into(), export(tag, path)]);
+            }
+        }
+        arguments
+    }
+
+    fn kernel_command_line(&self, index: usize) -> String {
+        let config = self.config;
+        let guest = config.guests[index];
+        let mut words: Vec<_> = KERNEL_OPTIONS.iter().map(|&it| it.to_owned()).collect();
+        words.push(format!(
+            "LAB_GUEST={index} LAB_GUESTS={} LAB_CHIP={} LAB_DRIVER={} LAB_KERNEL={}",
+            config.guests.len(),
+            guest.chip,
+            guest.driver,
+            config.kernel
+        ));
+        if self.share.is_some() {
+            words.push("lab.share".into());
+        }
+        // modprobe reads parameters from the command line, but insmod does not.
+        let mut for_insmod = Vec::new();
+        for param in &config.module_params {
+            match param.module.as_deref().unwrap_or(guest.module()) {
+                "mlxrs" => for_insmod.push(param.assignment.as_str()),
+                module => words.push(format!("{module}.{}", param.assignment)),
+            }
+        }
+        if config
+            .guests
+            .iter()
+            .any(|guest| guest.driver == Driver::Rust)
+        {
+            words.push("LAB_MODULE=/lab/mlxrs.ko".into());
+            words.push(format!("LAB_MODULE_PARAMS=\"{}\"", for_insmod.join(" ")));
+        }
+        words.join(" ")
+    }
+}
+
+fn export(tag: &str, path: &Path) -> OsString {
+    let mut option =
+        format!("local,mount_tag={tag},security_model=none,readonly=on,multidevs=remap,path=")
+            .into_bytes();
+    for &byte in path.as_os_str().as_bytes() {
+        option.push(byte);
+        // QEMU reads two commas as one that is no separator.
+        if byte == b',' {
+            option.push(byte);
+        }
+    }
+    OsString::from_vec(option)
+}
+
+/// Some machines have a `/dev/kvm` that cannot run guests, so the CPU must agree.
+pub(crate) fn kvm_is_usable() -> bool {
+    fs::read_to_string("/proc/cpuinfo").is_ok_and(|cpuinfo| has_virtualization(&cpuinfo))
+        && File::options()
+            .read(true)
+            .write(true)
+            .open("/dev/kvm")
+            .is_ok()
+}
+
+fn has_virtualization(cpuinfo: &str) -> bool {
+    let flags = cpuinfo.lines().filter(|line| line.starts_with("flags"));
+    flags
+        .flat_map(str::split_whitespace)
+        .any(|flag| flag == "vmx" || flag == "svm")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn command_line(config: &Config, guest: usize, kvm: bool) -> String {
+        let machine = Machine {
+            config,
+            image: &Image {
+                vmlinux: "vmlinux".into(),
+                modules: "modules".into(),
+            },
+            debian_root: Path::new("/a b,c"),
+            share: None,
+            kvm,
+        };
+        let words = machine.arguments(guest).join(" ".as_ref());
+        words.into_string().unwrap()
+    }
+
+    #[test]
+    fn a_comma_in_a_path_is_no_option_separator() {
+        assert!(command_line(&Config::default(), 0, false).contains("path=/a b,,c "));
+    }
+
+    #[test]
+    fn icount_overrides_kvm_and_the_cpu_count() {
+        let mut config = Config::default();
+        assert!(command_line(&config, 0, true).contains("-accel kvm"));
+        config.icount = true;
+        let line = command_line(&config, 0, true);
+        assert!(line.contains("-accel tcg -icount shift=0") && line.contains("-smp 1 "));
+    }
+
+    #[test]
+    fn module_params_reach_each_guests_own_driver() {
+        let mut config = Config::default();
+        config.guests[1].driver = Driver::C;
+        config.module_params = ["a=1", "mlxrs.b=2"]
+            .map(|text| text.parse().unwrap())
+            .into();
+        assert!(command_line(&config, 0, false).contains("LAB_MODULE_PARAMS=\"a=1 b=2\""));
+        assert!(command_line(&config, 1, false).contains(" mlx4_core.a=1 "));
+    }
+
+    #[test]
+    fn only_a_whole_cpu_flag_allows_kvm() {
+        assert!(has_virtualization("flags\t: fpu vmx sse"));
+        assert!(has_virtualization("flags\t: svm"));
+        assert!(!has_virtualization(
+            "model name: vmx\nflags\t: fpu svm_lock"
+        ));
+    }
+}

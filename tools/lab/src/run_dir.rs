@@ -1,0 +1,171 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The directory that holds one lab's logs, sockets and guest files.
+
+use crate::build::{self, Image};
+use crate::{Config, Driver};
+use anyhow::{ensure, Context, Result};
+use rustix::fs::{flock, FlockOperation};
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::{symlink, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// The guests' `/lab`.
+pub(crate) const GUEST_FILES: &str = "scratch/lab";
+pub(crate) const INITRAMFS: &str = "scratch/initramfs.cpio";
+/// Holds all that is of no use after the run.
+pub(crate) const SCRATCH: &str = "scratch";
+
+const RUNS_KEPT: usize = 50;
+
+/// What a guest needs to reach its root, in the order of loading, unless it is built in.
+const BOOT_MODULES: [&str; 5] = [
+    "fs/netfs/netfs.ko",
+    "net/9p/9pnet.ko",
+    "net/9p/9pnet_virtio.ko",
+    "fs/9p/9p.ko",
+    "fs/overlayfs/overlay.ko",
+];
+
+pub(crate) struct RunDir {
+    pub path: PathBuf,
+    /// Tells other labs that the directory is in use.
+    _lock: File,
+}
+
+impl RunDir {
+    /// Makes the next numbered directory in `runs`, and clears up after earlier labs.
+    pub fn create(runs: &Path) -> Result<Self> {
+        fs::create_dir_all(runs).with_context(|| format!("cannot create {}", runs.display()))?;
+        let numbering = File::open(runs)?;
+        flock(&numbering, FlockOperation::LockExclusive)?;
+
+        let mut numbers: Vec<u64> = fs::read_dir(runs)?
+            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+            .collect();
+        numbers.sort_unstable_by(|a, b| b.cmp(a));
+        for (age, number) in numbers.iter().enumerate() {
+            let old = runs.join(number.to_string());
+            if try_lock(&old).is_ok() {
+                let expired = age + 1 >= RUNS_KEPT;
+                let _ = fs::remove_dir_all(if expired { old } else { old.join(SCRATCH) });
+            }
+        }
+
+        let name = numbers.first().map_or(1, |last| last + 1).to_string();
+        let path = runs.join(&name);
+        fs::create_dir_all(path.join(GUEST_FILES))?;
+        let _ = fs::remove_file(runs.join("latest"));
+        symlink(name, runs.join("latest"))?;
+        Ok(Self {
+            _lock: try_lock(&path)?,
+            path,
+        })
+    }
+
+    /// Fills `/lab` with copies, so that a later build cannot change a running guest's files.
+    pub fn stage_guest_files(&self, config: &Config) -> Result<()> {
+        let lab = self.path.join(GUEST_FILES);
+        let agent = build::program("mlxrs-lab-agent", "mlxrs-lab-agent")?;
+        copy(&agent, &lab.join("lab-agent"))?;
+        symlink("lab-agent", lab.join("lab-barrier"))?;
+        write_script(&lab.join("lab-up"), include_str!("../guest/lab-up"))?;
+        write_script(&lab.join("lab-leaks"), include_str!("../guest/lab-leaks"))?;
+        if config
+            .guests
+            .iter()
+            .any(|guest| guest.driver == Driver::Rust)
+        {
+            build::module_then(config.kernel, Path::new(""), |output| {
+                copy(&output.join("mlxrs.ko"), &lab.join("mlxrs.ko"))
+            })?;
+        }
+        for file in &config.files {
+            let target = lab.join(file.file_name().unwrap_or_default());
+            ensure!(
+                !target.exists(),
+                "{}: its name is taken in /lab",
+                file.display()
+            );
+            copy(file, &target)?;
+        }
+        Ok(())
+    }
+
+    pub fn make_initramfs(&self, image: &Image) -> Result<()> {
+        let tree = self.path.join(SCRATCH).join("initramfs");
+        fs::create_dir_all(tree.join("modules"))?;
+        copy(Path::new("/usr/bin/busybox"), &tree.join("busybox"))?;
+        write_script(&tree.join("init"), include_str!("../guest/init"))?;
+        for (order, module) in BOOT_MODULES.iter().enumerate() {
+            let module = image.modules.join("kernel").join(module);
+            if module.exists() {
+                copy(&module, &tree.join(format!("modules/{order}.ko")))?;
+            }
+        }
+        let archiver = Command::new("sh")
+            .args(["-c", "find . | busybox cpio -o -H newc -R 0:0"])
+            .current_dir(tree)
+            .stdout(File::create(self.path.join(INITRAMFS))?)
+            .output()?;
+        ensure!(
+            archiver.status.success(),
+            "cannot make the initramfs: {}",
+            String::from_utf8_lossy(&archiver.stderr)
+        );
+        Ok(())
+    }
+}
+
+impl Drop for RunDir {
+    fn drop(&mut self) {
+        // The next lab tries again.
+        let _ = fs::remove_dir_all(self.path.join(SCRATCH));
+    }
+}
+
+fn try_lock(directory: &Path) -> Result<File> {
+    let lock = File::open(directory)?;
+    flock(&lock, FlockOperation::NonBlockingLockExclusive)?;
+    Ok(lock)
+}
+
+fn copy(from: &Path, to: &Path) -> Result<()> {
+    fs::copy(from, to).with_context(|| format!("cannot copy {}", from.display()))?;
+    Ok(())
+}
+
+fn write_script(path: &Path, text: &str) -> Result<()> {
+    let mut file = File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o755)
+        .open(path)?;
+    Ok(file.write_all(text.as_bytes())?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn old_runs_are_removed_unless_in_use() {
+        let runs = tempfile::tempdir().unwrap();
+        let runs = runs.path();
+        let in_use = RunDir::create(runs).unwrap();
+        let last = RUNS_KEPT + 5;
+        for number in 2..=last {
+            fs::create_dir_all(runs.join(format!("{number}/{SCRATCH}"))).unwrap();
+        }
+
+        let newest = RunDir::create(runs).unwrap();
+        assert_eq!(newest.path, runs.join((last + 1).to_string()));
+        assert!(runs.join("latest").join(GUEST_FILES).exists());
+        assert!(in_use.path.join(GUEST_FILES).exists());
+        assert!(!runs.join("6").exists());
+        assert!(runs.join("7").exists());
+        assert!(!runs.join("7").join(SCRATCH).exists());
+    }
+}
