@@ -76,19 +76,23 @@ pub struct Report {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Seam {
-    /// Not found yet. The old ring was seen to hold completions up to this counter.
-    Beyond(u32),
+enum Stage {
+    /// Nothing is known of the seam.
+    Offered,
+    /// The old ring was seen to hold completions up to `seen`. Of the slots looked at, `looks` were
+    /// after firmware's word that it had switched.
+    Searching { seen: u32, looks: u32 },
     /// The old ring ends at `counter`, and the stream goes on at `counter + shift` in the new one.
-    At { counter: u32, shift: u32 },
+    Carrying { counter: u32, shift: u32 },
+    /// The new ring is the live one.
+    Swapped(Switcher),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Resize<S> {
     /// The new ring until the swap, and the old one after it.
     spare: S,
-    seam: Seam,
-    switcher: Option<Switcher>,
+    stage: Stage,
     had_pending: bool,
 }
 
@@ -156,32 +160,36 @@ impl<P: Protocol, S: Slots> CompletionRing<P, S> {
 
         self.resize = Some(Resize {
             spare: next,
-            seam: Seam::Beyond(consumer),
-            switcher: None,
+            stage: Stage::Offered,
             had_pending: self.live.holds_completion(consumer),
         });
         Ok(())
     }
 
     /// Works towards the swap, looking at or moving at most `budget` entries.
+    ///
+    /// With [`Verdict::Switched`], or a device that has stopped, a series of calls ends within a
+    /// total budget of twice the old ring's size, however long the traffic goes on.
     pub fn carry(&mut self, verdict: Verdict, budget: u32) -> Carry {
         for _ in 0..budget {
-            let Some(resize) = &self.resize else {
-                return Carry::NoSwitch;
-            };
-            if resize.switcher.is_some() {
-                return Carry::Finished;
-            }
-            match resize.seam {
-                Seam::Beyond(seen) => {
-                    if !self.search(seen, verdict) {
-                        return Carry::NoSwitch;
+            let next = match self.stage() {
+                None => return Carry::NoSwitch,
+                Some(Stage::Swapped(_)) => return Carry::Finished,
+                Some(Stage::Offered) => self.search(self.live.counter, 0, verdict),
+                Some(Stage::Searching { seen, looks }) => self.search(seen, looks, verdict),
+                Some(Stage::Carrying { counter, shift }) => {
+                    if counter == self.live.counter {
+                        self.swap(shift, Switcher::Resizer);
+                        return Carry::Finished;
                     }
+                    let counter = counter.wrapping_sub(1);
+                    self.carry_one(counter, shift);
+                    Some(Stage::Carrying { counter, shift })
                 }
-                Seam::At { counter, shift } if counter == self.live.counter => {
-                    self.swap(shift, Switcher::Resizer);
-                }
-                Seam::At { counter, shift } => self.carry_one(counter.wrapping_sub(1), shift),
+            };
+            self.set_stage(next.unwrap_or(Stage::Offered));
+            if next.is_none() {
+                return Carry::NoSwitch;
             }
         }
         Carry::Unfinished
@@ -193,10 +201,13 @@ impl<P: Protocol, S: Slots> CompletionRing<P, S> {
     /// offered one, so call this early only if the device is known never to write there.
     pub fn reclaim(&mut self) -> Option<(S, Option<Report>)> {
         let resize = self.resize.take()?;
-        let report = resize.switcher.map(|switcher| Report {
-            switcher,
-            had_pending: resize.had_pending,
-        });
+        let report = match resize.stage {
+            Stage::Swapped(switcher) => Some(Report {
+                switcher,
+                had_pending: resize.had_pending,
+            }),
+            _ => None,
+        };
         Some((resize.spare, report))
     }
 
@@ -205,7 +216,7 @@ impl<P: Protocol, S: Slots> CompletionRing<P, S> {
     /// The device must have stopped producing unwanted ones.
     pub fn discard(&mut self, mut unwanted: impl FnMut(&S::Entry) -> bool) {
         // Should the device have changed rings, closing the seam leaves one ring to sweep.
-        while self.carry(Verdict::Unknown, u32::MAX) == Carry::Unfinished {}
+        self.close_seam();
 
         let live = &mut self.live;
         let (start, count) = (live.counter, live.slots.count());
@@ -230,6 +241,25 @@ impl<P: Protocol, S: Slots> CompletionRing<P, S> {
         }
     }
 
+    fn stage(&self) -> Option<Stage> {
+        self.resize.as_ref().map(|resize| resize.stage)
+    }
+
+    fn set_stage(&mut self, stage: Stage) {
+        if let Some(resize) = &mut self.resize {
+            resize.stage = stage;
+        }
+    }
+
+    /// Swaps the rings if they show a switch. If not, the resizer's search keeps its place.
+    fn close_seam(&mut self) {
+        if let Some(stage) = self.stage() {
+            if self.carry(Verdict::Unknown, u32::MAX) != Carry::Finished {
+                self.set_stage(stage);
+            }
+        }
+    }
+
     #[cold]
     fn peek_across_seam(&mut self) -> Option<u32> {
         if let Some(shift) = self.seam_at(self.live.counter) {
@@ -240,9 +270,11 @@ impl<P: Protocol, S: Slots> CompletionRing<P, S> {
 
     /// The shift to the new ring, if the rings prove that the old one ends at `counter`.
     fn seam_at(&self, counter: u32) -> Option<u32> {
-        let resize = self.resize.as_ref().filter(|r| r.switcher.is_none())?;
-        if let Seam::At { counter: at, shift } = resize.seam {
-            return (at == counter).then_some(shift);
+        let resize = self.resize.as_ref()?;
+        match resize.stage {
+            Stage::Offered | Stage::Searching { .. } => {}
+            Stage::Carrying { counter: at, shift } => return (at == counter).then_some(shift),
+            Stage::Swapped(_) => return None,
         }
 
         let shift = P::shift(counter, self.slots().count());
@@ -258,8 +290,8 @@ impl<P: Protocol, S: Slots> CompletionRing<P, S> {
         found.then_some(shift)
     }
 
-    /// Looks at one more slot for the seam. Returns `false` if there is no seam to be found.
-    fn search(&mut self, seen: u32, verdict: Verdict) -> bool {
+    /// Looks at one more slot for the seam. Returns `None` if there is no seam to be found.
+    fn search(&self, seen: u32, looks: u32, verdict: Verdict) -> Option<Stage> {
         let old_count = self.slots().count();
         // The poller may have overtaken the search.
         let counter = if self.live.distance(seen) > old_count {
@@ -267,26 +299,29 @@ impl<P: Protocol, S: Slots> CompletionRing<P, S> {
         } else {
             seen
         };
-        let pending = self.live.distance(counter);
-        let new_count = self.resize.as_ref().map_or(0, |r| r.spare.count());
-        if pending >= old_count.min(new_count) {
-            return false;
+
+        // At a switch, fewer completions are pending than either ring has slots. The looks are
+        // counted too: a device that only claims to have switched goes on filling the old ring,
+        // and the search could follow it round for as long as the poller keeps up.
+        let switched = verdict == Verdict::Switched;
+        let limit = old_count.min(self.resize.as_ref()?.spare.count());
+        if self.live.distance(counter) >= limit || (switched && looks >= limit) {
+            return None;
         }
 
-        let seam = if let Some(shift) = self.seam_at(counter) {
-            Seam::At { counter, shift }
+        if let Some(shift) = self.seam_at(counter) {
+            Some(Stage::Carrying { counter, shift })
         } else if self.live.holds_completion(counter) {
-            Seam::Beyond(counter.wrapping_add(1))
-        } else if verdict == Verdict::Switched && !P::HAS_MARKER {
+            Some(Stage::Searching {
+                seen: counter.wrapping_add(1),
+                looks: looks.wrapping_add(switched.into()),
+            })
+        } else if switched && !P::HAS_MARKER {
             let shift = P::shift(counter, old_count);
-            Seam::At { counter, shift }
+            Some(Stage::Carrying { counter, shift })
         } else {
-            return false;
-        };
-        if let Some(resize) = &mut self.resize {
-            resize.seam = seam;
+            None
         }
-        true
     }
 
     /// Moves the newest entry of the old ring, at `counter`, to the other side of the seam.
@@ -301,7 +336,6 @@ impl<P: Protocol, S: Slots> CompletionRing<P, S> {
         let tag = P::ready_at(old.tag(counter), there, next.count());
         next.store(there, old.load(counter), tag);
         old.set_tag(counter, P::end_at(counter, old.count()));
-        resize.seam = Seam::At { counter, shift };
         resize.had_pending = true;
     }
 
@@ -310,7 +344,7 @@ impl<P: Protocol, S: Slots> CompletionRing<P, S> {
             return;
         };
         mem::swap(&mut self.live.slots, &mut resize.spare);
-        resize.switcher = Some(switcher);
+        resize.stage = Stage::Swapped(switcher);
         self.live.counter = self.live.counter.wrapping_add(shift);
         // A marker is a slot freed, which the device must hear of. Any other shift only renames
         // the position.
