@@ -84,3 +84,67 @@ impl FreeList {
         self.tail = index;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{
+        FreeList,
+        Slot, //
+    };
+
+    fn no_link(from: u32, to: u32) {
+        panic!("linked {from} to {to}");
+    }
+
+    #[test]
+    fn reuses_slots_in_the_order_of_their_completions() {
+        let mut slots = [Slot::Free(0); 4];
+        let mut list = FreeList::new(&mut slots, |from, to| assert_eq!(from + 1, to));
+        let posted = [10, 11, 12, 13].map(|id| list.post(&mut slots, id));
+        assert_eq!(posted, [Some(0), Some(1), Some(2), None]);
+
+        for (index, id, tail) in [(2, 12, 3), (0, 10, 2)] {
+            let mut link = None;
+            let found = list.complete(&mut slots, index, |from, to| link = Some((from, to)));
+            assert_eq!((found, link), (Some(id), Some((tail, index))));
+        }
+        let posted = [14, 15, 16].map(|id| list.post(&mut slots, id));
+        assert_eq!(posted, [Some(3), Some(2), None]);
+    }
+
+    #[test]
+    fn ignores_a_completion_for_a_slot_that_is_not_posted() {
+        let mut slots = [Slot::Free(0); 4];
+        let mut list = FreeList::new(&mut slots, |_, _| {});
+        assert_eq!(list.post(&mut slots, 10), Some(0));
+        assert_eq!(list.complete(&mut slots, 0, |_, _| {}), Some(10));
+
+        let before = (list.clone(), slots);
+        for index in [0, 1, 3, 4, u32::MAX] {
+            assert_eq!(list.complete(&mut slots, index, no_link), None);
+        }
+        assert_eq!((list, slots), before);
+    }
+
+    #[test]
+    fn a_full_queue_grows_from_its_spare_slot() {
+        let mut slots = [Slot::Free(0); 4];
+        let mut list = FreeList::new(&mut slots[..2], |_, _| {});
+        let posted = [10, 11].map(|id| list.post(&mut slots[..2], id));
+        assert_eq!(posted, [Some(0), None]);
+
+        let mut links = [None; 4];
+        list.extend(&mut slots, 2, |from, to| links[from as usize] = Some(to));
+        assert_eq!(links, [None, Some(2), Some(3), None]);
+        let posted = [11, 12, 13].map(|id| list.post(&mut slots, id));
+        assert_eq!(posted, [Some(1), Some(2), None]);
+        assert_eq!(list.complete(&mut slots, 0, |_, _| {}), Some(10));
+    }
+
+    #[test]
+    fn a_queue_without_a_spare_slot_takes_nothing() {
+        for slots in [&mut [][..], &mut [Slot::Free(0)]] {
+            assert_eq!(FreeList::new(slots, no_link).post(slots, 10), None);
+        }
+    }
+}
