@@ -70,10 +70,13 @@ pub struct CqHandle(Link<bindings::ib_cq>);
 
 impl CqHandle {
     /// Runs the consumer's completion handler.
+    ///
+    /// Consumers rely on it not running twice at once. If it is running, this returns and the
+    /// other caller runs it again.
     #[inline]
     pub fn completion_event(&self) {
         // SAFETY: The CQ is valid, and its handler was set for good before a QP could use it.
-        self.0.signal(|cq| unsafe {
+        self.0.signal_serially(|cq| unsafe {
             if let Some(handler) = (*cq).comp_handler {
                 handler(cq, (*cq).cq_context);
             }

@@ -5,6 +5,7 @@
 //! [`kernel::revocable::Revocable`] would make each destruction wait for an RCU grace period,
 //! and a process may exit with many thousands of queues. This waits only for actual users.
 
+use crate::bindings;
 use core::ptr::NonNull;
 use kernel::{
     prelude::*,
@@ -25,12 +26,16 @@ use kernel::{
 const REVOKED: u32 = 1 << 31;
 /// The object's consumer is not yet ready for events.
 const QUIET: u32 = 1 << 30;
+/// [`Link::signal_serially`] is using the object.
+const RUNNING: u32 = 1 << 29;
+/// It has been called again meanwhile.
+const AGAIN: u32 = 1 << 28;
 
 #[pin_data]
 struct Gate {
     /// The flags above, plus the number of calls of [`Link::enter`] in progress.
     state: Atomic<u32>,
-    /// Completed once there has been no such call at some time after revocation.
+    /// Completed by the last user to leave after revocation.
     #[pin]
     vacated: Completion,
 }
@@ -142,6 +147,42 @@ impl<K> Link<K> {
         self.enter(REVOKED | QUIET, f);
     }
 
+    /// Like [`Self::signal`], but never runs `f` twice at once, and never waits.
+    ///
+    /// A call that finds another in progress has that one run its own `f` once more, so all
+    /// callers for one object must pass the same.
+    #[inline]
+    pub(crate) fn signal_serially(&self, f: impl Fn(*mut K)) {
+        let gate = &*self.gate;
+
+        // Each loop starts from a guess that is right unless there is contention.
+        let mut state = 0;
+        loop {
+            let flag = if state & RUNNING == 0 { RUNNING } else { AGAIN };
+            match gate.state.cmpxchg(state, state | flag, Full) {
+                Ok(_) if flag == RUNNING => break,
+                Err(current) if current & (REVOKED | QUIET) == 0 => state = current,
+                _ => return,
+            }
+        }
+        f(self.raw.as_ptr());
+
+        state = RUNNING;
+        loop {
+            let again = state & (AGAIN | REVOKED) == AGAIN;
+            let next = state & !if again { AGAIN } else { AGAIN | RUNNING };
+            state = match gate.state.cmpxchg(state, next, Full) {
+                Err(current) => current,
+                Ok(_) if again => {
+                    f(self.raw.as_ptr());
+                    next
+                }
+                Ok(_) if next == REVOKED => return gate.vacated.complete_all(),
+                Ok(_) => return,
+            };
+        }
+    }
+
     /// Returns the object's address unless it has been revoked, without keeping it valid.
     #[inline]
     pub(crate) fn peek(&self) -> Option<NonNull<K>> {
@@ -159,13 +200,13 @@ impl<K> Link<K> {
 /// `handler`, `context` and `device` are the fields of the object in `element`, which is valid and
 /// ready for events. `event` applies to that kind of object.
 pub(crate) unsafe fn raise(
-    handler: Option<unsafe extern "C" fn(*mut crate::bindings::ib_event, *mut c_void)>,
+    handler: Option<unsafe extern "C" fn(*mut bindings::ib_event, *mut c_void)>,
     context: *mut c_void,
-    device: *mut crate::bindings::ib_device,
-    element: crate::bindings::ib_event__bindgen_ty_1,
+    device: *mut bindings::ib_device,
+    element: bindings::ib_event__bindgen_ty_1,
     event: u32,
 ) {
-    let mut event = crate::bindings::ib_event {
+    let mut event = bindings::ib_event {
         device,
         element,
         event,

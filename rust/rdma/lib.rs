@@ -32,8 +32,11 @@
 //! | Device | just before `ib_core` adds its clients | unregistration begins |
 //!
 //! Outside that span the consumer is not ready for an event, and it is discarded. Destruction
-//! waits for handlers that are running, and then drops the driver's value. A consumer's handler
-//! may call any verb that does not sleep, so raise events without holding the locks of those.
+//! waits for handlers that are running, and then drops the driver's value.
+//!
+//! A consumer's handler may call any verb that does not sleep, and may take locks that the consumer
+//! holds around a verb. So raise the events of queues from an interrupt handler or a work item,
+//! not from within a verb, and without holding a lock that a verb takes.
 //!
 //! # Contexts
 //!
@@ -44,7 +47,8 @@
 //!
 //! A provider directs DMA, which no type can check: it must stop the device from using a
 //! [`Umem`] or a work request's buffers before giving them up. Likewise it must report each
-//! work request at most once and with its own ID, in which kernel consumers keep a pointer.
+//! work request at most once, with its true length and with its own ID, in which kernel consumers
+//! keep a pointer.
 //!
 //! [`Arc`]: kernel::sync::Arc
 //! [`CqHandle`]: cq::CqHandle
