@@ -34,7 +34,7 @@ macro_rules! c_enum {
 }
 pub(crate) use c_enum;
 
-/// Declares a set of flags whose values are the named C constants. See [`kernel::impl_flags`].
+/// Declares a set of flags whose values are the named C constants. See [`kernel::impl_flags!`].
 macro_rules! c_flags {
     (
         $(#[$meta:meta])*
