@@ -4,7 +4,7 @@
 
 use crate::build::Image;
 use crate::run_dir::{GUEST_FILES, INITRAMFS};
-use crate::{emulator, Config, Driver};
+use crate::{emulator, Config, Driver, Stage};
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -20,7 +20,11 @@ const KERNEL_OPTIONS: &[&str] = &[
     // A busy host upsets the kernel's checks of its timers.
     "tsc=reliable no_timer_check",
     // These cost seconds under emulation, and protect nothing here.
-    "mitigations=off nokaslr cryptomgr.notests audit=0 rodata=off",
+    "mitigations=off nokaslr cryptomgr.notests audit=0",
+    // Without its keys, the kernel does not spend time on the signatures of its modules.
+    "initcall_blacklist=load_system_certificate_list",
+    // Patching code waits for every CPU, so init starts the others after loading modules.
+    "maxcpus=1",
 ];
 
 /// The guest's console, relative to the run directory.
@@ -96,6 +100,9 @@ impl Machine<'_> {
         ));
         if self.share.is_some() {
             words.push("lab.share".into());
+        }
+        if config.until > Stage::Boot {
+            words.push("lab.rdma".into());
         }
         // modprobe reads parameters from the command line, but insmod does not.
         let mut for_insmod = Vec::new();

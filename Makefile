@@ -1,0 +1,47 @@
+# SPDX-License-Identifier: GPL-2.0
+
+CHIP ?= connectx3
+
+.DEFAULT_GOAL := $(if $(KDIR),modules,help)
+KDIR ?= /lib/modules/$(shell uname -r)/build
+
+# Objects stay out of the source tree, because Kbuild would refuse to build it for the lab's
+# kernels afterwards.
+kbuild-args = -C "$(KDIR)" M="$(CURDIR)" MO="$(CURDIR)/build/kdir"
+
+.PHONY: help run test test-full lint modules modules_install clean
+
+help:
+	@echo 'In the lab, which sets itself up on first use:'
+	@echo '  make run [CHIP=connectx3]      the demonstration: CQs resized under traffic'
+	@echo '  make test                      lints, host tests and guest tests'
+	@echo '  make test-full                 the same, with the long tests'
+	@echo '  make lint                      the lints alone'
+	@echo 'For your own kernel:'
+	@echo '  make KDIR=DIR                  build mlxrs.ko against the kernel build in DIR'
+	@echo '  make KDIR=DIR modules_install  install it'
+	@echo 'And:'
+	@echo '  make clean                     remove build/ and mlxrs.ko, but keep the cache'
+
+run: export CHIP := $(CHIP)
+run:
+	@scripts/env cargo run --release -p mlxrs-scenarios --bin mlxrs-demo -- --chip "$$CHIP"
+
+test:
+	@scripts/test
+
+test-full:
+	@scripts/test --full
+
+lint:
+	@scripts/test lint
+
+modules:
+	$(MAKE) $(kbuild-args) modules
+	cp build/kdir/mlxrs.ko mlxrs.ko
+
+modules_install:
+	$(MAKE) $(kbuild-args) modules_install
+
+clean:
+	rm -rf build mlxrs.ko
