@@ -1,0 +1,321 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! One adapter: its registers, and the objects that firmware has been given.
+
+mod completions;
+mod contexts;
+mod events;
+mod groups;
+mod keys;
+mod memory;
+mod schedule;
+mod table;
+
+use std::time::Instant;
+
+use hca::{
+    command::Hcr,
+    event::{Eqe, EventType, PortChange},
+    firmware::{DeviceCaps, InitHca},
+    mad::{NodeInfo, NodeType},
+    registers::{self, CONTROL_BAR, UAR_BAR},
+    PAGE_SIZE,
+};
+use rustc_hash::FxHashMap;
+
+pub(crate) use completions::{Arm, Arrival, Completion, Consumer, Cq, Outcome};
+pub(crate) use contexts::{Area, Icm, Kind, Tables};
+pub(crate) use events::{Eq, Events};
+pub(crate) use groups::Groups;
+pub(crate) use memory::{
+    Access, Fault, Memory, Record, Requester, Ring, Slots, DDR_SIZE, DDR_START,
+};
+pub(crate) use schedule::Schedule;
+pub(crate) use table::Table;
+
+use crate::{
+    chip::FrontEnd,
+    firmware::Firmware,
+    subnet::Agent,
+    transport::{Qp, Srq},
+    violation::{Checked, Violations},
+    Config, Function,
+};
+
+/// The adapter's bit in the interrupt-clear register.
+pub(crate) const INTA_PIN: u8 = 24;
+/// Where firmware says that its registers are, in the control BAR.
+pub(crate) const CLEAR_INTERRUPT: usize = hca::infinihost::CLEAR_INTERRUPT;
+pub(crate) const ERROR_BUFFER: usize = 0x1_f020;
+pub(crate) const ERROR_BUFFER_WORDS: usize = 16;
+
+pub(crate) struct Adapter {
+    pub(crate) firmware: Firmware,
+    pub(crate) qps: Table<Qp>,
+    pub(crate) device: Device,
+    /// ConnectX: the ownership lock, which outlives a software reset.
+    pub(crate) claimed: bool,
+    /// By UAR page, the word last written: the first half of a 64-bit doorbell.
+    last_doorbell_word: FxHashMap<usize, u32>,
+}
+
+/// All that a QP works with.
+pub(crate) struct Device {
+    pub(crate) index: usize,
+    pub(crate) config: Config,
+    pub(crate) front_end: &'static dyn FrontEnd,
+    pub(crate) caps: DeviceCaps,
+    /// What INIT_HCA was given.
+    pub(crate) init: InitHca,
+    pub(crate) now: Instant,
+    pub(crate) memory: Memory,
+    pub(crate) events: Events,
+    pub(crate) cqs: Table<Cq>,
+    pub(crate) srqs: Table<Srq>,
+    pub(crate) groups: Groups,
+    /// The numbers of port 1's QP0 and QP1. Those of port 2 follow them.
+    pub(crate) special_qps: [Option<u32>; 2],
+    pub(crate) agent: Agent,
+    pub(crate) schedule: Schedule,
+    pub(crate) violations: Violations,
+}
+
+fn new_agent(config: &Config, index: usize) -> Agent {
+    let model = config.model;
+    let node = NodeInfo::zeroed()
+        .with_node_type(NodeType::ADAPTER)
+        .with_ports(config.ports)
+        .with_device_id(model.device_id)
+        .with_revision(model.revision.into());
+    let name = format!("mlxrs-emu {} {index}", model.name);
+    Agent::new(
+        node,
+        index as u8 + 1,
+        &name,
+        model.speeds,
+        model.family.max_mtu(),
+    )
+}
+
+impl Adapter {
+    pub(crate) fn new(config: &Config, index: usize, now: Instant) -> anyhow::Result<Self> {
+        let front_end = config.family().front_end();
+        let device = Device {
+            index,
+            config: config.clone(),
+            front_end,
+            caps: front_end.caps(config),
+            init: InitHca::zeroed(),
+            now,
+            memory: Memory::new(config.family())?,
+            events: Events::new(Function::new(config)),
+            cqs: Table::default(),
+            srqs: Table::default(),
+            groups: Groups::default(),
+            special_qps: [None; 2],
+            agent: new_agent(config, index),
+            schedule: Schedule::default(),
+            violations: Violations::default(),
+        };
+        Ok(Self {
+            firmware: Firmware::new(config),
+            qps: Table::default(),
+            device,
+            claimed: false,
+            last_doorbell_word: FxHashMap::default(),
+        })
+    }
+
+    /// Forgets all that came with or after INIT_HCA.
+    pub(crate) fn close(&mut self) {
+        let device = &mut self.device;
+        self.qps = Table::default();
+        device.cqs = Table::default();
+        device.srqs = Table::default();
+        device.groups = Groups::default();
+        device.special_qps = [None; 2];
+        device.schedule = Schedule::default();
+        device.agent = new_agent(&device.config, device.index);
+        device.events.clear();
+        device.memory.configure(Tables::default(), None);
+    }
+
+    fn reset(&mut self) {
+        log::debug!("hca{}: reset", self.device.index);
+        self.close();
+        self.firmware = Firmware::new(&self.device.config);
+        self.device.memory.icm = Icm::default();
+    }
+
+    pub(crate) fn power_cycle(&mut self) {
+        self.reset();
+        self.claimed = false;
+        self.device.events.function.reset(&self.device.config);
+        self.device.memory.bus.mastering = false;
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Instant> {
+        self.firmware
+            .next_deadline()
+            .into_iter()
+            .chain(self.device.schedule.next_deadline())
+            .min()
+    }
+
+    fn check_access(&self, bar: u8, offset: usize, length: usize) -> Checked {
+        let size = self
+            .device
+            .events
+            .function
+            .bar_sizes()
+            .get(usize::from(bar))
+            .copied();
+        let inside = offset
+            .checked_add(length)
+            .is_some_and(|end| end as u64 <= size.unwrap_or(0));
+        let aligned = bar == hca::infinihost::DDR_BAR || (offset | length) % 4 == 0;
+        require!(
+            inside && aligned,
+            BadRegister,
+            "{length} bytes at {offset:#x} in BAR {bar}"
+        );
+        Ok(())
+    }
+
+    pub(crate) fn read_bar(&mut self, bar: u8, offset: usize, data: &mut [u8]) {
+        data.fill(0xff);
+        let result = self.check_access(bar, offset, data.len()).and_then(|()| {
+            if bar == hca::infinihost::DDR_BAR {
+                self.device.memory.ddr(offset, data.len()).read(0, data);
+                return Ok(());
+            }
+            for (offset, word) in (offset..).step_by(4).zip(data.chunks_exact_mut(4)) {
+                let value = self.read_register(offset).filter(|_| bar == CONTROL_BAR);
+                let value = value
+                    .ok_or_else(|| violation!(BadRegister, "read at {offset:#x} in BAR {bar}"))?;
+                word.copy_from_slice(&value.to_be_bytes());
+            }
+            Ok(())
+        });
+        self.device.violations.check(result);
+    }
+
+    pub(crate) fn write_bar(&mut self, bar: u8, offset: usize, data: &[u8]) {
+        let result = self.check_access(bar, offset, data.len()).and_then(|()| {
+            if bar == hca::infinihost::DDR_BAR {
+                self.device.memory.ddr(offset, data.len()).write(0, data);
+                return Ok(());
+            }
+            for (offset, word) in (offset..).step_by(4).zip(data.chunks_exact(4)) {
+                let word = [word[0], word[1], word[2], word[3]];
+                match bar {
+                    UAR_BAR => self.write_doorbell(offset, u32::from_ne_bytes(word))?,
+                    _ => self.write_register(offset, u32::from_be_bytes(word))?,
+                }
+            }
+            Ok(())
+        });
+        self.device.violations.check(result);
+    }
+
+    fn read_register(&mut self, offset: usize) -> Option<u32> {
+        if let Some(word) = hcr_word(offset) {
+            Some(u32::from_be(self.firmware.hcr.words()[word]))
+        } else if (ERROR_BUFFER..ERROR_BUFFER + 4 * ERROR_BUFFER_WORDS).contains(&offset) {
+            Some(0)
+        } else {
+            self.device.front_end.read_register(self, offset)
+        }
+    }
+
+    fn write_register(&mut self, offset: usize, value: u32) -> Checked {
+        let (pin_word, pin_mask) = registers::bit_position(INTA_PIN);
+        if let Some(word) = hcr_word(offset) {
+            self.write_hcr(word, value)
+        } else if (offset, value) == (registers::RESET, registers::RESET_VALUE) {
+            self.reset();
+            Ok(())
+        } else if (offset, value) == (CLEAR_INTERRUPT + pin_word, pin_mask) {
+            self.device.events.function.clear_intx();
+            Ok(())
+        } else {
+            let result = self.device.front_end.write_register(self, offset, value);
+            result.unwrap_or_else(|| {
+                Err(violation!(
+                    BadRegister,
+                    "write of {value:#x} at {offset:#x}"
+                ))
+            })
+        }
+    }
+
+    fn write_doorbell(&mut self, offset: usize, word: u32) -> Checked {
+        let (page, offset) = (offset / PAGE_SIZE, offset % PAGE_SIZE);
+        let previous = self.last_doorbell_word.insert(page, word).unwrap_or(0);
+        let result =
+            self.device
+                .front_end
+                .write_doorbell(self, page as u32, offset, [previous, word]);
+        result.unwrap_or_else(|| {
+            Err(violation!(
+                BadRegister,
+                "write at {offset:#x} in UAR {page}"
+            ))
+        })
+    }
+}
+
+fn hcr_word(offset: usize) -> Option<usize> {
+    offset
+        .checked_sub(registers::HCR)
+        .filter(|&offset| offset < Hcr::SIZE)
+        .map(|offset| offset / 4)
+}
+
+/// Checks that a doorbell for object `number` came through the UAR that the object belongs to.
+pub(crate) fn check_uar(number: u32, own: u32, used: u32) -> Checked {
+    require!(
+        own == used,
+        BadDoorbell,
+        "queue {number:#x} belongs to UAR {own}, not {used}"
+    );
+    Ok(())
+}
+
+impl Device {
+    /// Reports an event to the EQ that has asked for its type, if any has.
+    pub(crate) fn raise(&mut self, event: Eqe) {
+        let result = self.events.raise(&self.memory, event);
+        self.violations.check(result);
+    }
+
+    pub(crate) fn raise_for(&mut self, kind: EventType, object: u32) {
+        self.raise(Eqe::zeroed().with_kind(kind).with_object(object));
+    }
+
+    /// Reports the driver's part in a fault, if it had one.
+    pub(crate) fn note(&mut self, fault: Fault) {
+        if let Fault::Violation(violation) = fault {
+            self.violations.report(violation);
+        }
+    }
+
+    pub(crate) fn report_port_changes(&mut self) {
+        for number in 1..=self.config.ports {
+            let Some(port) = self.agent.port_mut(number) else {
+                continue;
+            };
+            let active = port.is_active();
+            if std::mem::replace(&mut port.reported_active, active) != active {
+                log::info!("hca{}: port {number} is {}", self.index, port.info.state());
+                let change = if active {
+                    PortChange::ACTIVE
+                } else {
+                    PortChange::DOWN
+                };
+                let event = Eqe::zeroed().with_kind(EventType::PORT_CHANGE);
+                self.raise(event.with_port_change(change).with_port(number));
+            }
+        }
+    }
+}

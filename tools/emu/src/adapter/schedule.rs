@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! When each QP next needs attention.
+
+use std::{collections::BTreeMap, time::Instant};
+
+use rustc_hash::FxHashMap;
+
+/// A time, and a serial number that serves equal times in turn.
+type Turn = (Instant, u64);
+
+/// Holds each QP at most once.
+#[derive(Default)]
+pub(crate) struct Schedule {
+    queue: BTreeMap<Turn, u32>,
+    turns: FxHashMap<u32, Turn>,
+    serial: u64,
+}
+
+impl Schedule {
+    pub(crate) fn set(&mut self, qpn: u32, time: Instant) {
+        self.cancel(qpn);
+        self.serial += 1;
+        self.queue.insert((time, self.serial), qpn);
+        self.turns.insert(qpn, (time, self.serial));
+    }
+
+    pub(crate) fn cancel(&mut self, qpn: u32) {
+        if let Some(turn) = self.turns.remove(&qpn) {
+            self.queue.remove(&turn);
+        }
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Instant> {
+        self.queue.first_key_value().map(|(&(time, _), _)| time)
+    }
+
+    pub(crate) fn pop_due(&mut self, now: Instant) -> Option<u32> {
+        let qpn = self
+            .queue
+            .first_entry()
+            .filter(|first| first.key().0 <= now)?
+            .remove();
+        self.turns.remove(&qpn);
+        Some(qpn)
+    }
+}

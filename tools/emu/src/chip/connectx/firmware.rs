@@ -1,0 +1,210 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What ConnectX firmware offers, and the commands that only it has.
+
+use hca::{
+    command::{Opcode, MAILBOX_SIZE},
+    connectx::{
+        self as cx, modifier, CmptPart, PortId, QueryPort, SensedProtocol, SetNode, StaticConfig,
+    },
+    firmware::{DeviceCaps, InitHca, TABLE_BASE_MASK},
+    PAGE_SHIFT,
+};
+
+use super::{LOG_BLUEFLAME_REGISTER, LOG_UAR_AREA_MIB};
+use crate::{
+    adapter::{Adapter, Area, Kind, Tables},
+    chip::common_caps,
+    config::PortType,
+    firmware::{check_modifier, Command, Reply, Stage},
+    violation::Checked,
+    Config,
+};
+
+pub(super) fn caps(config: &Config) -> DeviceCaps {
+    common_caps(config)
+        .with_xrc(true)
+        .with_mixed_ports(true)
+        .with_sense_port(true)
+        .with_cqe_64(config.cqe_64)
+        .with_eqe_64(config.eqe_64)
+        .with_fast_registration(true)
+        .with_local_invalidate(true)
+        .with_remote_invalidate(true)
+        .with_type_2_windows(true)
+        .with_type_2b_windows(true)
+        .with_has_reserved_lkey(true)
+        .with_reserved_lkey(0x500)
+        .with_blueflame(config.blueflame)
+        .with_log_blueflame_register_size(LOG_BLUEFLAME_REGISTER)
+        .with_log_blueflame_registers_per_page(PAGE_SHIFT - LOG_BLUEFLAME_REGISTER)
+        .with_log_uar_area_mib(LOG_UAR_AREA_MIB)
+        .with_log_max_message(30)
+        .with_log_max_qps(18)
+        .with_log_reserved_qps(6)
+        .with_log_max_srqs(16)
+        .with_log_reserved_srqs(6)
+        .with_log_max_cq_size(22)
+        .with_log_max_eqs(7)
+        .with_log_reserved_eqs(2)
+        .with_log_max_mpts(19)
+        .with_log_max_xrcds(16)
+        .with_reserved_xrcds(2)
+        .with_log_max_responder_total(22)
+        .with_log_max_group_members(8)
+        .with_max_send_segments(62)
+        .with_max_receive_segments(32)
+        .with_responder_entry_size(32)
+        .with_aux_entry_size(1)
+        .with_alt_entry_size(64)
+        .with_eq_entry_size(128)
+        .with_cq_entry_size(128)
+        .with_srq_entry_size(128)
+        .with_cmpt_entry_size(64)
+        .with_max_icm_size(1 << 40)
+}
+
+pub(super) fn extend_tables(caps: &DeviceCaps, init: &InitHca, tables: &mut Tables) -> Checked {
+    require!(
+        init.version() == cx::INIT_HCA_VERSION,
+        BadParameter,
+        "version {}",
+        init.version()
+    );
+    require!(
+        init.log_uar_page_size() == 0,
+        BadParameter,
+        "UAR pages other than 4 KiB are not emulated"
+    );
+    tables.mtt_origin = init.mtt_base();
+
+    let responder_size = u64::from(caps.responder_entry_size()) << init.log_responder_depth();
+    for (base, entry_size) in [
+        (init.aux_base(), caps.aux_entry_size().into()),
+        (init.responder_base(), responder_size),
+    ] {
+        tables.areas.push(Area {
+            kind: Kind::Qp,
+            base: base & TABLE_BASE_MASK,
+            entry_size,
+            log_entries: init.log_qps(),
+        });
+    }
+
+    let entry_size = u64::from(caps.cmpt_entry_size());
+    for (kind, part, log_entries) in [
+        (Kind::Qp, CmptPart::QP, init.log_qps()),
+        (Kind::Srq, CmptPart::SRQ, init.log_srqs()),
+        (Kind::Cq, CmptPart::CQ, init.log_cqs()),
+        (Kind::Eq, CmptPart::EQ, init.log_eqs()),
+    ] {
+        let base = init
+            .cmpt_base()
+            .saturating_add((u64::from(part.0) * entry_size) << cx::LOG_CMPT_PART_ENTRIES);
+        tables.areas.push(Area {
+            kind,
+            base,
+            entry_size,
+            log_entries,
+        });
+    }
+    Ok(())
+}
+
+pub(super) fn command(adapter: &mut Adapter, command: &Command) -> Option<Reply> {
+    let handler = match command.opcode {
+        Opcode::QUERY_PORT => query_port,
+        Opcode::SENSE_PORT => sense_port,
+        Opcode::MOD_STAT_CFG => configure,
+        Opcode::SET_NODE => set_node,
+        Opcode::DIAG_RPRT => report_diagnostics,
+        _ => return None,
+    };
+    let running = adapter.require_stage(Stage::Running..=Stage::Open);
+    Some(
+        running
+            .map_err(Into::into)
+            .and_then(|()| handler(adapter, command)),
+    )
+}
+
+fn port_type(adapter: &mut Adapter, command: &Command) -> Checked<PortType> {
+    adapter.port_of(command)?;
+    Ok(adapter.device.config.port_types[usize::from(command.input_modifier as u8) - 1])
+}
+
+fn query_port(adapter: &mut Adapter, command: &Command) -> Reply {
+    let kind = port_type(adapter, command)?;
+    let guid = adapter.port_of(command)?.guid();
+    let caps = &adapter.device.caps;
+    let port = QueryPort::zeroed()
+        .with_infiniband(kind.dual_protocol || kind.infiniband)
+        .with_ethernet(kind.dual_protocol || !kind.infiniband)
+        // Where sensing decides, the suggestion is the wrong answer.
+        .with_suggests_ethernet(kind.infiniband == kind.sensed)
+        .with_sense_by_default(kind.sensed)
+        .with_max_mtu(caps.max_mtu())
+        .with_ethernet_mtu(9600)
+        .with_widths(caps.port_widths())
+        .with_max_vls(caps.max_vls())
+        .with_log_max_gids(caps.log_max_gids())
+        .with_log_max_pkeys(caps.log_max_pkeys())
+        .with_log_max_macs(7)
+        .with_log_max_vlans(7)
+        .with_mac(((guid >> 40) << 24) | (guid & 0xff_ffff));
+    adapter.device.outbox(command)?.put(&port)
+}
+
+fn sense_port(adapter: &mut Adapter, command: &Command) -> Reply {
+    let infiniband = port_type(adapter, command)?.infiniband;
+    Ok(if infiniband {
+        SensedProtocol::INFINIBAND
+    } else {
+        SensedProtocol::ETHERNET
+    }
+    .0
+    .into())
+}
+
+fn configure(adapter: &mut Adapter, command: &Command) -> Reply {
+    check_modifier(command, &[0, modifier::QUERY_PORT_ID])?;
+    if command.modifier == modifier::QUERY_PORT_ID {
+        let guid = adapter
+            .port_of(&Command {
+                input_modifier: command.input_modifier >> 8,
+                ..*command
+            })?
+            .guid();
+        let id = PortId::zeroed()
+            .with_guid_high((guid >> 32) as u32)
+            .with_guid_low(guid as u32);
+        return adapter.device.outbox(command)?.put(&id);
+    }
+    let config: StaticConfig = adapter.device.inbox(command)?.get();
+    require!(
+        !config.change_page_size() || config.log_page_size() == 0,
+        BadParameter,
+        "{config:x?}"
+    );
+    Ok(0)
+}
+
+fn set_node(adapter: &mut Adapter, command: &Command) -> Reply {
+    adapter.device.agent.description = adapter
+        .device
+        .inbox(command)?
+        .get::<SetNode>()
+        .description();
+    Ok(0)
+}
+
+/// mlx4 will not register without these counters. None of them is kept.
+fn report_diagnostics(adapter: &mut Adapter, command: &Command) -> Reply {
+    check_modifier(command, &[modifier::TRANSPORT_COUNTERS])?;
+    adapter
+        .device
+        .outbox(command)?
+        .0
+        .write(0, &[0; MAILBOX_SIZE]);
+    Ok(0)
+}

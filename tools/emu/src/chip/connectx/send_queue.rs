@@ -1,0 +1,76 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The send queue of ConnectX, in which an owner bit announces each request.
+
+use hca::{
+    connectx::ControlSegment,
+    wqe::{SendOpcode, UNIT},
+};
+
+use crate::{
+    adapter::{Fault, Memory},
+    chip::recorded::Geometry,
+    transport::{WorkQueue, Wqe},
+    violation::Checked,
+};
+
+/// Stands for the opcode of a request whose size is impossible.
+const NO_OPCODE: SendOpcode = SendOpcode(0xff);
+
+pub(super) struct SendQueue {
+    geometry: Geometry,
+    counter: u32,
+    /// A doorbell has come since the queue was last found empty.
+    rung: bool,
+}
+
+impl SendQueue {
+    pub(super) fn new(geometry: Geometry) -> Self {
+        Self {
+            geometry,
+            counter: 0,
+            rung: false,
+        }
+    }
+}
+
+impl WorkQueue for SendQueue {
+    fn doorbell(&mut self, _: &Memory, _: [u32; 2]) -> Checked {
+        self.rung = true;
+        Ok(())
+    }
+
+    fn posted(&self, _: &Memory) -> Checked<u32> {
+        Ok(self.rung.into())
+    }
+
+    fn peek(&mut self, memory: &Memory) -> Result<Option<Wqe>, Fault> {
+        if !self.rung {
+            return Ok(None);
+        }
+        let slot = self.geometry.slot(memory, self.counter)?;
+        if slot.load::<ControlSegment>().owner() != (self.counter & self.geometry.size() != 0) {
+            self.rung = false;
+            return Ok(None);
+        }
+
+        // Only what is read after the owner bit is sure to be this lap's.
+        let control: ControlSegment = slot.load();
+        let size = usize::from(control.size()) * UNIT;
+        let fits = (ControlSegment::SIZE..=slot.len()).contains(&size);
+        let mut body = vec![0; size.saturating_sub(ControlSegment::SIZE)];
+        slot.read(ControlSegment::SIZE, &mut body);
+        let opcode = if fits { control.opcode() } else { NO_OPCODE };
+        Ok(Some(Wqe {
+            id: self.counter,
+            opcode,
+            flags: control.flags(),
+            body,
+        }))
+    }
+
+    fn advance(&mut self, _: &Memory) -> Result<(), Fault> {
+        self.counter = self.counter.wrapping_add(1);
+        Ok(())
+    }
+}

@@ -1,0 +1,189 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Queues in which a doorbell describes one request, and each request describes the next.
+
+use hca::{
+    infinihost::{
+        ArbelSendDoorbell, Link, NextSegment, ReceiveDoorbell, TavorSendDoorbell, LINK_SHIFT,
+        MAX_RECEIVES_PER_DOORBELL,
+    },
+    wqe::UNIT,
+};
+
+use crate::{
+    adapter::{Fault, Memory, Record, Ring},
+    bus::{Buffer, Direction},
+    chip::recorded::Geometry,
+    transport::{WorkQueue, Wqe},
+    violation::Checked,
+};
+
+/// An error completion counts doorbells in 16 bits.
+const MAX_ANNOUNCED: u32 = 1 << 16;
+
+#[derive(Clone, Copy)]
+pub(super) enum Style {
+    /// A doorbell announces a chain of any length.
+    TavorSend,
+    TavorReceive,
+    /// Every request has this size.
+    TavorShared {
+        size: u8,
+    },
+    ArbelSend {
+        geometry: Geometry,
+        record: Record,
+    },
+}
+
+pub(super) struct Chain {
+    ring: Ring,
+    style: Style,
+    /// Describes the oldest request, while any is announced.
+    next: Link,
+    /// Requests not yet retired; for [`Style::TavorSend`], doorbells.
+    announced: u32,
+    /// Arbel: requests ever announced.
+    counter: u16,
+}
+
+impl Chain {
+    pub(super) fn boxed(ring: Ring, style: Style) -> Box<dyn WorkQueue> {
+        Box::new(Self {
+            ring,
+            style,
+            next: Link::zeroed(),
+            announced: 0,
+            counter: 0,
+        })
+    }
+
+    fn size(&self) -> u8 {
+        match self.style {
+            Style::TavorShared { size } => size,
+            _ => self.next.size(),
+        }
+    }
+
+    fn oldest(&self, memory: &Memory) -> Result<Buffer, Fault> {
+        require!(
+            self.size() > 0,
+            BadRing,
+            "a chain in {:x?} is shorter than its doorbells say",
+            self.ring
+        );
+        let address = self.next.address() << LINK_SHIFT;
+        memory.ring(
+            &self.ring,
+            address.into(),
+            usize::from(self.size()) * UNIT,
+            Direction::Read,
+        )
+    }
+
+    fn check_arbel(
+        &self,
+        memory: &Memory,
+        doorbell: &ArbelSendDoorbell,
+        record: Record,
+    ) -> Checked<u16> {
+        let expected = self.counter;
+        require!(
+            doorbell.counter() == expected,
+            BadDoorbell,
+            "{doorbell:x?} should count from {expected:#x}"
+        );
+        let counter = expected.wrapping_add(doorbell.count().into());
+        let ahead = (memory.record(record)? as u16).wrapping_sub(counter) as i16;
+        require!(
+            ahead >= 0,
+            BadDoorbell,
+            "{doorbell:x?} came before its record"
+        );
+        Ok(counter)
+    }
+}
+
+impl WorkQueue for Chain {
+    fn doorbell(&mut self, memory: &Memory, words: [u32; 2]) -> Checked {
+        let link = |address, size| Link::zeroed().with_address(address).with_size(size);
+        let (first, count) = match self.style {
+            Style::TavorSend => {
+                let doorbell = TavorSendDoorbell::from_words(words);
+                (
+                    link(doorbell.address(), doorbell.size()).with_opcode(doorbell.opcode()),
+                    1,
+                )
+            }
+            Style::TavorReceive | Style::TavorShared { .. } => {
+                let doorbell = ReceiveDoorbell::from_words(words);
+                let count = if doorbell.count() == 0 {
+                    MAX_RECEIVES_PER_DOORBELL as u32
+                } else {
+                    doorbell.count().into()
+                };
+                (link(doorbell.address(), doorbell.size()), count)
+            }
+            Style::ArbelSend { geometry, record } => {
+                let doorbell = ArbelSendDoorbell::from_words(words);
+                self.counter = self.check_arbel(memory, &doorbell, record)?;
+                let address = geometry.address(doorbell.counter().into()) >> LINK_SHIFT;
+                (
+                    link(address, doorbell.size()).with_opcode(doorbell.opcode()),
+                    doorbell.count().into(),
+                )
+            }
+        };
+        require!(
+            self.announced + count <= MAX_ANNOUNCED,
+            BadDoorbell,
+            "more requests than any queue holds"
+        );
+        if self.announced == 0 {
+            self.next = first;
+        }
+        self.announced += count;
+        Ok(())
+    }
+
+    fn posted(&self, _: &Memory) -> Checked<u32> {
+        Ok(self.announced)
+    }
+
+    fn peek(&mut self, memory: &Memory) -> Result<Option<Wqe>, Fault> {
+        if self.announced == 0 {
+            return Ok(None);
+        }
+        let request = self.oldest(memory)?;
+        let size = if matches!(self.style, Style::ArbelSend { .. }) {
+            0
+        } else {
+            self.size()
+        };
+        Ok(Some(Wqe {
+            id: (self.next.address() << LINK_SHIFT) | u32::from(size),
+            opcode: self.next.opcode(),
+            flags: request.load::<NextSegment>().flags(),
+            body: request.to_vec().split_off(NextSegment::SIZE),
+        }))
+    }
+
+    fn advance(&mut self, memory: &Memory) -> Result<(), Fault> {
+        // Software may be writing the link, but only if its doorbell has yet to come.
+        self.next = self.oldest(memory)?.load();
+        let same_chain =
+            matches!(self.style, Style::TavorSend) && self.next.size() > 0 && !self.next.doorbell();
+        self.announced = self.announced.saturating_sub(u32::from(!same_chain));
+        Ok(())
+    }
+
+    fn abandon(&mut self, memory: &Memory) -> Result<u16, Fault> {
+        match self.style {
+            // Software walks the links, and makes up the completions of all that was announced.
+            Style::TavorSend | Style::TavorReceive => {
+                Ok(std::mem::take(&mut self.announced).saturating_sub(1) as u16)
+            }
+            _ => self.advance(memory).map(|()| 0),
+        }
+    }
+}

@@ -1,0 +1,171 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Which adapter to emulate, and how its firmware behaves.
+
+use std::{str::FromStr, time::Duration};
+
+use anyhow::{anyhow, bail, ensure, Context, Result};
+
+use crate::chip::{Family, Model, MODELS};
+
+/// The options of [`Config`], for `--help`.
+pub const OPTIONS_HELP: &str = "\
+CHIP is connectx3, tavor or arbel. The first value of each OPTION is its default.
+
+Any chip:
+  device=ID               PCI device ID. connectx3: 1003, 1007, 673c; tavor: 5a44, 6278;
+                          arbel: 6282, and the one-port Sinai 6274 and 5e8c
+  ports=2|1               Number of ports
+  msix=on|off             With off, the adapter has INTx only
+  slow-resizes=50|PERCENT Share of CQ resizes that start and complete late
+  slow-commands=0|PERCENT The same for other commands, which then finish out of order
+  command-delay=2000|USEC Longest delay of a slow command
+  seed=1|NUMBER           Decides which commands are slow, and how slow
+
+connectx3:
+  cqe-size=64|32          Largest completion entry offered
+  eqe-size=32|64          Largest event entry offered
+  blueflame=on|off        Whether requests can be written straight to the adapter
+  port1=TYPE, port2=TYPE  ib or eth: that protocol only
+                          vpi-ib or vpi-eth: both, and firmware suggests that one
+                          sense-ib or sense-eth: both; firmware senses that one and
+                          suggests the other
+                          Only a port that ends up as InfiniBand gets a link.
+
+tavor:
+  ddr=visible|hidden      Whether the card's memory has a BAR";
+
+/// The protocols of a ConnectX port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct PortType {
+    /// What is at the other end of the cable.
+    pub(crate) infiniband: bool,
+    pub(crate) dual_protocol: bool,
+    pub(crate) sensed: bool,
+}
+
+impl PortType {
+    const fn new(infiniband: bool, dual_protocol: bool, sensed: bool) -> Self {
+        Self {
+            infiniband,
+            dual_protocol,
+            sensed,
+        }
+    }
+}
+
+const PORT_TYPES: [(&str, PortType); 6] = [
+    ("ib", PortType::new(true, false, false)),
+    ("eth", PortType::new(false, false, false)),
+    ("vpi-ib", PortType::new(true, true, false)),
+    ("vpi-eth", PortType::new(false, true, false)),
+    ("sense-ib", PortType::new(true, true, true)),
+    ("sense-eth", PortType::new(false, true, true)),
+];
+const SWITCH: [(&str, bool); 2] = [("on", true), ("off", false)];
+const ENTRY_SIZES: [(&str, bool); 2] = [("32", false), ("64", true)];
+
+/// One adapter, parsed from `CHIP[,OPTION[=VALUE]...]`. See [`OPTIONS_HELP`].
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub(crate) model: &'static Model,
+    pub(crate) ports: u8,
+    pub(crate) port_types: [PortType; 2],
+    pub(crate) msix: bool,
+    pub(crate) cqe_64: bool,
+    pub(crate) eqe_64: bool,
+    pub(crate) blueflame: bool,
+    pub(crate) hidden_ddr: bool,
+    pub(crate) slow_resizes: u8,
+    pub(crate) slow_commands: u8,
+    pub(crate) command_delay: Duration,
+    pub(crate) seed: u64,
+}
+
+impl Config {
+    pub(crate) fn family(&self) -> Family {
+        self.model.family
+    }
+
+    fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        match (name, self.family()) {
+            ("device", family) => {
+                let models = MODELS.iter().filter(|model| model.family == family);
+                let ids: Vec<_> = models
+                    .map(|m| (format!("{:04x}", m.device_id), m))
+                    .collect();
+                self.model = choose(&value.to_lowercase(), &ids)?;
+            }
+            ("ports", _) => self.ports = choose(value, &[("1", 1), ("2", 2)])?,
+            ("msix", _) => self.msix = choose(value, &SWITCH)?,
+            ("slow-resizes", _) => self.slow_resizes = number(value, 100)?,
+            ("slow-commands", _) => self.slow_commands = number(value, 100)?,
+            ("command-delay", _) => {
+                self.command_delay = Duration::from_micros(number(value, 600_000_000)?)
+            }
+            ("seed", _) => self.seed = number(value, u64::MAX)?,
+            ("cqe-size", Family::ConnectX) => self.cqe_64 = choose(value, &ENTRY_SIZES)?,
+            ("eqe-size", Family::ConnectX) => self.eqe_64 = choose(value, &ENTRY_SIZES)?,
+            ("blueflame", Family::ConnectX) => self.blueflame = choose(value, &SWITCH)?,
+            ("port1", Family::ConnectX) => self.port_types[0] = choose(value, &PORT_TYPES)?,
+            ("port2", Family::ConnectX) => self.port_types[1] = choose(value, &PORT_TYPES)?,
+            ("ddr", Family::Tavor) => {
+                self.hidden_ddr = choose(value, &[("visible", false), ("hidden", true)])?
+            }
+            _ => bail!("this chip has no such option (see --help)"),
+        }
+        Ok(())
+    }
+}
+
+impl FromStr for Config {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let mut parts = text.split(',');
+        let chip = parts.next().unwrap_or_default();
+        let chips = [
+            ("connectx3", Family::ConnectX),
+            ("tavor", Family::Tavor),
+            ("arbel", Family::Arbel),
+        ];
+        let family = choose(chip, &chips).with_context(|| format!("unknown chip `{chip}`"))?;
+        let mut config = Self {
+            model: family.default_model(),
+            ports: 2,
+            port_types: [PORT_TYPES[0].1; 2],
+            msix: true,
+            cqe_64: family == Family::ConnectX,
+            eqe_64: false,
+            blueflame: family == Family::ConnectX,
+            hidden_ddr: false,
+            slow_resizes: 50,
+            slow_commands: 0,
+            command_delay: Duration::from_millis(2),
+            seed: 1,
+        };
+        for option in parts {
+            let (name, value) = option.split_once('=').unwrap_or((option, "on"));
+            config
+                .set(name, value)
+                .with_context(|| format!("{chip} option `{option}`"))?;
+        }
+        config.ports = config.ports.min(config.model.ports);
+        Ok(config)
+    }
+}
+
+fn choose<T: Copy>(value: &str, choices: &[(impl AsRef<str>, T)]) -> Result<T> {
+    let found = choices.iter().find(|(name, _)| name.as_ref() == value);
+    found.map(|&(_, choice)| choice).ok_or_else(|| {
+        let names: Vec<_> = choices.iter().map(|(name, _)| name.as_ref()).collect();
+        anyhow!("expected one of {}", names.join(", "))
+    })
+}
+
+fn number<T: FromStr + PartialOrd + std::fmt::Display>(value: &str, max: T) -> Result<T> {
+    let expected = || anyhow!("expected a whole number from 0 to {max}");
+    let number: T = value.parse().map_err(|_| expected())?;
+    ensure!(number <= max, expected());
+    Ok(number)
+}

@@ -1,0 +1,243 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The adapters, the switch, and the cables between them.
+
+use std::time::Instant;
+
+use anyhow::{ensure, Result};
+
+use crate::{
+    adapter::Adapter,
+    subnet::{Forwarding, Message, Port, Response, Switch},
+    Bus, Config, Function, Violation,
+};
+
+/// The work that one call of [`Fabric::run`] may do, in bytes copied.
+const BUDGET: usize = 32 << 20;
+/// What any request costs of that budget.
+const REQUEST_COST: usize = 4096;
+
+/// A whole subnet. Adapters are numbered from 0, and a number beyond them panics.
+///
+/// Port `p` of adapter `n` is cabled to port `2 * n + p` of the switch.
+pub struct Fabric {
+    adapters: Vec<Adapter>,
+    switch: Switch,
+    now: Instant,
+}
+
+impl Fabric {
+    /// Builds a fabric whose clock stands at `now`.
+    pub fn new(configs: &[Config], now: Instant) -> Result<Self> {
+        let room = usize::from(Switch::PORTS / 2);
+        ensure!(
+            configs.len() <= room,
+            "the switch has room for {room} adapters"
+        );
+        let adapters = configs
+            .iter()
+            .enumerate()
+            .map(|(index, config)| Adapter::new(config, index, now));
+        Ok(Self {
+            adapters: adapters.collect::<Result<_>>()?,
+            switch: Switch::new(),
+            now,
+        })
+    }
+
+    /// The PCI function of an adapter.
+    pub fn function(&mut self, adapter: usize) -> &mut Function {
+        &mut self.adapters[adapter].device.events.function
+    }
+
+    /// The memory that an adapter can reach.
+    pub fn bus(&mut self, adapter: usize) -> &mut Bus {
+        &mut self.adapters[adapter].device.memory.bus
+    }
+
+    /// Writes an adapter's configuration space.
+    pub fn write_config(&mut self, adapter: usize, offset: usize, data: &[u8]) {
+        self.function(adapter).write_config(offset, data);
+        self.bus(adapter).mastering = self.function(adapter).is_bus_master();
+    }
+
+    /// Reads from a BAR.
+    pub fn read_bar(&mut self, adapter: usize, bar: u8, offset: usize, data: &mut [u8]) {
+        self.adapters[adapter].read_bar(bar, offset, data);
+    }
+
+    /// Writes to a BAR, and does the work that this starts.
+    pub fn write_bar(&mut self, adapter: usize, bar: u8, offset: usize, data: &[u8]) {
+        self.adapters[adapter].write_bar(bar, offset, data);
+        self.run();
+    }
+
+    /// Resets an adapter as a reboot of its host does.
+    pub fn reset(&mut self, adapter: usize) {
+        self.adapters[adapter].power_cycle();
+        self.run();
+    }
+
+    /// Forgets an adapter's guest.
+    pub fn unplug(&mut self, adapter: usize) {
+        *self.bus(adapter) = Bus::default();
+        *self.function(adapter) = Function::new(&self.adapters[adapter].device.config);
+        self.reset(adapter);
+    }
+
+    /// The violations since the last call, each with its adapter.
+    pub fn take_violations(&mut self) -> Vec<(usize, Violation)> {
+        let adapters = self.adapters.iter_mut().enumerate();
+        adapters
+            .flat_map(|(index, adapter)| {
+                adapter
+                    .device
+                    .violations
+                    .take()
+                    .into_iter()
+                    .map(move |v| (index, v))
+            })
+            .collect()
+    }
+
+    /// Sets the clock.
+    pub fn set_time(&mut self, now: Instant) {
+        self.now = now;
+        self.adapters
+            .iter_mut()
+            .for_each(|adapter| adapter.device.now = now);
+    }
+
+    /// When [`Self::run`] next has something to do.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let adapters = self.adapters.iter().filter_map(Adapter::next_deadline);
+        adapters.chain(self.switch.next_deadline()).min()
+    }
+
+    /// Does a bounded amount of the work that is due.
+    pub fn run(&mut self) {
+        self.adapters.iter_mut().for_each(Adapter::run_firmware);
+        self.train_links();
+        if let Some((port, trap)) = self.switch.due_trap(self.now) {
+            self.deliver(port, &trap);
+        }
+
+        // Adapters take turns, so that none can starve another.
+        let mut spent = 0;
+        let mut before = usize::MAX;
+        while spent != before && spent < BUDGET {
+            before = spent;
+            for adapter in 0..self.adapters.len() {
+                spent += self.step(adapter);
+            }
+        }
+        self.train_links();
+    }
+
+    /// Serves one request of one QP, and returns the cost.
+    fn step(&mut self, index: usize) -> usize {
+        let adapter = &mut self.adapters[index];
+        let Some(qpn) = adapter.device.schedule.pop_due(self.now) else {
+            return 0;
+        };
+        let Some((request, message)) = adapter.start_request(qpn) else {
+            return REQUEST_COST;
+        };
+        let response = self.transmit(index, request.port, &message);
+        log::trace!("hca{index}: {message:x?}: {response:x?}");
+        let cost = REQUEST_COST + message.length();
+        self.adapters[index].finish_request(qpn, request, &message, response);
+        cost
+    }
+
+    fn transmit(&mut self, index: usize, port: u8, message: &Message) -> Response {
+        let adapter = &mut self.adapters[index];
+        let Some(source) = adapter.device.agent.port_mut(port) else {
+            return Response::Silence;
+        };
+        if source.has_lid(message.dlid) {
+            return adapter.receive(port, message, true);
+        }
+        if !source.transmit(message) {
+            return Response::Silence;
+        }
+        if message.is_multicast() {
+            adapter.receive(port, message, true);
+        }
+
+        let entry = 2 * index as u8 + port;
+        match self.switch.forward(entry, message) {
+            Forwarding::Drop => Response::Silence,
+            Forwarding::Unicast(exit) => {
+                let response = self.deliver(exit, message);
+                self.count_response(message, &response, [exit, entry]);
+                response
+            }
+            Forwarding::Multicast(exits) => {
+                for exit in (1..=Switch::PORTS).filter(|exit| exits & (1 << exit) != 0) {
+                    self.deliver(exit, message);
+                }
+                Response::Silence
+            }
+            Forwarding::Management(exit, message) => self.deliver(exit, &message),
+        }
+    }
+
+    /// Sends `message` out of the switch's port `exit`.
+    fn deliver(&mut self, exit: u8, message: &Message) -> Response {
+        let Some((near, far)) = self.cable(exit) else {
+            return Response::Silence;
+        };
+        if !(near.transmit(message) && far.receive(message)) {
+            return Response::Silence;
+        }
+        let (adapter, port) = far_end(exit);
+        self.adapters[adapter].receive(port, message, false)
+    }
+
+    fn count_response(&mut self, message: &Message, response: &Response, [from, to]: [u8; 2]) {
+        let Some(traffic) = response.traffic(message) else {
+            return;
+        };
+        if let Some((switch, responder)) = self.cable(from) {
+            responder.counters.transmitted(traffic);
+            switch.counters.received(traffic);
+        }
+        if let Some((switch, requester)) = self.cable(to) {
+            switch.counters.transmitted(traffic);
+            requester.counters.received(traffic);
+        }
+    }
+
+    /// A port of the switch, and the adapter's port that is cabled to it.
+    fn cable(&mut self, switch_port: u8) -> Option<(&mut Port, &mut Port)> {
+        let (adapter, port) = far_end(switch_port);
+        let far = self
+            .adapters
+            .get_mut(adapter)?
+            .device
+            .agent
+            .port_mut(port)?;
+        Some((self.switch.agent.port_mut(switch_port)?, far))
+    }
+
+    fn train_links(&mut self) {
+        for switch_port in 1..=2 * self.adapters.len() as u8 {
+            let changed = self
+                .cable(switch_port)
+                .is_some_and(|(near, far)| Port::train(near, far));
+            if changed {
+                self.switch.link_changed(self.now);
+            }
+        }
+        self.adapters
+            .iter_mut()
+            .for_each(|adapter| adapter.device.report_port_changes());
+    }
+}
+
+/// The adapter and port at the other end of a switch port. Port 0 leads to no adapter.
+fn far_end(switch_port: u8) -> (usize, u8) {
+    let index = switch_port.wrapping_sub(1);
+    (usize::from(index / 2), index % 2 + 1)
+}

@@ -1,0 +1,302 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The command register, and the order and timing in which commands run.
+
+mod objects;
+mod ports;
+mod start;
+
+use std::time::{Duration, Instant};
+
+use hca::{
+    command::{Hcr, Opcode, Status, MAILBOX_SIZE},
+    event::{Eqe, EventType},
+    Layout,
+};
+
+pub(crate) use start::Stage;
+
+use crate::{
+    adapter::{Adapter, Device},
+    bus::{Buffer, Direction},
+    chip::Family,
+    violation::Checked,
+    Config, Rule, Violation,
+};
+
+pub(crate) const LOG_MAX_COMMANDS: u8 = 4;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Command {
+    pub(crate) opcode: Opcode,
+    pub(crate) modifier: u8,
+    pub(crate) input: u64,
+    pub(crate) input_modifier: u32,
+    pub(crate) output: u64,
+}
+
+/// Why a command failed. One made from a bare [`Status`] is no fault of the driver's.
+pub(crate) struct Refusal {
+    status: Status,
+    violation: Option<Violation>,
+}
+
+/// The immediate result of a command.
+pub(crate) type Reply<T = u64> = Result<T, Refusal>;
+
+impl Refusal {
+    pub(crate) fn blaming(status: Status, violation: Violation) -> Self {
+        Self {
+            status,
+            violation: Some(violation),
+        }
+    }
+}
+
+impl From<Status> for Refusal {
+    fn from(status: Status) -> Self {
+        Self {
+            status,
+            violation: None,
+        }
+    }
+}
+
+impl From<Violation> for Refusal {
+    fn from(violation: Violation) -> Self {
+        let status = match violation.rule {
+            Rule::UnknownCommand => Status::BAD_OP,
+            Rule::CommandOrder => Status::BAD_SYS_STATE,
+            Rule::ObjectState => Status::BAD_RES_STATE,
+            Rule::UnmappedDma => Status::INTERNAL_ERR,
+            Rule::UnmappedContext => Status::ICM_ERROR,
+            Rule::ContextInUse => Status::RESOURCE_BUSY,
+            _ => Status::BAD_PARAM,
+        };
+        Self::blaming(status, violation)
+    }
+}
+
+/// A command's page of input or output.
+pub(crate) struct Mailbox(pub(crate) Buffer);
+
+impl Mailbox {
+    pub(crate) fn get<T: Layout>(&self) -> T {
+        let value = self.0.load();
+        log::debug!("  in: {value:x?}");
+        value
+    }
+
+    pub(crate) fn put<T: Layout>(&self, value: &T) -> Reply {
+        log::debug!("  out: {value:x?}");
+        self.0.store(value);
+        Ok(0)
+    }
+}
+
+impl Device {
+    fn mailbox(&self, address: u64, direction: Direction) -> Checked<Mailbox> {
+        let usable = address != 0 && address % MAILBOX_SIZE as u64 == 0;
+        require!(usable, BadParameter, "mailbox at {address:#x}");
+        self.memory
+            .bus
+            .buffer(address, MAILBOX_SIZE, direction)
+            .map(Mailbox)
+    }
+
+    pub(crate) fn inbox(&self, command: &Command) -> Checked<Mailbox> {
+        self.mailbox(command.input, Direction::Read)
+    }
+
+    pub(crate) fn outbox(&self, command: &Command) -> Checked<Mailbox> {
+        self.mailbox(command.output, Direction::Write)
+    }
+}
+
+/// What is left to do of a command that reports by event.
+enum Step {
+    /// Run it, and report after the delay.
+    Run(Command, u16, Duration),
+    Report(Eqe),
+}
+
+pub(crate) struct Firmware {
+    pub(crate) hcr: Hcr,
+    pub(crate) stage: Stage,
+    memory: start::Grants,
+    in_flight: Vec<(Instant, Step)>,
+    random: fastrand::Rng,
+}
+
+impl Firmware {
+    pub(crate) fn new(config: &Config) -> Self {
+        Self {
+            hcr: Hcr::zeroed(),
+            stage: Stage::Reset,
+            memory: start::Grants::default(),
+            in_flight: Vec::new(),
+            random: fastrand::Rng::with_seed(config.seed),
+        }
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Instant> {
+        self.in_flight.iter().map(|&(due, _)| due).min()
+    }
+
+    /// How long a command waits before it runs, and then before it reports.
+    fn delays(&mut self, config: &Config, opcode: Opcode) -> (Duration, Duration) {
+        let share = if opcode == Opcode::MODIFY_CQ {
+            config.slow_resizes
+        } else {
+            config.slow_commands
+        };
+        if self.random.u8(..100) >= share {
+            return (Duration::ZERO, Duration::ZERO);
+        }
+        let total = config.command_delay.mul_f64(self.random.f64());
+        let before = total.mul_f64(self.random.f64() / 2.0);
+        (before, total - before)
+    }
+}
+
+impl Adapter {
+    pub(crate) fn write_hcr(&mut self, word: usize, value: u32) -> Checked {
+        let last_toggle = self.firmware.hcr.control().toggle();
+        self.firmware.hcr.words_mut()[word] = value.to_be();
+        let hcr = self.firmware.hcr;
+        let control = hcr.control();
+        if word != Hcr::FIELD.control.word() || !control.go() {
+            return Ok(());
+        }
+
+        let command = Command {
+            opcode: control.opcode(),
+            modifier: control.modifier(),
+            input: hcr.input(),
+            input_modifier: hcr.input_modifier(),
+            output: hcr.output(),
+        };
+        let toggles = self.device.config.family() == Family::ConnectX;
+        require!(
+            !toggles || control.toggle() != last_toggle,
+            CommandOrder,
+            "{} repeats the toggle",
+            command.opcode
+        );
+        let done = control.with_go(false);
+        self.firmware.hcr = hcr.with_control(done);
+
+        if !control.event() {
+            // At once, since a guest that spins on a register slows itself badly.
+            let (status, output) = self.execute(&command);
+            self.firmware.hcr = hcr
+                .with_output(output)
+                .with_control(done.with_status(status));
+            return Ok(());
+        }
+        require!(
+            self.device.events.is_routed(EventType::COMMAND),
+            CommandOrder,
+            "no EQ takes command events"
+        );
+        require!(
+            self.firmware.in_flight.len() < 1 << LOG_MAX_COMMANDS,
+            CommandOrder,
+            "too many commands at once"
+        );
+        let (before, after) = self.firmware.delays(&self.device.config, command.opcode);
+        self.firmware.in_flight.push((
+            self.device.now + before,
+            Step::Run(command, hcr.token(), after),
+        ));
+        Ok(())
+    }
+
+    /// Runs and reports the commands whose time has come.
+    pub(crate) fn run_firmware(&mut self) {
+        let now = self.device.now;
+        while let Some(index) = self
+            .firmware
+            .in_flight
+            .iter()
+            .position(|&(due, _)| due <= now)
+        {
+            match self.firmware.in_flight.remove(index).1 {
+                Step::Run(command, token, delay) => {
+                    let (status, output) = self.execute(&command);
+                    let event = Eqe::zeroed()
+                        .with_kind(EventType::COMMAND)
+                        .with_token(token);
+                    let report = Step::Report(event.with_status(status).with_output(output));
+                    self.firmware.in_flight.push((now + delay, report));
+                }
+                Step::Report(event) => self.device.raise(event),
+            }
+        }
+    }
+
+    fn execute(&mut self, command: &Command) -> (Status, u64) {
+        log::debug!("hca{}: {command:x?}", self.device.index);
+        match self.dispatch(command) {
+            Ok(output) => (Status::OK, output),
+            Err(Refusal { status, violation }) => {
+                log::debug!("  refused: {status}");
+                if let Some(Violation { rule, detail }) = violation {
+                    let detail =
+                        format!("{} {:#x}: {detail}", command.opcode, command.input_modifier);
+                    self.device.violations.report(Violation { rule, detail });
+                }
+                (status, 0)
+            }
+        }
+    }
+
+    fn dispatch(&mut self, command: &Command) -> Reply {
+        let front_end = self.device.front_end;
+        if let Some(reply) = front_end
+            .command(self, command)
+            .or_else(|| self.start_command(command))
+        {
+            return reply;
+        }
+        let handler = match command.opcode {
+            Opcode::SET_PORT => Self::set_port,
+            Opcode::INIT_PORT | Opcode::CLOSE_PORT => Self::open_or_close_port,
+            Opcode::MAD_IFC => Self::process_mad,
+            Opcode::CONF_SPECIAL_QP => Self::configure_special_qps,
+            Opcode::READ_MCG | Opcode::WRITE_MCG => Self::access_group,
+            Opcode::MGID_HASH => Self::hash_group,
+            Opcode::SW2HW_MPT => Self::create_mpt,
+            Opcode::HW2SW_MPT => Self::destroy_mpt,
+            Opcode::WRITE_MTT => Self::write_mtt,
+            // Nothing is cached.
+            Opcode::SYNC_TPT => |_: &mut Self, _: &Command| Ok(0),
+            Opcode::SW2HW_EQ => Self::create_eq,
+            Opcode::HW2SW_EQ | Opcode::HW2SW_CQ | Opcode::HW2SW_SRQ => Self::destroy_queue,
+            Opcode::MAP_EQ => Self::map_eq,
+            Opcode::SW2HW_CQ => Self::create_cq,
+            Opcode::MODIFY_CQ => Self::modify_cq,
+            Opcode::SW2HW_SRQ => Self::create_srq,
+            Opcode::QUERY_SRQ => Self::query_srq,
+            Opcode::ARM_SRQ => Self::arm_srq,
+            Opcode::RST2INIT_QP => Self::create_qp,
+            Opcode::TO_RST_QP => Self::destroy_qp,
+            Opcode::QUERY_QP => Self::query_qp,
+            opcode if crate::transport::transition(opcode).is_some() => Self::modify_qp,
+            _ => return Err(violation!(UnknownCommand, "this chip has no such command").into()),
+        };
+        self.require_stage(Stage::Open..=Stage::Open)?;
+        handler(self, command)
+    }
+}
+
+/// Refuses any opcode modifier but these.
+pub(crate) fn check_modifier(command: &Command, known: &[u8]) -> Checked {
+    require!(
+        known.contains(&command.modifier),
+        UnknownCommand,
+        "modifier {}",
+        command.modifier
+    );
+    Ok(())
+}

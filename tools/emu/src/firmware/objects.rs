@@ -1,0 +1,296 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The commands that create, change and destroy regions and queues.
+
+use hca::{
+    command::{input_modifier, modifier, Opcode, Status, MAILBOX_SIZE},
+    connectx, infinihost,
+    memory::{Mpt, Mtt, WriteMtt},
+    qp::{QpMailbox, QpState},
+};
+
+use super::{check_modifier, Command, Refusal, Reply};
+use crate::{
+    adapter::{Adapter, Kind, Slots},
+    bus::Direction,
+    chip::Family,
+    transport::{transition, Qp},
+    violation::Checked,
+};
+
+const LOG_MAX_EQ_SIZE: u8 = 22;
+
+fn number(command: &Command) -> u32 {
+    command.input_modifier & 0xff_ffff
+}
+
+fn existing<T>(kind: Kind, object: Option<T>) -> Checked<T> {
+    object.ok_or_else(|| violation!(ObjectState, "the {kind:?} does not exist"))
+}
+
+fn check_size(slots: &Slots, log_max: u8) -> Checked {
+    require!(
+        slots.log_count <= log_max,
+        BadParameter,
+        "a ring of 2^{} entries",
+        slots.log_count
+    );
+    Ok(())
+}
+
+impl Adapter {
+    /// Whether the adapter owns an object in the slot of `number`.
+    pub(super) fn is_taken(&self, kind: Kind, number: u32) -> Checked<bool> {
+        Ok(match kind {
+            Kind::Qp => self.qps.is_taken(number),
+            Kind::Srq => self.device.srqs.is_taken(number),
+            Kind::Cq => self.device.cqs.is_taken(number),
+            Kind::Eq => self.device.events.queues.is_taken(number),
+            Kind::Mpt => self.device.memory.owned_mpt(number)?.is_some(),
+            Kind::Group => false,
+        })
+    }
+
+    /// Checks that an object can be created under `number`.
+    fn check_free(&self, kind: Kind, number: u32) -> Reply<()> {
+        let caps = &self.device.caps;
+        let log_reserved = match kind {
+            Kind::Qp => caps.log_reserved_qps(),
+            Kind::Srq => caps.log_reserved_srqs(),
+            Kind::Cq => caps.log_reserved_cqs(),
+            Kind::Eq => caps.log_reserved_eqs(),
+            _ => caps.log_reserved_mpts(),
+        };
+        if self
+            .device
+            .memory
+            .tables
+            .of(kind)
+            .any(|area| area.index(number) >> log_reserved == 0)
+        {
+            return Err(Refusal::blaming(
+                Status::BAD_RESOURCE,
+                violation!(ObjectState, "the {kind:?} is reserved"),
+            ));
+        }
+        require!(
+            !self.is_taken(kind, number)?,
+            ObjectState,
+            "the {kind:?} exists already"
+        );
+        Ok(self.device.memory.check_contexts(kind, number)?)
+    }
+
+    pub(super) fn create_mpt(&mut self, command: &Command) -> Reply {
+        let mpt: Mpt = self.device.inbox(command)?.get();
+        self.check_free(Kind::Mpt, command.input_modifier)?;
+        if self.device.config.family() == Family::Arbel && self.device.init.sinai_keys() {
+            require!(
+                (mpt.key() >> 23) & 1 == (mpt.key() >> 3) & 1,
+                BadParameter,
+                "bit 23 of the key is not bit 3"
+            );
+        }
+        self.device.memory.adopt_mpt(command.input_modifier, mpt)?;
+        Ok(0)
+    }
+
+    pub(super) fn destroy_mpt(&mut self, command: &Command) -> Reply {
+        let (mpt, slot) = existing(
+            Kind::Mpt,
+            self.device.memory.owned_mpt(command.input_modifier)?,
+        )?;
+        if mpt.window_count() > 0 {
+            return Err(Status::REG_BOUND.into());
+        }
+        if command.modifier & modifier::NO_OUTPUT == 0 {
+            self.device.outbox(command)?.put(&mpt)?;
+        }
+        self.device.memory.release_mpt(mpt, &slot)?;
+        Ok(0)
+    }
+
+    pub(super) fn write_mtt(&mut self, command: &Command) -> Reply {
+        let count = command.input_modifier as usize;
+        require!(
+            count <= (MAILBOX_SIZE - WriteMtt::SIZE) / Mtt::SIZE,
+            BadParameter,
+            "that many entries"
+        );
+        require!(count % 2 == 0, BadParameter, "entries come in pairs");
+        let mailbox = self.device.inbox(command)?;
+        let target = self.device.memory.mtt(
+            mailbox.get::<WriteMtt>().mtt_address(),
+            0,
+            count,
+            Direction::Write,
+        )?;
+        target.write(0, &mailbox.0.to_vec()[WriteMtt::SIZE..]);
+        Ok(0)
+    }
+
+    pub(super) fn create_eq(&mut self, command: &Command) -> Reply {
+        let eqn = command.input_modifier;
+        require!(
+            eqn >> self.device.init.log_eqs() == 0,
+            BadParameter,
+            "the table is not that long"
+        );
+        self.check_free(Kind::Eq, eqn)?;
+        let eq = self
+            .device
+            .front_end
+            .decode_eq(&self.device, &self.device.inbox(command)?)?;
+        check_size(&eq.slots, LOG_MAX_EQ_SIZE)?;
+        eq.slots.adopt(&self.device.memory, 0)?;
+        self.device.events.queues.insert(eqn, eq);
+        Ok(0)
+    }
+
+    pub(super) fn map_eq(&mut self, command: &Command) -> Reply {
+        existing(Kind::Eq, self.device.events.queues.get(number(command)))?;
+        let wanted = command.input_modifier & input_modifier::UNMAP_EVENTS == 0;
+        self.device
+            .events
+            .route(command.input, number(command), wanted);
+        Ok(0)
+    }
+
+    /// The context is not written back: no driver reads it.
+    pub(super) fn destroy_queue(&mut self, command: &Command) -> Reply {
+        if command.modifier & modifier::NO_OUTPUT == 0 {
+            self.device.outbox(command)?;
+        }
+        let (device, number) = (&mut self.device, number(command));
+        match command.opcode {
+            Opcode::HW2SW_CQ => drop(existing(Kind::Cq, device.cqs.remove(number))?),
+            Opcode::HW2SW_SRQ => drop(existing(Kind::Srq, device.srqs.remove(number))?),
+            _ => {
+                existing(Kind::Eq, device.events.queues.remove(number))?;
+                device.events.route(u64::MAX, number, false);
+            }
+        }
+        Ok(0)
+    }
+
+    pub(super) fn create_cq(&mut self, command: &Command) -> Reply {
+        check_modifier(command, &[0])?;
+        let cqn = number(command);
+        self.check_free(Kind::Cq, cqn)?;
+        let device = &mut self.device;
+        let cq = device
+            .front_end
+            .decode_cq(device, &device.inbox(command)?, cqn)?;
+        check_size(&cq.slots, device.caps.log_max_cq_size())?;
+        existing(Kind::Eq, device.events.queues.get(cq.eqn))?;
+        cq.slots.adopt(&device.memory, 0)?;
+        device.cqs.insert(cqn, cq);
+        Ok(0)
+    }
+
+    pub(super) fn modify_cq(&mut self, command: &Command) -> Reply {
+        let device = &mut self.device;
+        let mailbox = device.inbox(command)?;
+        let cq = existing(Kind::Cq, device.cqs.get_mut(number(command)))?;
+        match (device.config.family(), command.modifier) {
+            // Moderation allows an event to wait, and does not require it to.
+            (Family::ConnectX, connectx::modifier::MODERATE_CQ) => return Ok(0),
+            (Family::ConnectX, _) => check_modifier(command, &[connectx::modifier::RESIZE_CQ])?,
+            _ => check_modifier(command, &[infinihost::modifier::RESIZE_CQ])?,
+        }
+        let slots = device.front_end.decode_resize(&cq.slots, &mailbox);
+        check_size(&slots, device.caps.log_max_cq_size())?;
+        cq.resize(&device.memory, slots)?;
+        Ok(0)
+    }
+
+    pub(super) fn create_srq(&mut self, command: &Command) -> Reply {
+        let srqn = number(command);
+        self.check_free(Kind::Srq, srqn)?;
+        let device = &mut self.device;
+        let srq = device
+            .front_end
+            .decode_srq(device, &device.inbox(command)?, srqn)?;
+        device.srqs.insert(srqn, srq);
+        Ok(0)
+    }
+
+    pub(super) fn query_srq(&mut self, command: &Command) -> Reply {
+        let device = &self.device;
+        let srq = existing(Kind::Srq, device.srqs.get(number(command)))?;
+        let posted = srq.queue.posted(&device.memory)?;
+        device
+            .front_end
+            .encode_srq(srq, posted as u16, &device.outbox(command)?)
+    }
+
+    pub(super) fn arm_srq(&mut self, command: &Command) -> Reply {
+        existing(Kind::Srq, self.device.srqs.get_mut(number(command)))?.limit =
+            command.input as u16;
+        Ok(0)
+    }
+
+    pub(super) fn create_qp(&mut self, command: &Command) -> Reply {
+        let qpn = number(command);
+        self.check_free(Kind::Qp, qpn)?;
+        let context = self.device.inbox(command)?.get::<QpMailbox>().context();
+        existing(Kind::Cq, self.device.cqs.get(context.send_cqn()))?;
+        existing(Kind::Cq, self.device.cqs.get(context.receive_cqn()))?;
+        if context.has_srq() {
+            existing(Kind::Srq, self.device.srqs.get(context.srqn()))?;
+        }
+        self.qps.insert(qpn, Qp::new(&self.device, qpn, context)?);
+        Ok(0)
+    }
+
+    pub(super) fn modify_qp(&mut self, command: &Command) -> Reply {
+        let qp = existing(Kind::Qp, self.qps.get_mut(number(command)))?;
+        let (from, to) = transition(command.opcode).unwrap_or_default();
+        let state = qp.state();
+        if from.is_some_and(|from| from != state) {
+            // The driver cannot know that a QP has just failed.
+            return Err(match state {
+                QpState::ERROR | QpState::SQ_ERROR => Status::BAD_QP_STATE.into(),
+                _ => Refusal::blaming(
+                    Status::BAD_QP_STATE,
+                    violation!(ObjectState, "the QP is in {state}"),
+                ),
+            });
+        }
+        if to == QpState::ERROR {
+            qp.fail(&mut self.device, None);
+            return Ok(0);
+        }
+        let request = self.device.inbox(command)?.get();
+        let report_drained = command.input_modifier & input_modifier::SQ_DRAINED_EVENT != 0;
+        qp.modify(&mut self.device, to, &request, report_drained)?;
+        Ok(0)
+    }
+
+    pub(super) fn query_qp(&mut self, command: &Command) -> Reply {
+        let context = self
+            .qps
+            .get(number(command))
+            .map(|qp| qp.context(&self.device));
+        self.device
+            .outbox(command)?
+            .put(&QpMailbox::zeroed().with_context(context.unwrap_or_default()))
+    }
+
+    /// A QP in the reset state is simply absent.
+    pub(super) fn destroy_qp(&mut self, command: &Command) -> Reply {
+        let qpn = number(command);
+        let state = self.qps.get(qpn).map(Qp::state);
+        let allowed =
+            command.modifier & modifier::RESET_FROM_ANY_STATE != 0 || state == Some(QpState::ERROR);
+        require!(allowed, ObjectState, "the QP is not in error");
+        if self.device.config.family() != Family::ConnectX
+            && command.modifier & modifier::NO_OUTPUT == 0
+        {
+            self.query_qp(command)?;
+        }
+        self.qps.remove(qpn);
+        self.device.schedule.cancel(qpn);
+        Ok(0)
+    }
+}

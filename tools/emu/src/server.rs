@@ -1,0 +1,293 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Serves a [`Fabric`] over vfio-user: one thread for each adapter, and one for timers.
+
+use std::{
+    fs::File,
+    io::{self, Write},
+    path::{Path, PathBuf},
+    sync::{mpsc, Arc, Condvar, Mutex, MutexGuard, PoisonError},
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{anyhow, Context, Result};
+use vfio_bindings::bindings::vfio::*;
+use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, Server, ServerBackend, ServerRegion};
+use vm_memory::{FileOffset, MmapRegion};
+
+use crate::{Config, Fabric, Function, Signal};
+
+/// The timer thread's least sleep, in which register accesses get their turn at the lock.
+const MIN_SLEEP: Duration = Duration::from_micros(20);
+
+struct State {
+    fabric: Fabric,
+    violations: Option<File>,
+    /// When the timer thread will wake by itself.
+    alarm: Option<Instant>,
+}
+
+impl State {
+    fn publish_violations(&mut self) {
+        for (adapter, violation) in self.fabric.take_violations() {
+            let line = format!("hca{adapter}: {violation}\n");
+            log::error!("violation: {}", line.trim_end());
+            if let Some(Err(error)) = self
+                .violations
+                .as_mut()
+                .map(|f| f.write_all(line.as_bytes()))
+            {
+                log::error!("cannot record the violation: {error}");
+            }
+        }
+    }
+}
+
+struct Shared {
+    state: Mutex<State>,
+    alarm_moved: Condvar,
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn with<T>(&self, action: impl FnOnce(&mut Fabric) -> T) -> T {
+        let mut state = self.lock();
+        state.fabric.set_time(Instant::now());
+        let result = action(&mut state.fabric);
+        state.publish_violations();
+        if let Some(deadline) = state.fabric.next_deadline() {
+            if state.alarm.is_none_or(|alarm| deadline < alarm) {
+                state.alarm = Some(deadline);
+                self.alarm_moved.notify_one();
+            }
+        }
+        result
+    }
+
+    fn run_timers(&self) -> ! {
+        let mut state = self.lock();
+        loop {
+            state.fabric.set_time(Instant::now());
+            state.fabric.run();
+            state.publish_violations();
+            state.alarm = state.fabric.next_deadline();
+            let sleep = state.alarm.map_or(Duration::MAX, |alarm| {
+                alarm
+                    .saturating_duration_since(Instant::now())
+                    .max(MIN_SLEEP)
+            });
+            let woken = self.alarm_moved.wait_timeout(state, sleep);
+            state = woken.unwrap_or_else(PoisonError::into_inner).0;
+        }
+    }
+}
+
+/// A fabric whose sockets are listening.
+pub struct Emulator {
+    shared: Arc<Shared>,
+    servers: Vec<Server>,
+}
+
+impl Emulator {
+    /// Listens on one socket for each adapter. Violations are appended to `violations`.
+    pub fn listen(adapters: &[(Config, PathBuf)], violations: Option<File>) -> Result<Self> {
+        let configs: Vec<_> = adapters.iter().map(|(config, _)| config.clone()).collect();
+        let mut fabric = Fabric::new(&configs, Instant::now())?;
+        let servers = adapters
+            .iter()
+            .enumerate()
+            .map(|(index, (_, path))| {
+                listen(path, fabric.function(index))
+                    .with_context(|| format!("cannot listen on {}", path.display()))
+            })
+            .collect::<Result<_>>()?;
+        let state = Mutex::new(State {
+            fabric,
+            violations,
+            alarm: None,
+        });
+        let shared = Arc::new(Shared {
+            state,
+            alarm_moved: Condvar::new(),
+        });
+        Ok(Self { shared, servers })
+    }
+
+    /// Serves guests, one after another on each socket, until a socket fails.
+    pub fn run(self) -> anyhow::Error {
+        let (failed, failure) = mpsc::channel();
+        for (index, server) in self.servers.into_iter().enumerate() {
+            let (shared, failed) = (self.shared.clone(), failed.clone());
+            thread::spawn(move || failed.send(serve(&server, Backend { shared, index })));
+        }
+        drop(failed);
+        thread::spawn(move || self.shared.run_timers());
+        failure
+            .recv()
+            .unwrap_or_else(|_| anyhow!("no adapter is left"))
+    }
+}
+
+fn serve(server: &Server, mut backend: Backend) -> anyhow::Error {
+    let index = backend.index;
+    loop {
+        match server.run(&mut backend) {
+            Err(error @ vfio_user::Error::SocketAccept(_)) => return error.into(),
+            Err(error) => log::info!("hca{index}: the guest went away: {error}"),
+            Ok(()) => log::info!("hca{index}: the guest disconnected"),
+        }
+        backend.shared.with(|fabric| fabric.unplug(index));
+    }
+}
+
+fn listen(path: &Path, function: &Function) -> Result<Server> {
+    let regions = (0..VFIO_PCI_NUM_REGIONS).map(|index| {
+        let size = match index {
+            VFIO_PCI_CONFIG_REGION_INDEX => function.config_size() as u64,
+            _ => function
+                .bar_sizes()
+                .get(index as usize)
+                .copied()
+                .unwrap_or(0),
+        };
+        let access = VFIO_REGION_INFO_FLAG_READ | VFIO_REGION_INFO_FLAG_WRITE;
+        let region_info = vfio_region_info {
+            argsz: size_of::<vfio_region_info>() as u32,
+            flags: if size > 0 { access } else { 0 },
+            index,
+            size,
+            ..Default::default()
+        };
+        ServerRegion {
+            region_info,
+            sparse_areas: Vec::new(),
+            mmap_fd: None,
+        }
+    });
+    let irqs = (0..VFIO_PCI_NUM_IRQS).map(|index| {
+        let (count, flags) = match index {
+            VFIO_PCI_INTX_IRQ_INDEX => (1, VFIO_IRQ_INFO_MASKABLE | VFIO_IRQ_INFO_AUTOMASKED),
+            VFIO_PCI_MSIX_IRQ_INDEX => (function.vector_count() as u32, 0),
+            _ => (0, 0),
+        };
+        IrqInfo {
+            index,
+            count,
+            flags: flags | VFIO_IRQ_INFO_EVENTFD,
+        }
+    });
+    Ok(Server::new(path, true, irqs.collect(), regions.collect())?)
+}
+
+struct Backend {
+    shared: Arc<Shared>,
+    index: usize,
+}
+
+fn signal(mut eventfd: File) -> Signal {
+    Box::new(move || {
+        if let Err(error) = eventfd.write_all(&1u64.to_ne_bytes()) {
+            log::warn!("cannot interrupt the guest: {error}");
+        }
+    })
+}
+
+impl ServerBackend for Backend {
+    fn region_read(&mut self, region: u32, offset: u64, data: &mut [u8]) -> io::Result<()> {
+        let offset = offset as usize;
+        self.shared.with(|fabric| match region {
+            VFIO_PCI_CONFIG_REGION_INDEX => fabric.function(self.index).read_config(offset, data),
+            bar => fabric.read_bar(self.index, bar as u8, offset, data),
+        });
+        Ok(())
+    }
+
+    fn region_write(&mut self, region: u32, offset: u64, data: &[u8]) -> io::Result<()> {
+        let offset = offset as usize;
+        self.shared.with(|fabric| match region {
+            VFIO_PCI_CONFIG_REGION_INDEX => fabric.write_config(self.index, offset, data),
+            bar => fabric.write_bar(self.index, bar as u8, offset, data),
+        });
+        Ok(())
+    }
+
+    fn dma_map(
+        &mut self,
+        flags: DmaMapFlags,
+        offset: u64,
+        address: u64,
+        size: u64,
+        file: Option<File>,
+    ) -> io::Result<()> {
+        // ROMs come without a descriptor, and no driver points the adapter at one.
+        let Some(file) = file else { return Ok(()) };
+        let write = if flags.contains(DmaMapFlags::WRITE) {
+            libc::PROT_WRITE
+        } else {
+            0
+        };
+        let file = Some(FileOffset::new(file, offset));
+        let region = MmapRegion::build(
+            file,
+            size as usize,
+            libc::PROT_READ | write,
+            libc::MAP_SHARED,
+        )
+        .map_err(io::Error::other)?;
+        self.shared
+            .with(|fabric| fabric.bus(self.index).map(address, Arc::new(region)));
+        Ok(())
+    }
+
+    fn dma_unmap(&mut self, flags: DmaUnmapFlags, address: u64, size: u64) -> io::Result<()> {
+        let all = flags.contains(DmaUnmapFlags::UNMAP_ALL);
+        let (address, size) = if all { (0, u64::MAX) } else { (address, size) };
+        self.shared
+            .with(|fabric| fabric.bus(self.index).unmap(address, size));
+        Ok(())
+    }
+
+    fn reset(&mut self) -> io::Result<()> {
+        self.shared.with(|fabric| fabric.reset(self.index));
+        Ok(())
+    }
+
+    fn set_irqs(
+        &mut self,
+        index: u32,
+        flags: u32,
+        start: u32,
+        count: u32,
+        files: Vec<File>,
+    ) -> io::Result<()> {
+        let mut signals = files.into_iter().map(signal);
+        self.shared.with(|fabric| {
+            let function = fabric.function(self.index);
+            match (index, flags & VFIO_IRQ_SET_ACTION_TYPE_MASK) {
+                (VFIO_PCI_INTX_IRQ_INDEX, VFIO_IRQ_SET_ACTION_TRIGGER) => {
+                    function.set_intx(signals.next())
+                }
+                (VFIO_PCI_INTX_IRQ_INDEX, action) => {
+                    function.mask_intx(action == VFIO_IRQ_SET_ACTION_MASK)
+                }
+                (VFIO_PCI_MSIX_IRQ_INDEX, VFIO_IRQ_SET_ACTION_TRIGGER) => {
+                    // A count of zero disconnects them all.
+                    let count = if count == 0 {
+                        usize::MAX
+                    } else {
+                        count as usize
+                    };
+                    for vector in (start as usize..function.vector_count()).take(count) {
+                        function.set_vector(vector, signals.next());
+                    }
+                }
+                _ => {}
+            }
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A port's traffic counters, as performance management shows them.
+
+use hca::mad::{PortCounters, PortCountersExtended};
+
+/// The packets of one message, leaving out the extended transport headers.
+#[derive(Clone, Copy)]
+pub(crate) struct Traffic {
+    pub(crate) packets: u64,
+    pub(crate) words: u64,
+    pub(crate) multicast: bool,
+}
+
+const TRANSMITTED: usize = 0;
+const RECEIVED: usize = 1;
+/// Bits of [`PortCounters::select`].
+const SELECT_DISCARDS: u16 = 1 << 6;
+const SELECT_TRAFFIC_SHIFT: u32 = 12;
+
+/// Each array has words, packets, unicast and multicast packets, each transmitted then received.
+/// That is the order of the bits that select them.
+#[derive(Default)]
+pub(crate) struct Counters {
+    basic: [u64; 4],
+    extended: [u64; 8],
+    pub(super) discards: u16,
+}
+
+impl Counters {
+    pub(crate) fn transmitted(&mut self, traffic: Traffic) {
+        self.add(TRANSMITTED, traffic);
+    }
+
+    pub(crate) fn received(&mut self, traffic: Traffic) {
+        self.add(RECEIVED, traffic);
+    }
+
+    fn add(&mut self, direction: usize, traffic: Traffic) {
+        for counters in [&mut self.basic[..], &mut self.extended] {
+            counters[direction] += traffic.words;
+            counters[2 + direction] += traffic.packets;
+        }
+        self.extended[if traffic.multicast { 6 } else { 4 } + direction] += traffic.packets;
+    }
+
+    /// Fills in `request`, having cleared the counters that it selects if `clear` is set.
+    pub(super) fn basic(&mut self, request: PortCounters, clear: bool) -> PortCounters {
+        let select = if clear { request.select() } else { 0 };
+        clear_selected(&mut self.basic, select >> SELECT_TRAFFIC_SHIFT);
+        if select & SELECT_DISCARDS != 0 {
+            self.discards = 0;
+        }
+        let counters = self
+            .basic
+            .map(|count| u32::try_from(count).unwrap_or(u32::MAX));
+        PortCounters::zeroed()
+            .with_port(request.port())
+            .with_select(request.select())
+            .with_transmit_discards(self.discards)
+            .with_transmitted_words(counters[0])
+            .with_received_words(counters[1])
+            .with_transmitted_packets(counters[2])
+            .with_received_packets(counters[3])
+    }
+
+    /// As [`Self::basic`].
+    pub(super) fn extended(
+        &mut self,
+        request: PortCountersExtended,
+        clear: bool,
+    ) -> PortCountersExtended {
+        clear_selected(&mut self.extended, if clear { request.select() } else { 0 });
+        request
+            .with_transmitted_words(self.extended[0])
+            .with_received_words(self.extended[1])
+            .with_transmitted_packets(self.extended[2])
+            .with_received_packets(self.extended[3])
+            .with_transmitted_unicast(self.extended[4])
+            .with_received_unicast(self.extended[5])
+            .with_transmitted_multicast(self.extended[6])
+            .with_received_multicast(self.extended[7])
+    }
+}
+
+fn clear_selected(counters: &mut [u64], select: u16) {
+    for (bit, counter) in counters.iter_mut().enumerate() {
+        if select & (1 << bit) != 0 {
+            *counter = 0;
+        }
+    }
+}

@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Reading the segments of a work request, and finding the memory that they name.
+
+use hca::{
+    wqe::{DataSegment, InlineSegment, Syndrome, END_OF_LIST_KEY, UNIT},
+    Layout,
+};
+
+use crate::{
+    adapter::{Access, Device, Fault, Requester},
+    bus::Buffer,
+    subnet::Payload,
+};
+
+/// The most that a request may send if any of its data is inline.
+const MAX_MIXED_LENGTH: u64 = 8192;
+
+/// The part of a request that has not been read yet.
+pub(super) struct Segments<'a>(pub(super) &'a [u8]);
+
+enum Piece<'a> {
+    Inline(&'a [u8]),
+    Memory(DataSegment),
+}
+
+impl Piece<'_> {
+    fn len(&self) -> u64 {
+        match self {
+            Self::Inline(bytes) => bytes.len() as u64,
+            Self::Memory(segment) => segment.length().into(),
+        }
+    }
+}
+
+impl Device {
+    /// The status of a request that met `fault`.
+    pub(super) fn blame(&mut self, fault: Fault, syndrome: Syndrome) -> Syndrome {
+        self.note(fault);
+        syndrome
+    }
+
+    fn add_local(
+        &mut self,
+        who: Requester,
+        access: Access,
+        segment: &DataSegment,
+        buffer: &mut Buffer,
+    ) -> Result<(), Syndrome> {
+        let range = (segment.address(), segment.length().into());
+        let result = self
+            .memory
+            .translate(who, access, segment.key(), range, buffer);
+        result.map_err(|fault| self.blame(fault, Syndrome::LOCAL_PROTECTION))
+    }
+}
+
+impl<'a> Segments<'a> {
+    pub(super) fn bytes(&mut self, length: usize) -> Result<&'a [u8], Syndrome> {
+        let (bytes, rest) = self
+            .0
+            .split_at_checked(length)
+            .ok_or(Syndrome::LOCAL_QP_OPERATION)?;
+        self.0 = rest;
+        Ok(bytes)
+    }
+
+    pub(super) fn take<T: Layout>(&mut self) -> Result<T, Syndrome> {
+        self.bytes(T::SIZE).map(T::read_from)
+    }
+
+    fn pieces(mut self) -> Result<Vec<Piece<'a>>, Syndrome> {
+        let mut pieces = Vec::new();
+        while !self.0.is_empty() {
+            let header = InlineSegment::read_from(self.0);
+            pieces.push(if header.is_inline() {
+                let end = InlineSegment::SIZE + usize::from(header.length());
+                Piece::Inline(&self.bytes(end.next_multiple_of(UNIT))?[InlineSegment::SIZE..end])
+            } else {
+                Piece::Memory(self.take()?)
+            });
+        }
+        Ok(pieces)
+    }
+
+    /// Takes the rest as a gather list of at most `limit` bytes.
+    pub(super) fn gather(
+        self,
+        device: &mut Device,
+        who: Requester,
+        limit: u64,
+    ) -> Result<Payload, Syndrome> {
+        let pieces = self.pieces()?;
+        let mixed = pieces
+            .iter()
+            .any(|piece| matches!(piece, Piece::Inline(bytes) if !bytes.is_empty()));
+        let limit = if mixed {
+            limit.min(MAX_MIXED_LENGTH)
+        } else {
+            limit
+        };
+        if pieces.iter().map(Piece::len).sum::<u64>() > limit {
+            return Err(Syndrome::LOCAL_LENGTH);
+        }
+
+        let (mut bytes, mut buffer) = (Vec::new(), Buffer::default());
+        for piece in pieces {
+            match piece {
+                Piece::Inline(inline) => bytes.extend_from_slice(inline),
+                Piece::Memory(segment) => {
+                    device.add_local(who, Access::LocalRead, &segment, &mut buffer)?
+                }
+            }
+            if mixed {
+                bytes.append(&mut std::mem::take(&mut buffer).to_vec());
+            }
+        }
+        Ok(if mixed {
+            Payload::Bytes(bytes)
+        } else {
+            Payload::Memory(buffer)
+        })
+    }
+
+    fn scatter_list(&self) -> impl Iterator<Item = DataSegment> + 'a {
+        let segments = self
+            .0
+            .chunks_exact(DataSegment::SIZE)
+            .map(DataSegment::read_from);
+        // libmlx4 writes an empty entry as empty inline data.
+        segments
+            .filter(|segment| !segment.is_inline())
+            .take_while(|segment| segment.key() != END_OF_LIST_KEY)
+    }
+
+    /// The room in the rest, taken as a scatter list.
+    pub(super) fn capacity(&self) -> u64 {
+        self.scatter_list()
+            .map(|segment| u64::from(segment.length()))
+            .sum()
+    }
+
+    /// Takes the rest as a scatter list, and finds its first `length` bytes.
+    pub(super) fn scatter(
+        self,
+        device: &mut Device,
+        who: Requester,
+        length: usize,
+    ) -> Result<Buffer, Syndrome> {
+        if self.capacity() < length as u64 {
+            return Err(Syndrome::LOCAL_LENGTH);
+        }
+        let mut buffer = Buffer::default();
+        for segment in self.scatter_list() {
+            let used =
+                segment.with_length((length - buffer.len()).min(segment.length() as usize) as u32);
+            device.add_local(who, Access::LocalWrite, &used, &mut buffer)?;
+        }
+        Ok(buffer)
+    }
+}
