@@ -1,0 +1,245 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Operations that succeed, with their data checked.
+
+use std::{ops::Range, sync::Arc};
+
+use anyhow::{ensure, Result};
+
+use crate::pattern::pattern;
+use crate::rig::{self, expect_empty, expect_success, Link, QUIET};
+use crate::verbs::{sys, Address, Ah, Cq, Mr, Operation, Pd, Qp, QpSpec, Sge, Srq};
+
+const REGION: usize = 64 << 10;
+/// Unaligned pieces that cross pages and packets, out of address order.
+const PIECES: [Range<usize>; 3] = [40_001..49_000, 3..4, 4090..24_000];
+const TOTAL: usize = 8999 + 1 + 19_910;
+const WHOLE: Range<usize> = 1234..1234 + TOTAL;
+
+const QKEY: u32 = 0x1122_3344;
+const GRH_LEN: usize = 40;
+
+fn sges(mr: &Mr, pieces: &[Range<usize>]) -> Vec<Sge> {
+    pieces.iter().map(|piece| mr.local(piece.clone())).collect()
+}
+
+/// The contents of a zeroed region after `data` is spread over `pieces`.
+fn image(pieces: &[Range<usize>], mut data: &[u8]) -> Vec<u8> {
+    let mut image = vec![0; REGION];
+    for piece in pieces {
+        let (head, rest) = data.split_at(piece.len().min(data.len()));
+        image[piece.start..][..head.len()].copy_from_slice(head);
+        data = rest;
+    }
+    image
+}
+
+/// A source region with a message in `pieces`, and an empty target.
+struct Transfer {
+    link: Link,
+    source: Mr,
+    target: Mr,
+    data: Vec<u8>,
+}
+
+impl Transfer {
+    fn new(pieces: &[Range<usize>]) -> Result<Self> {
+        let pd = rig::open()?;
+        let data = pattern(1, TOTAL);
+        let source = Mr::new(&pd, REGION)?;
+        source.write(0, &image(pieces, &data));
+        Ok(Self {
+            link: Link::new(&pd)?,
+            source,
+            target: Mr::new(&pd, REGION)?,
+            data,
+        })
+    }
+
+    /// Checks that the message is in `pieces` of the target, and that no other byte changed.
+    fn expect_in(&self, pieces: &[Range<usize>]) -> Result<()> {
+        let (got, wanted) = (self.target.read(0..REGION), image(pieces, &self.data));
+        let wrong = got.iter().zip(&wanted).position(|(a, b)| a != b);
+        ensure!(wrong.is_none(), "the target differs at byte {wrong:?}");
+        Ok(())
+    }
+}
+
+pub fn send_scatter_gather() -> Result<()> {
+    let scatter = [7..5000, 60_000..60_001, 9000..50_000];
+    let t = Transfer::new(&PIECES)?;
+    t.link.responder.receive(1, &sges(&t.target, &scatter))?;
+    let gather = sges(&t.source, &PIECES);
+    t.link.requester.post(2, Operation::Send, &gather)?;
+    expect_success(&t.link.send_cq, 2, sys::IBV_WC_SEND)?;
+    let wc = expect_success(&t.link.recv_cq, 1, sys::IBV_WC_RECV)?;
+    ensure!(wc.len == TOTAL && wc.immediate.is_none(), "got {wc:?}");
+    t.expect_in(&scatter)
+}
+
+pub fn rdma_write() -> Result<()> {
+    let t = Transfer::new(&PIECES)?;
+    let write = Operation::Write(t.target.remote(WHOLE));
+    t.link.requester.post(1, write, &sges(&t.source, &PIECES))?;
+    expect_success(&t.link.send_cq, 1, sys::IBV_WC_RDMA_WRITE)?;
+    expect_empty(&t.link.recv_cq)?;
+    t.expect_in(&[WHOLE])
+}
+
+pub fn rdma_read() -> Result<()> {
+    let t = Transfer::new(&[WHOLE])?;
+    let read = Operation::Read(t.source.remote(WHOLE));
+    t.link.requester.post(1, read, &sges(&t.target, &PIECES))?;
+    let wc = expect_success(&t.link.send_cq, 1, sys::IBV_WC_RDMA_READ)?;
+    ensure!(wc.len == TOTAL, "got {wc:?}");
+    t.expect_in(&PIECES)
+}
+
+pub fn immediate() -> Result<()> {
+    let t = Transfer::new(&PIECES)?;
+    t.link.responder.receive(1, &[])?;
+    t.link.responder.receive(2, &[])?;
+    let write = Operation::WriteWithImmediate(t.target.remote(WHOLE), 0x0102_0304);
+    t.link.requester.post(3, write, &sges(&t.source, &PIECES))?;
+    let send = Operation::SendWithImmediate(0xa1b2_c3d4);
+    t.link.requester.post(4, send, &[])?;
+
+    let wc = expect_success(&t.link.recv_cq, 1, sys::IBV_WC_RECV_RDMA_WITH_IMM)?;
+    ensure!(
+        (wc.immediate, wc.len) == (Some(0x0102_0304), TOTAL),
+        "{wc:?}"
+    );
+    let wc = expect_success(&t.link.recv_cq, 2, sys::IBV_WC_RECV)?;
+    ensure!((wc.immediate, wc.len) == (Some(0xa1b2_c3d4), 0), "{wc:?}");
+    expect_success(&t.link.send_cq, 3, sys::IBV_WC_RDMA_WRITE)?;
+    expect_success(&t.link.send_cq, 4, sys::IBV_WC_SEND)?;
+    t.expect_in(&[WHOLE])
+}
+
+/// A UD QP that always has one receive posted.
+struct Socket {
+    qp: Qp,
+    send_cq: Arc<Cq>,
+    recv_cq: Arc<Cq>,
+    mr: Mr,
+}
+
+impl Socket {
+    const LEN: usize = 777;
+
+    fn new(pd: &Arc<Pd>) -> Result<Self> {
+        let spec = rig::spec(pd, 4, 4)?;
+        let socket = Self {
+            qp: Qp::datagram(&spec, QKEY)?,
+            send_cq: spec.send_cq,
+            recv_cq: spec.recv_cq,
+            mr: Mr::new(pd, GRH_LEN + Self::LEN)?,
+        };
+        socket.listen()?;
+        Ok(socket)
+    }
+
+    fn listen(&self) -> Result<()> {
+        let target = self.mr.local(0..GRH_LEN + Self::LEN);
+        Ok(self.qp.receive(0, &[target])?)
+    }
+
+    fn send(&self, seed: u64, ah: &Ah, qp: u32, qkey: u32) -> Result<()> {
+        self.mr.write(0, &pattern(seed, Self::LEN));
+        let datagram = Operation::Datagram { ah, qp, qkey };
+        self.qp
+            .post(seed, datagram, &[self.mr.local(0..Self::LEN)])?;
+        expect_success(&self.send_cq, seed, sys::IBV_WC_SEND).map(drop)
+    }
+
+    /// Expects the datagram `seed` from `sender` at `lid`, with a GRH only if it went to `gid`.
+    fn expect(&self, seed: u64, sender: &Self, lid: u16, gid: Option<[u8; 16]>) -> Result<()> {
+        let wc = expect_success(&self.recv_cq, 0, sys::IBV_WC_RECV)?;
+        ensure!(
+            wc.len == GRH_LEN + Self::LEN
+                && (wc.source_lid, wc.source_qp) == (lid, sender.qp.number())
+                && wc.has_grh == gid.is_some(),
+            "datagram {seed} completed as {wc:?}"
+        );
+        let data = self.mr.read(GRH_LEN..wc.len);
+        ensure!(data == pattern(seed, Self::LEN), "not datagram {seed}");
+        if let Some(gid) = gid {
+            ensure!(self.mr.read(24..GRH_LEN) == gid, "wrong GID in the GRH");
+        }
+        self.listen()
+    }
+}
+
+pub fn datagram() -> Result<()> {
+    let pd = rig::open()?;
+    let here = pd.device.address()?;
+    let ah = Ah::new(&pd, here)?;
+    let (sender, receiver) = (Socket::new(&pd)?, Socket::new(&pd)?);
+    // The wrong Q_Key is dropped, so the receive goes to the datagram after it.
+    sender.send(1, &ah, receiver.qp.number(), QKEY + 1)?;
+    sender.send(2, &ah, receiver.qp.number(), QKEY)?;
+    receiver.expect(2, &sender, here.lid, None)
+}
+
+pub fn multicast() -> Result<()> {
+    const GID: [u8; 16] = [0xff, 0x12, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 3, 4];
+    const LID: u16 = 0xc0f0;
+    const ALL_QPS: u32 = 0xff_ffff;
+    let pd = rig::open()?;
+    let lid = pd.device.address()?.lid;
+    let gid = Some(GID);
+    let ah = Ah::new(&pd, Address { lid: LID, gid })?;
+    let (sender, leaver, stayer) = (Socket::new(&pd)?, Socket::new(&pd)?, Socket::new(&pd)?);
+
+    leaver.qp.attach(GID, LID)?;
+    stayer.qp.attach(GID, LID)?;
+    sender.send(1, &ah, ALL_QPS, QKEY)?;
+    leaver.expect(1, &sender, lid, gid)?;
+    stayer.expect(1, &sender, lid, gid)?;
+
+    leaver.qp.detach(GID, LID)?;
+    sender.send(2, &ah, ALL_QPS, QKEY)?;
+    stayer.expect(2, &sender, lid, gid)?;
+
+    stayer.qp.detach(GID, LID)?;
+    sender.send(3, &ah, ALL_QPS, QKEY)?;
+    std::thread::sleep(QUIET);
+    [sender, leaver, stayer]
+        .iter()
+        .try_for_each(|socket| expect_empty(&socket.recv_cq))
+}
+
+pub fn shared_receive_queue() -> Result<()> {
+    const DEPTH: u64 = 7;
+    const LEN: usize = 100;
+    let pd = rig::open()?;
+    let srq = Srq::new(&pd, DEPTH as u32)?;
+    let spec = QpSpec {
+        srq: Some(srq.clone()),
+        ..rig::spec(&pd, 8, 8)?
+    };
+    let links = [Link::with(&spec, 0)?, Link::with(&spec, 0)?];
+    let (source, target) = (Mr::new(&pd, LEN)?, Mr::new(&pd, DEPTH as usize * LEN)?);
+    let slot = |number: u64| {
+        let start = (number % DEPTH) as usize * LEN;
+        start..start + LEN
+    };
+
+    for number in 0..DEPTH {
+        srq.receive(number, &[target.local(slot(number))])?;
+    }
+    // Several laps, so that every entry is freed and linked in again.
+    for number in 0..5 * DEPTH {
+        let link = &links[usize::from(number % 3 == 0)];
+        source.write(0, &pattern(number, LEN));
+        link.requester
+            .post(number, Operation::Send, &[source.local(0..LEN)])?;
+        expect_success(&spec.send_cq, number, sys::IBV_WC_SEND)?;
+        let wc = expect_success(&spec.recv_cq, number, sys::IBV_WC_RECV)?;
+        ensure!((wc.qp, wc.len) == (link.responder.number(), LEN), "{wc:?}");
+        let data = target.read(slot(number));
+        ensure!(data == pattern(number, LEN), "message {number} is corrupt");
+        srq.receive(number + DEPTH, &[target.local(slot(number))])?;
+    }
+    Ok(())
+}

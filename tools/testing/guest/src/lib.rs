@@ -1,0 +1,14 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Checks of an RDMA device through stock libibverbs. They run in a guest, as `verbs-check`.
+
+#![deny(unsafe_code)]
+
+pub mod cases;
+pub mod churn;
+mod pattern;
+mod rig;
+mod sequence;
+pub mod traffic;
+#[expect(unsafe_code)]
+mod verbs;

@@ -1,0 +1,76 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The command line of `verbs-check`.
+
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use clap::{builder::PossibleValuesParser, Parser};
+use mlxrs_guest_tests::{cases::CASES, churn::Churn, traffic};
+
+/// Checks port 1 of the first RDMA device, which must be ACTIVE.
+#[derive(Parser)]
+enum Command {
+    /// Runs one case on loopback.
+    Case {
+        #[arg(value_parser = PossibleValuesParser::new(CASES.iter().map(|case| case.name)))]
+        name: String,
+    },
+    /// Resizes a kernel module's CQs over and over through the debugfs files of mlxrs.
+    Churn(Churn),
+    /// Resizes CQs under two-way RC traffic and prints what was measured.
+    ///
+    /// With neither --listen nor --connect, both ends run here.
+    Traffic {
+        /// Resizes at each end.
+        #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..))]
+        resizes: u32,
+        /// Waits for the other end at this address and TCP port.
+        #[arg(long, conflicts_with = "connect")]
+        listen: Option<SocketAddr>,
+        /// Joins the end that listens at this address and TCP port.
+        #[arg(long)]
+        connect: Option<SocketAddr>,
+    },
+}
+
+/// Connects to a peer that may not be listening yet.
+fn join(address: SocketAddr) -> Result<TcpStream> {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    loop {
+        match TcpStream::connect(address) {
+            Err(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(100)),
+            result => return result.with_context(|| format!("cannot connect to {address}")),
+        }
+    }
+}
+
+fn accept(address: SocketAddr) -> Result<TcpStream> {
+    let listener =
+        TcpListener::bind(address).with_context(|| format!("cannot listen at {address}"))?;
+    Ok(listener.accept()?.0)
+}
+
+fn main() -> Result<()> {
+    match Command::parse() {
+        Command::Case { name } => {
+            let case = CASES.iter().find(|case| case.name == name);
+            (case.context("no such case")?.run)()
+        }
+        Command::Churn(churn) => churn.run(),
+        Command::Traffic {
+            resizes,
+            listen,
+            connect,
+        } => {
+            let report = match (listen, connect) {
+                (Some(address), _) => traffic::with_peer(accept(address)?, resizes)?,
+                (_, Some(address)) => traffic::with_peer(join(address)?, resizes)?,
+                _ => traffic::on_loopback(resizes)?,
+            };
+            print!("{report}");
+            report.verdict()
+        }
+    }
+}

@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Completion queues, each with a completion channel of its own.
+
+use std::{os::fd::BorrowedFd, ptr, sync::Arc, time::Duration};
+
+use nix::errno::Errno;
+
+use super::{check, destroyed, readable, sys, Device, Handle, Result};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Completion {
+    pub wr_id: u64,
+    pub status: sys::ibv_wc_status,
+    pub opcode: sys::ibv_wc_opcode,
+    pub len: usize,
+    pub immediate: Option<u32>,
+    pub qp: u32,
+    pub source_qp: u32,
+    pub source_lid: u16,
+    pub has_grh: bool,
+}
+
+impl From<&sys::ibv_wc> for Completion {
+    fn from(wc: &sys::ibv_wc) -> Self {
+        // SAFETY: Both members of the union are 32-bit integers.
+        let immediate = u32::from_be(unsafe { wc.__bindgen_anon_1.imm_data });
+        Self {
+            wr_id: wc.wr_id,
+            status: wc.status,
+            opcode: wc.opcode,
+            len: wc.byte_len as usize,
+            immediate: (wc.wc_flags & sys::IBV_WC_WITH_IMM != 0).then_some(immediate),
+            qp: wc.qp_num,
+            source_qp: wc.src_qp,
+            source_lid: wc.slid,
+            has_grh: wc.wc_flags & sys::IBV_WC_GRH != 0,
+        }
+    }
+}
+
+struct Channel(Handle<sys::ibv_comp_channel>);
+
+impl Drop for Channel {
+    fn drop(&mut self) {
+        // SAFETY: The channel is live, and its only CQ is gone.
+        let status = unsafe { sys::ibv_destroy_comp_channel(self.0 .0) };
+        destroyed("completion channel", status);
+    }
+}
+
+pub struct Cq {
+    pub(super) handle: Handle<sys::ibv_cq>,
+    channel: Channel,
+    pub(super) device: Arc<Device>,
+}
+
+impl Cq {
+    pub fn new(device: &Arc<Device>, entries: u32) -> Result<Arc<Self>> {
+        let context = device.0 .0;
+        let entries = entries.try_into().map_err(|_| Errno::EOVERFLOW)?;
+        // SAFETY: The context is live.
+        let channel = Handle::new(unsafe { sys::ibv_create_comp_channel(context) })?;
+        let channel = Channel(channel);
+        // SAFETY: The context and the channel are live, and outlive the CQ.
+        let cq = unsafe { sys::ibv_create_cq(context, entries, ptr::null_mut(), channel.0 .0, 0) };
+        Ok(Arc::new(Self {
+            handle: Handle::new(cq)?,
+            channel,
+            device: device.clone(),
+        }))
+    }
+
+    /// How many completions the CQ says that it holds.
+    pub fn capacity(&self) -> u32 {
+        // SAFETY: The CQ is live and the field is aligned. A resize changes it with one store.
+        let cqe = unsafe { std::sync::atomic::AtomicI32::from_ptr(&raw mut (*self.handle.0).cqe) };
+        cqe.load(std::sync::atomic::Ordering::Relaxed)
+            .unsigned_abs()
+    }
+
+    pub fn resize(&self, entries: u32) -> Result<()> {
+        let entries = entries.try_into().map_err(|_| Errno::EOVERFLOW)?;
+        // SAFETY: The CQ is live.
+        check(unsafe { sys::ibv_resize_cq(self.handle.0, entries) })
+    }
+
+    /// Takes up to `limit` completions without waiting.
+    pub fn poll(&self, limit: usize) -> Result<Vec<Completion>> {
+        let poll = self.device.ops().poll_cq.ok_or(Errno::EOPNOTSUPP)?;
+        let count = limit.try_into().map_err(|_| Errno::EOVERFLOW)?;
+        let mut wcs = vec![sys::ibv_wc::default(); limit];
+        // SAFETY: The CQ is live, and `wcs` has room for `count` entries.
+        let taken = unsafe { poll(self.handle.0, count, wcs.as_mut_ptr()) };
+        let taken = usize::try_from(taken).map_err(|_| Errno::EIO)?;
+        Ok(wcs[..taken].iter().map(Completion::from).collect())
+    }
+
+    pub fn arm(&self, solicited_only: bool) -> Result<()> {
+        let arm = self.device.ops().req_notify_cq.ok_or(Errno::EOPNOTSUPP)?;
+        // SAFETY: The CQ is live.
+        check(unsafe { arm(self.handle.0, solicited_only.into()) })
+    }
+
+    /// Waits for a completion event, and tells whether one came.
+    pub fn wait(&self, timeout: Duration) -> Result<bool> {
+        let channel = self.channel.0 .0;
+        // SAFETY: The channel is live, and keeps the descriptor open.
+        if !readable(unsafe { BorrowedFd::borrow_raw((*channel).fd) }, timeout)? {
+            return Ok(false);
+        }
+        let (mut cq, mut context) = (ptr::null_mut(), ptr::null_mut());
+        // SAFETY: The channel is live, and both outputs are writable.
+        check(unsafe { sys::ibv_get_cq_event(channel, &mut cq, &mut context) })?;
+        // SAFETY: The event is for the channel's only CQ, which is live.
+        unsafe { sys::ibv_ack_cq_events(cq, 1) };
+        Ok(true)
+    }
+}
+
+impl Drop for Cq {
+    fn drop(&mut self) {
+        // SAFETY: Every QP holds an `Arc`, so none is left.
+        destroyed("CQ", unsafe { sys::ibv_destroy_cq(self.handle.0) });
+    }
+}

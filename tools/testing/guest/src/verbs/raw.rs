@@ -1,0 +1,105 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! uverbs commands written straight to the kernel, to reach checks that a provider would make
+//! first or whose input it keeps to itself.
+
+use std::{os::fd::BorrowedFd, sync::Arc};
+
+use super::{sys, Cq, Device, Result};
+
+const ALLOC_PD: u32 = 3;
+const REG_MR: u32 = 9;
+const CREATE_CQ: u32 = 18;
+const RESIZE_CQ: u32 = 19;
+
+const PAGE_SIZE: usize = 4096;
+const MTHCA_CQE_SIZE: usize = 32;
+
+/// Sends a command of `fields` after its response pointer, and returns `N` words of response.
+fn command<const N: usize>(device: &Device, opcode: u32, fields: &[u64]) -> Result<[u32; N]> {
+    let mut response = [0; N];
+    let in_words = 4 + 2 * fields.len() as u32;
+    let header = [
+        pair(opcode, in_words | ((N as u32) << 16)),
+        response.as_mut_ptr().expose_provenance() as u64,
+    ];
+    let words = header.iter().chain(fields);
+    let bytes: Vec<u8> = words.flat_map(|word| word.to_le_bytes()).collect();
+    // SAFETY: The context is live, and keeps the descriptor open.
+    let fd = unsafe { BorrowedFd::borrow_raw((*device.0 .0).cmd_fd) };
+    nix::unistd::write(fd, &bytes)?;
+    Ok(response)
+}
+
+/// Two consecutive 32-bit fields.
+fn pair(first: u32, second: u32) -> u64 {
+    u64::from(first) | (u64::from(second) << 32)
+}
+
+fn resize(device: &Device, cq: u32, entries: u32, driver_data: u64) -> Result<u32> {
+    let [cqe, _] = command(device, RESIZE_CQ, &[pair(cq, entries), driver_data])?;
+    Ok(cqe)
+}
+
+/// Asks for a resize of `cq` that names no ring, and so must be refused.
+pub fn resize_without_ring(cq: &Cq, entries: u32) -> Result<u32> {
+    // SAFETY: The CQ is live.
+    resize(&cq.device, unsafe { (*cq.handle.0).handle }, entries, 0)
+}
+
+/// Page-aligned memory that is never freed, since it stays pinned until the context closes.
+fn leak_pages(len: usize, fill: u8) -> &'static mut [u8] {
+    let bytes = vec![fill; len + PAGE_SIZE].leak();
+    let start = bytes.as_ptr().align_offset(PAGE_SIZE);
+    &mut bytes[start..start + len]
+}
+
+/// A PD of the mthca ABI, in a context of its own that frees all its objects when it closes.
+pub struct MthcaPd {
+    device: Arc<Device>,
+    handle: u32,
+    number: u32,
+}
+
+impl MthcaPd {
+    pub fn new() -> Result<Self> {
+        let device = Device::open()?;
+        let [handle, number, _] = command(&device, ALLOC_PD, &[])?;
+        Ok(Self {
+            device,
+            handle,
+            number,
+        })
+    }
+
+    /// Registers a hardware-owned ring of `slots` CQEs at address 0, and returns its L_Key.
+    pub fn register_ring(&self, slots: usize) -> Result<u32> {
+        let ring = leak_pages(slots * MTHCA_CQE_SIZE, 0x80);
+        let access = pair(self.handle, sys::IBV_ACCESS_LOCAL_WRITE);
+        let fields = [ring.as_mut_ptr() as u64, ring.len() as u64, 0, access, 0];
+        let [_, lkey, _] = command(&self.device, REG_MR, &fields)?;
+        Ok(lkey)
+    }
+
+    /// Creates a CQ on the ring `lkey`, and returns its handle.
+    pub fn create_cq(&self, entries: u32, lkey: u32) -> Result<u32> {
+        const NO_CHANNEL: u32 = u32::MAX;
+        // Doorbell records, which Tavor ignores: the arm record, then the consumer index.
+        let records = leak_pages(PAGE_SIZE, 0);
+        let page = records.as_mut_ptr() as u64;
+        let core = [0, pair(entries, 0), pair(NO_CHANNEL, 0)];
+        let driver = [pair(lkey, self.number), page, page, pair(0, 1)];
+        let fields = [core.as_slice(), &driver].concat();
+        let [handle, _, cqn, _] = command(&self.device, CREATE_CQ, &fields)?;
+        for (record, kind) in records.chunks_mut(8).zip([2, 1]) {
+            record[4..].copy_from_slice(&((cqn << 8) | (kind << 5)).to_be_bytes());
+        }
+        Ok(handle)
+    }
+
+    /// Moves a CQ to the ring `lkey`, and returns its new size.
+    pub fn resize_cq(&self, cq: u32, entries: u32, lkey: u32) -> Result<u32> {
+        // libmthca leaves the reserved word uninitialised, so a driver must accept any value.
+        resize(&self.device, cq, entries, pair(lkey, 0xdead_beef))
+    }
+}
