@@ -1,0 +1,293 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The kernel's posting and polling paths. These cases run on any driver. */
+
+#include <linux/slab.h>
+
+#include "ulp.h"
+
+/* Unaligned pieces that cross pages and packets, out of address order. */
+static const struct {
+	u32 offset, length;
+} pieces[] = { { 9001, 3000 }, { 3, 1 }, { 4090, 2500 } };
+
+#define TOTAL	(3000 + 1 + 2500)
+/* Where the same bytes lie in one piece. */
+#define WHOLE	(SZ_16K + 77)
+
+static void describe_pieces(struct ulp_test *t, struct ib_sge *sges, u32 base)
+{
+	for (int i = 0; i < ARRAY_SIZE(pieces); i++)
+		sges[i] = ulp_sge(t, base + pieces[i].offset, pieces[i].length);
+}
+
+static void fill_pieces(struct ulp_test *t)
+{
+	for (u32 i = 0, first = 0; i < ARRAY_SIZE(pieces); first += pieces[i++].length)
+		ulp_fill(t, pieces[i].offset, pieces[i].length, first);
+}
+
+static int expect_pieces(struct ulp_test *t, u32 base)
+{
+	for (u32 i = 0, first = 0; i < ARRAY_SIZE(pieces); first += pieces[i++].length)
+		ULP_CHECK(t, ulp_holds(t, base + pieces[i].offset, pieces[i].length, first),
+			  "piece %u is wrong", i);
+	return 0;
+}
+
+static int send_scatter_gather(struct ulp_test *t)
+{
+	struct ib_sge gather[ARRAY_SIZE(pieces)], scatter[ARRAY_SIZE(pieces)];
+	struct ib_recv_wr receive = {
+		.wr_id = 1,
+		.sg_list = scatter,
+		.num_sge = ARRAY_SIZE(scatter),
+	};
+	struct ib_send_wr send = {
+		.wr_id = 2,
+		.sg_list = gather,
+		.num_sge = ARRAY_SIZE(gather),
+		.opcode = IB_WR_SEND,
+	};
+	struct ulp_link link;
+	struct ib_wc wc;
+
+	ULP_TRY(t, ulp_open(t, 0));
+	ULP_TRY(t, ulp_link_create(t, &link, 7, 4));
+	fill_pieces(t);
+	describe_pieces(t, gather, 0);
+	describe_pieces(t, scatter, SZ_16K);
+
+	ULP_TRY(t, ib_post_recv(link.responder, &receive, NULL));
+	ULP_TRY(t, ib_post_send(link.requester, &send, NULL));
+	ULP_TRY(t, ulp_expect_wc(t, link.send_cq, 2, IB_WC_SEND, &wc));
+	ULP_TRY(t, ulp_expect_wc(t, link.recv_cq, 1, IB_WC_RECV, &wc));
+	ULP_EXPECT(t, wc.byte_len, TOTAL);
+	return expect_pieces(t, SZ_16K);
+}
+
+/* Moves data between the pieces, as local memory, and WHOLE, as remote memory. */
+static int transfer(struct ulp_test *t, enum ib_wr_opcode opcode, enum ib_wc_opcode completion)
+{
+	struct ib_sge sges[ARRAY_SIZE(pieces)];
+	struct ib_rdma_wr rdma = {
+		.wr = { .wr_id = 1, .sg_list = sges, .num_sge = ARRAY_SIZE(sges), .opcode = opcode },
+		.remote_addr = t->dma + WHOLE,
+		.rkey = t->pd->unsafe_global_rkey,
+	};
+	struct ulp_link link;
+	struct ib_wc wc;
+
+	ULP_TRY(t, ulp_link_create(t, &link, 7, 4));
+	describe_pieces(t, sges, 0);
+	ULP_TRY(t, ib_post_send(link.requester, &rdma.wr, NULL));
+	ULP_TRY(t, ulp_expect_wc(t, link.send_cq, 1, completion, &wc));
+	return ulp_expect_empty(t, link.recv_cq);
+}
+
+static int rdma_write(struct ulp_test *t)
+{
+	ULP_TRY(t, ulp_open(t, IB_PD_UNSAFE_GLOBAL_RKEY));
+	fill_pieces(t);
+	ULP_TRY(t, transfer(t, IB_WR_RDMA_WRITE, IB_WC_RDMA_WRITE));
+	ULP_CHECK(t, ulp_holds(t, WHOLE, TOTAL, 0), "the target is wrong");
+	return 0;
+}
+
+static int rdma_read(struct ulp_test *t)
+{
+	ULP_TRY(t, ulp_open(t, IB_PD_UNSAFE_GLOBAL_RKEY));
+	ulp_fill(t, WHOLE, TOTAL, 0);
+	ULP_TRY(t, transfer(t, IB_WR_RDMA_READ, IB_WC_RDMA_READ));
+	return expect_pieces(t, 0);
+}
+
+#define QKEY		0x11223344
+#define DATAGRAM_SIZE	777
+
+static int create_ud_qp(struct ulp_test *t, struct ib_cq *cq, struct ib_qp **qp)
+{
+	struct ib_qp_cap cap = {
+		.max_send_wr = 4,
+		.max_recv_wr = 4,
+		.max_send_sge = 1,
+		.max_recv_sge = 1,
+	};
+	struct ib_qp_attr attr = { .qp_state = IB_QPS_INIT, .port_num = ULP_PORT, .qkey = QKEY };
+
+	ULP_TRY(t, ulp_create_qp(t, IB_QPT_UD, cq, cq, &cap, qp));
+	ULP_TRY(t, ib_modify_qp(*qp, &attr,
+				IB_QP_STATE | IB_QP_PKEY_INDEX | IB_QP_PORT | IB_QP_QKEY));
+	attr.qp_state = IB_QPS_RTR;
+	ULP_TRY(t, ib_modify_qp(*qp, &attr, IB_QP_STATE));
+	attr.qp_state = IB_QPS_RTS;
+	ULP_TRY(t, ib_modify_qp(*qp, &attr, IB_QP_STATE | IB_QP_SQ_PSN));
+	return 0;
+}
+
+static void release_ah(void *ah)
+{
+	rdma_destroy_ah(ah, RDMA_DESTROY_AH_SLEEPABLE);
+}
+
+static int datagram(struct ulp_test *t)
+{
+	struct ib_sge source, target;
+	struct ib_recv_wr receive = { .wr_id = 1, .sg_list = &target, .num_sge = 1 };
+	struct ib_ud_wr send = {
+		.wr = { .wr_id = 2, .sg_list = &source, .num_sge = 1, .opcode = IB_WR_SEND },
+		.remote_qkey = QKEY,
+	};
+	struct ib_cq *sender_cq, *receiver_cq;
+	struct ib_qp *sender, *receiver;
+	struct rdma_ah_attr address;
+	struct ib_wc wc;
+
+	ULP_TRY(t, ulp_open(t, 0));
+	ULP_TRY(t, ulp_create_cq(t, 7, NULL, &sender_cq));
+	ULP_TRY(t, ulp_create_cq(t, 7, NULL, &receiver_cq));
+	ULP_TRY(t, create_ud_qp(t, sender_cq, &sender));
+	ULP_TRY(t, create_ud_qp(t, receiver_cq, &receiver));
+	address = ulp_own_address(t);
+	send.ah = rdma_create_ah(t->pd, &address, RDMA_CREATE_AH_SLEEPABLE);
+	ULP_TRY(t, PTR_ERR_OR_ZERO(send.ah));
+	ULP_TRY(t, ulp_defer(t, release_ah, send.ah));
+	send.remote_qpn = receiver->qp_num;
+
+	ulp_fill(t, 0, DATAGRAM_SIZE, 0);
+	source = ulp_sge(t, 0, DATAGRAM_SIZE);
+	target = ulp_sge(t, WHOLE, sizeof(struct ib_grh) + DATAGRAM_SIZE);
+	ULP_TRY(t, ib_post_recv(receiver, &receive, NULL));
+	ULP_TRY(t, ib_post_send(sender, &send.wr, NULL));
+	ULP_TRY(t, ulp_expect_wc(t, sender_cq, 2, IB_WC_SEND, &wc));
+	ULP_TRY(t, ulp_expect_wc(t, receiver_cq, 1, IB_WC_RECV, &wc));
+	ULP_EXPECT(t, wc.byte_len, target.length);
+	ULP_EXPECT(t, wc.src_qp, sender->qp_num);
+	ULP_EXPECT(t, wc.slid, t->lid);
+	/* Without a GRH, the bytes kept for it are undefined. */
+	ib_dma_sync_single_for_cpu(t->dev, t->dma, ULP_BUF_SIZE, DMA_BIDIRECTIONAL);
+	ULP_CHECK(t, !memcmp(t->buf + WHOLE + sizeof(struct ib_grh), t->buf, DATAGRAM_SIZE),
+		  "the payload is wrong");
+	return 0;
+}
+
+#define MAX_CHAIN 128
+
+struct chains {
+	struct ib_send_wr sends[MAX_CHAIN];
+	struct ib_recv_wr receives[MAX_CHAIN];
+};
+
+static int overfill(struct ulp_test *t, struct ulp_link *link, struct chains *chains)
+{
+	u32 sends = link->cap.max_send_wr, receives = link->cap.max_recv_wr;
+	const struct ib_send_wr *bad_send = NULL;
+	const struct ib_recv_wr *bad_receive = NULL;
+	struct ib_wc wc;
+
+	ULP_CHECK(t, max(sends, receives) + 1 < MAX_CHAIN, "the queues are too deep to fill");
+	for (u32 i = 0; i < MAX_CHAIN; i++) {
+		bool last = i == MAX_CHAIN - 1;
+
+		chains->sends[i].wr_id = i;
+		chains->sends[i].opcode = IB_WR_SEND;
+		chains->sends[i].next = last ? NULL : &chains->sends[i + 1];
+		chains->receives[i].wr_id = i;
+		chains->receives[i].next = last ? NULL : &chains->receives[i + 1];
+	}
+
+	ULP_EXPECT(t, ib_post_recv(link->responder, chains->receives, &bad_receive), -ENOMEM);
+	ULP_EXPECT(t, bad_receive - chains->receives, receives);
+	ULP_EXPECT(t, ib_post_send(link->requester, chains->sends, &bad_send), -ENOMEM);
+	ULP_EXPECT(t, bad_send - chains->sends, sends);
+
+	/* All that came before the refused request was posted, and polling makes room. */
+	for (u32 i = 0; i < sends; i++) {
+		struct ib_recv_wr receive = { .wr_id = receives + i };
+
+		ULP_TRY(t, ulp_expect_wc(t, link->recv_cq, i, IB_WC_RECV, &wc));
+		ULP_TRY(t, ulp_expect_wc(t, link->send_cq, i, IB_WC_SEND, &wc));
+		ULP_TRY(t, ib_post_recv(link->responder, &receive, NULL));
+	}
+	ULP_TRY(t, ib_post_send(link->requester, &chains->sends[MAX_CHAIN - 1], NULL));
+	ULP_TRY(t, ulp_expect_wc(t, link->recv_cq, sends, IB_WC_RECV, &wc));
+	ULP_TRY(t, ulp_expect_wc(t, link->send_cq, MAX_CHAIN - 1, IB_WC_SEND, &wc));
+	return ulp_expect_empty(t, link->send_cq);
+}
+
+static int queue_full(struct ulp_test *t)
+{
+	struct chains *chains __free(kfree) = kzalloc_obj(*chains);
+	struct ulp_link link;
+
+	ULP_CHECK(t, chains, "no memory for the requests");
+	ULP_TRY(t, ulp_open(t, 0));
+	ULP_TRY(t, ulp_link_create(t, &link, MAX_CHAIN, 8));
+	return overfill(t, &link, chains);
+}
+
+#define STUCK_REQUESTS 5
+
+struct flush_counter {
+	struct ib_cqe cqe;
+	atomic_t flushed;
+};
+
+static void count_flush(struct ib_cq *cq, struct ib_wc *wc)
+{
+	if (wc->status == IB_WC_WR_FLUSH_ERR)
+		atomic_inc(&container_of(wc->wr_cqe, struct flush_counter, cqe)->flushed);
+}
+
+static void release_polled_cq(void *cq)
+{
+	ib_free_cq(cq);
+}
+
+static int drain_stuck_qp(struct ulp_test *t, enum ib_poll_context context,
+			  struct flush_counter *counter)
+{
+	struct ib_send_wr send = { .wr_cqe = &counter->cqe, .opcode = IB_WR_SEND };
+	struct ib_recv_wr receive = { .wr_cqe = &counter->cqe };
+	struct ib_cq *cq = ib_alloc_cq(t->dev, NULL, 31, 0, context);
+	struct ulp_link link;
+
+	ULP_TRY(t, PTR_ERR_OR_ZERO(cq));
+	ULP_TRY(t, ulp_defer(t, release_polled_cq, cq));
+	ULP_TRY(t, ulp_link_on(t, &link, cq, cq, STUCK_REQUESTS + 1));
+	/* The responder has no receives and sends nothing, so none of these completes. */
+	for (int i = 0; i < STUCK_REQUESTS; i++) {
+		ULP_TRY(t, ib_post_recv(link.requester, &receive, NULL));
+		ULP_TRY(t, ib_post_send(link.requester, &send, NULL));
+	}
+	ib_drain_qp(link.requester);
+	ULP_EXPECT(t, atomic_read(&counter->flushed), 2 * STUCK_REQUESTS);
+	return 0;
+}
+
+static int drain_qp(struct ulp_test *t)
+{
+	static const enum ib_poll_context contexts[] = {
+		IB_POLL_SOFTIRQ, IB_POLL_WORKQUEUE, IB_POLL_DIRECT,
+	};
+
+	ULP_TRY(t, ulp_open(t, 0));
+	for (int i = 0; i < ARRAY_SIZE(contexts); i++) {
+		struct flush_counter counter = { .cqe.done = count_flush };
+		void *mark = ulp_mark(t);
+		int ret = drain_stuck_qp(t, contexts[i], &counter);
+
+		ulp_release_to(t, mark);
+		ULP_CHECK(t, !ret, "in poll context %d", contexts[i]);
+	}
+	return 0;
+}
+
+const struct ulp_case ulp_datapath_cases[] = {
+	ULP_CASE(send_scatter_gather),
+	ULP_CASE(rdma_write),
+	ULP_CASE(rdma_read),
+	ULP_CASE(datagram),
+	ULP_CASE(queue_full),
+	ULP_CASE(drain_qp),
+	{}
+};

@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * A ULP that tests a device's kernel verbs, and mlxrs_resize_cq().
+ *
+ * Reading /sys/kernel/debug/mlxrs_test_ulp/<device>/<case> runs that case on
+ * port 1. The report has "NAME COUNT" lines for what was measured, "error: "
+ * lines for what went wrong, innermost first, and last "pass" or "fail".
+ */
+
+#include <linux/debugfs.h>
+#include <linux/module.h>
+
+#include "ulp.h"
+
+static const struct ulp_case *const ulp_suites[] = {
+	ulp_datapath_cases, ulp_resize_cases, ulp_refusal_cases, ulp_race_cases,
+};
+
+static struct dentry *ulp_root;
+static struct ib_client ulp_client;
+
+static int ulp_run(struct ulp_test *t, const struct ulp_case *c)
+{
+	int ret;
+
+	if (c->needs_mlxrs) {
+		t->resize_cq = symbol_get(mlxrs_resize_cq);
+		ULP_CHECK(t, t->resize_cq, "mlxrs is not loaded");
+	}
+	ret = c->run(t);
+	ulp_release_to(t, NULL);
+	if (c->needs_mlxrs)
+		symbol_put(mlxrs_resize_cq);
+	return ret;
+}
+
+static int ulp_case_show(struct seq_file *report, void *unused)
+{
+	struct ulp_test t = {
+		.dev = report->private,
+		.report = report,
+		.resources = LIST_HEAD_INIT(t.resources),
+	};
+
+	seq_puts(report, ulp_run(&t, debugfs_get_aux(report->file)) ? "fail\n" : "pass\n");
+	/* seq_file would retry with more room, and so run the case again. */
+	return seq_has_overflowed(report) ? -EOVERFLOW : 0;
+}
+DEFINE_SHOW_ATTRIBUTE(ulp_case);
+
+static int ulp_add(struct ib_device *dev)
+{
+	struct dentry *dir = debugfs_create_dir(dev_name(&dev->dev), ulp_root);
+	const struct ulp_case *c;
+
+	for (int i = 0; i < ARRAY_SIZE(ulp_suites); i++)
+		for (c = ulp_suites[i]; c->name; c++)
+			debugfs_create_file_aux(c->name, 0400, dir, dev, c, &ulp_case_fops);
+	ib_set_client_data(dev, &ulp_client, dir);
+	return 0;
+}
+
+static void ulp_remove(struct ib_device *dev, void *dir)
+{
+	/* Waits for any case that is running. */
+	debugfs_remove(dir);
+}
+
+static struct ib_client ulp_client = {
+	.name = KBUILD_MODNAME,
+	.add = ulp_add,
+	.remove = ulp_remove,
+};
+
+static int __init ulp_init(void)
+{
+	int ret;
+
+	ulp_root = debugfs_create_dir(KBUILD_MODNAME, NULL);
+	ret = ib_register_client(&ulp_client);
+	if (ret)
+		debugfs_remove(ulp_root);
+	return ret;
+}
+module_init(ulp_init);
+
+static void __exit ulp_exit(void)
+{
+	ib_unregister_client(&ulp_client);
+	debugfs_remove(ulp_root);
+}
+module_exit(ulp_exit);
+
+MODULE_DESCRIPTION("Tests of kernel verbs and of mlxrs CQ resize");
+MODULE_LICENSE("GPL");

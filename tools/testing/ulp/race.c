@@ -1,0 +1,388 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Resizes that race with polling, arming and destruction.
+ *
+ * The thread that runs the case posts and polls; resizer threads work on the
+ * same CQ meanwhile. The cases without resizers run on any driver.
+ */
+
+#include <linux/kthread.h>
+#include <linux/prandom.h>
+#include <linux/slab.h>
+
+#include "ulp.h"
+
+#define RESIZES		1000
+#define MAX_RESIZERS	2
+#define MIN_MESSAGES	2000
+/* Each message completes twice, and all must fit in the smallest ring. */
+#define WINDOW		24
+#define MIN_CQE		63
+#define NR_SIZES	6
+#define BATCH		16
+
+struct resizer {
+	struct race *race;
+	struct task_struct *task;
+	unsigned int index;
+	int error;
+};
+
+/* One kind of completion, whose wr_ids should count up from 0. */
+struct sequence {
+	u32 next;
+	/* Bit n is set if number next - 1 - n has not arrived. */
+	u64 missing;
+};
+
+struct race {
+	struct ulp_test *t;
+	struct ib_cq *cq;
+	struct completion event;
+	struct rnd_state random;
+
+	struct resizer resizers[MAX_RESIZERS];
+	unsigned int nr_resizers;
+	atomic_t started;
+	atomic_t finished;
+	/* Rises with the traffic. A resizer waits for that before each resize. */
+	atomic_t progress;
+
+	struct ulp_link link;
+	struct sequence sends, receives;
+	u32 completions, skipped, repeated, reordered, corrupt;
+	struct ib_wc wcs[BATCH];
+};
+
+static u32 random_below(struct rnd_state *random, u32 limit)
+{
+	return prandom_u32_state(random) % limit;
+}
+
+static int resizer_thread(void *data)
+{
+	struct resizer *resizer = data;
+	struct race *race = resizer->race;
+	unsigned int choice = 0, sizes = NR_SIZES / race->nr_resizers, slots;
+	struct rnd_state random;
+	int progress = 0;
+
+	prandom_seed_state(&random, resizer->index);
+	while (!kthread_should_stop()) {
+		if (resizer->error || atomic_read(&race->progress) == progress) {
+			usleep_range(100, 200);
+			continue;
+		}
+		/* No size repeats and no two resizers share one, so the ring always changes. */
+		choice = (choice + 1 + random_below(&random, sizes - 1)) % sizes;
+		slots = (MIN_CQE + 1) << (choice * race->nr_resizers + resizer->index);
+		atomic_inc(&race->started);
+		WRITE_ONCE(resizer->error, race->t->resize_cq(race->cq, slots - 1));
+		atomic_inc(&race->finished);
+		progress = atomic_read(&race->progress);
+	}
+	return 0;
+}
+
+static void release_resizer(void *task)
+{
+	kthread_stop(task);
+}
+
+static void release_race(void *race)
+{
+	kfree(race);
+}
+
+static int race_create(struct ulp_test *t, struct race **created)
+{
+	struct race *race = kzalloc_obj(*race);
+
+	ULP_CHECK(t, race, "no memory");
+	ULP_TRY(t, ulp_defer(t, release_race, race));
+	race->t = t;
+	init_completion(&race->event);
+	prandom_seed_state(&race->random, 1);
+	*created = race;
+	ULP_TRY(t, ulp_open(t, 0));
+	return ulp_create_cq(t, MIN_CQE, &race->event, &race->cq);
+}
+
+static int start_resizers(struct race *race, unsigned int count)
+{
+	race->nr_resizers = count;
+	for (unsigned int i = 0; i < count; i++) {
+		struct resizer *resizer = &race->resizers[i];
+
+		*resizer = (struct resizer){ .race = race, .index = i };
+		resizer->task = kthread_run(resizer_thread, resizer, "ulp_resizer/%u", i);
+		ULP_TRY(race->t, PTR_ERR_OR_ZERO(resizer->task));
+		ULP_TRY(race->t, ulp_defer(race->t, release_resizer, resizer->task));
+	}
+	return 0;
+}
+
+static int check_resizers(struct race *race)
+{
+	for (unsigned int i = 0; i < race->nr_resizers; i++)
+		ULP_TRY(race->t, READ_ONCE(race->resizers[i].error));
+	return 0;
+}
+
+static bool wants_resizes(struct race *race, unsigned int resizes)
+{
+	return race->nr_resizers && atomic_read(&race->finished) < resizes;
+}
+
+static void observe(struct race *race, struct sequence *sequence, u32 number)
+{
+	u32 age = sequence->next - 1 - number;
+
+	if (number >= sequence->next) {
+		for (; sequence->next < number; sequence->next++, race->skipped++)
+			sequence->missing = sequence->missing << 1 | 1;
+		sequence->missing <<= 1;
+		sequence->next++;
+	} else if (age < BITS_PER_TYPE(u64) && (sequence->missing & BIT_ULL(age))) {
+		sequence->missing &= ~BIT_ULL(age);
+		race->reordered++;
+	} else {
+		race->repeated++;
+	}
+}
+
+/* Polls one batch, and returns its size or an errno. */
+static int poll_batch(struct race *race)
+{
+	int count = ib_poll_cq(race->cq, 1 + random_below(&race->random, BATCH), race->wcs);
+
+	ULP_CHECK(race->t, count >= 0, "polling failed: %d", count);
+	for (struct ib_wc *wc = race->wcs; wc < race->wcs + count; wc++) {
+		u64 number = wc->wr_id & ~ULP_RECEIVE;
+
+		ULP_EXPECT(race->t, wc->status, IB_WC_SUCCESS);
+		if (number >= race->link.produced) {
+			race->corrupt++;
+		} else if (wc->wr_id & ULP_RECEIVE) {
+			observe(race, &race->receives, number);
+			race->corrupt += !ulp_is_message(wc, number);
+		} else {
+			observe(race, &race->sends, number);
+			race->corrupt += wc->opcode != IB_WC_SEND;
+		}
+	}
+	race->completions += count;
+	return count;
+}
+
+static bool all_complete(struct race *race)
+{
+	return min(race->sends.next, race->receives.next) == race->link.produced;
+}
+
+/* Spins until the burst has completed and no resize is under way. */
+static int collect_by_polling(struct race *race)
+{
+	unsigned long deadline = jiffies + ULP_PATIENCE;
+
+	while (!all_complete(race) ||
+	       atomic_read(&race->started) != atomic_read(&race->finished)) {
+		int count = poll_batch(race);
+
+		if (count < 0)
+			return count;
+		ULP_CHECK(race->t, time_before(jiffies, deadline), "stalled");
+		cond_resched();
+	}
+	return 0;
+}
+
+/* Polls only when woken. No later traffic can make up for a lost wake-up. */
+static int collect_by_interrupt(struct race *race)
+{
+	unsigned long deadline = jiffies + ULP_PATIENCE;
+
+	while (!all_complete(race)) {
+		int count, missed;
+
+		reinit_completion(&race->event);
+		missed = ib_req_notify_cq(race->cq, IB_CQ_NEXT_COMP | IB_CQ_REPORT_MISSED_EVENTS);
+		ULP_CHECK(race->t, missed >= 0, "arming failed: %d", missed);
+		ULP_CHECK(race->t, missed || wait_for_completion_timeout(&race->event, ULP_PATIENCE),
+			  "no wake-up came");
+		do {
+			count = poll_batch(race);
+		} while (count > 0 && time_before(jiffies, deadline));
+		if (count < 0)
+			return count;
+		ULP_CHECK(race->t, time_before(jiffies, deadline), "stalled");
+	}
+	return 0;
+}
+
+static bool resized_since(struct race *race, int finished)
+{
+	if (atomic_read(&race->finished) != finished)
+		return true;
+	atomic_inc(&race->progress);
+	return false;
+}
+
+static int drive_traffic(struct race *race, int (*collect)(struct race *race))
+{
+	struct ulp_test *t = race->t;
+
+	while (race->link.produced < MIN_MESSAGES || wants_resizes(race, RESIZES)) {
+		int finished = atomic_read(&race->finished);
+
+		atomic_inc(&race->progress);
+		for (u32 burst = 1 + random_below(&race->random, WINDOW); burst; burst--)
+			ULP_TRY(t, ulp_post_message(t, &race->link));
+		/* Now and then stand back, so that a resizer finds completions pending. */
+		if (race->nr_resizers && !random_below(&race->random, 3))
+			ULP_CHECK(t, ulp_await(resized_since(race, finished)),
+				  "a resize is waiting for the poller");
+		ULP_TRY(t, collect(race));
+		ULP_TRY(t, check_resizers(race));
+	}
+	return 0;
+}
+
+static int run_traffic(struct ulp_test *t, int (*collect)(struct race *race),
+		       unsigned int resizers)
+{
+	struct race *race;
+	void *mark;
+	u32 lost;
+	int ret;
+
+	ULP_TRY(t, race_create(t, &race));
+	ULP_TRY(t, ulp_link_on(t, &race->link, race->cq, race->cq, WINDOW));
+	mark = ulp_mark(t);
+	ULP_TRY(t, start_resizers(race, resizers));
+	ret = drive_traffic(race, collect);
+	ulp_release_to(t, mark);
+	ret = ret ?: check_resizers(race) ?: ulp_expect_empty(t, race->cq);
+
+	lost = race->skipped - race->reordered +
+	       2 * race->link.produced - race->sends.next - race->receives.next;
+	ulp_count(t, "resizes", atomic_read(&race->finished));
+	ulp_count(t, "completions", race->completions);
+	ulp_count(t, "lost", lost);
+	ulp_count(t, "repeated", race->repeated);
+	ulp_count(t, "reordered", race->reordered);
+	ulp_count(t, "corrupt", race->corrupt);
+	ULP_CHECK(t, !lost && !race->repeated && !race->reordered && !race->corrupt,
+		  "completions went wrong");
+	return ret;
+}
+
+static int traffic_polled(struct ulp_test *t)
+{
+	return run_traffic(t, collect_by_polling, 0);
+}
+
+static int traffic_by_interrupt(struct ulp_test *t)
+{
+	return run_traffic(t, collect_by_interrupt, 0);
+}
+
+static int resize_traffic_polled(struct ulp_test *t)
+{
+	return run_traffic(t, collect_by_polling, 1);
+}
+
+static int resize_traffic_by_interrupt(struct ulp_test *t)
+{
+	return run_traffic(t, collect_by_interrupt, 1);
+}
+
+static int resize_from_two_threads(struct ulp_test *t)
+{
+	return run_traffic(t, collect_by_interrupt, 2);
+}
+
+/* Shows that observe() tells the kinds of fault apart. */
+static int sequence_accounting(struct ulp_test *t)
+{
+	static const u32 arrivals[] = { 0, 2, 2, 5, 1, 1, 0, 6 };
+	struct race *race __free(kfree) = kzalloc_obj(*race);
+
+	ULP_CHECK(t, race, "no memory");
+	for (int i = 0; i < ARRAY_SIZE(arrivals); i++)
+		observe(race, &race->sends, arrivals[i]);
+	ULP_EXPECT(t, race->sends.next, 7);
+	ULP_EXPECT(t, race->skipped - race->reordered, 2);
+	ULP_EXPECT(t, race->reordered, 1);
+	ULP_EXPECT(t, race->repeated, 3);
+	return 0;
+}
+
+#define VICTIMS 50
+
+/* Destroys QPs whose completions lie between a survivor's, which must be all that is left. */
+static int destroy_qps(struct ulp_test *t, unsigned int resizers)
+{
+	struct ib_cq *send_cq;
+	struct race *race;
+
+	ULP_TRY(t, race_create(t, &race));
+	ULP_TRY(t, ulp_create_cq(t, MIN_CQE, NULL, &send_cq));
+	ULP_TRY(t, ulp_link_on(t, &race->link, send_cq, race->cq, WINDOW));
+	ULP_TRY(t, start_resizers(race, resizers));
+
+	for (int round = 0; round < VICTIMS || wants_resizes(race, 4 * VICTIMS); round++) {
+		void *mark = ulp_mark(t);
+		struct ulp_link victim;
+
+		ULP_TRY(t, ulp_link_on(t, &victim, send_cq, race->cq, WINDOW));
+		for (int i = 0; i < 4; i++) {
+			ULP_TRY(t, ulp_produce(t, &race->link, random_below(&race->random, 5)));
+			atomic_inc(&race->progress);
+			ULP_TRY(t, ulp_produce(t, &victim, 1 + random_below(&race->random, 5)));
+		}
+		atomic_inc(&race->progress);
+		ulp_release_to(t, mark);
+		ULP_CHECK(t, !ulp_drain(t, &race->link), "in round %d", round);
+		ULP_TRY(t, check_resizers(race));
+	}
+	return 0;
+}
+
+static int destroy_qp_pending(struct ulp_test *t)
+{
+	return destroy_qps(t, 0);
+}
+
+static int resize_destroy_qp(struct ulp_test *t)
+{
+	return destroy_qps(t, 1);
+}
+
+/* To be run while this module's CQs are resized through debugfs without pause. */
+static int resize_destroy_cq(struct ulp_test *t)
+{
+	for (int round = 0; round < VICTIMS; round++) {
+		struct ib_cq *cq;
+
+		ULP_TRY(t, ulp_create_cq(t, 15, NULL, &cq));
+		ULP_CHECK(t, ulp_await(READ_ONCE(cq->cqe) != 15), "nothing resizes the CQ");
+		fsleep(100 * round);
+		ulp_release_to(t, NULL);
+	}
+	ulp_count(t, "destroyed", VICTIMS);
+	return 0;
+}
+
+const struct ulp_case ulp_race_cases[] = {
+	ULP_CASE(sequence_accounting),
+	ULP_CASE(traffic_polled),
+	ULP_CASE(traffic_by_interrupt),
+	ULP_CASE(destroy_qp_pending),
+	ULP_RESIZE_CASE(resize_traffic_polled),
+	ULP_RESIZE_CASE(resize_traffic_by_interrupt),
+	ULP_RESIZE_CASE(resize_from_two_threads),
+	ULP_RESIZE_CASE(resize_destroy_qp),
+	ULP_RESIZE_CASE(resize_destroy_cq),
+	{}
+};

@@ -1,0 +1,132 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef MLXRS_TEST_ULP_H
+#define MLXRS_TEST_ULP_H
+
+#include <linux/delay.h>
+#include <linux/seq_file.h>
+#include <rdma/ib_verbs.h>
+#include <rdma/mlxrs.h>
+
+#define ULP_PORT	1
+#define ULP_MAX_SGE	4
+#define ULP_BUF_SIZE	SZ_32K
+/* How long to wait for what must happen. A guest may be emulated on a busy host. */
+#define ULP_PATIENCE	(20 * HZ)
+
+/* One run of one case. */
+struct ulp_test {
+	struct ib_device *dev;
+	struct seq_file *report;
+	/* NULL unless mlxrs is loaded: the other cases run on any driver. */
+	typeof(mlxrs_resize_cq) *resize_cq;
+	/* What the case has created, newest first. Released when it returns. */
+	struct list_head resources;
+
+	/* Set by ulp_open(). */
+	struct ib_pd *pd;
+	u8 *buf;
+	u64 dma;
+	u32 lid;
+};
+
+/* Only the thread that runs the case may use these, since they write its report. */
+#define ULP_CHECK(t, condition, fmt, ...)					\
+do {										\
+	if (!(condition)) {							\
+		seq_printf((t)->report, "error: %s:%d: " fmt "\n", __func__,	\
+			   __LINE__, ##__VA_ARGS__);				\
+		return -EPROTO;							\
+	}									\
+} while (0)
+
+#define ULP_EXPECT(t, call, wanted)						\
+do {										\
+	long __got = (call), __wanted = (wanted);				\
+										\
+	ULP_CHECK(t, __got == __wanted, "%s is %ld, not %ld", #call, __got,	\
+		  __wanted);							\
+} while (0)
+
+#define ULP_TRY(t, call) ULP_EXPECT(t, call, 0)
+
+/* Sleeps until @condition holds or patience runs out, and tells which. */
+#define ulp_await(condition)							\
+({										\
+	unsigned long __deadline = jiffies + ULP_PATIENCE;			\
+	bool __met;								\
+										\
+	while (!(__met = (condition)) && time_before(jiffies, __deadline))	\
+		usleep_range(100, 200);						\
+	__met;									\
+})
+
+static inline void ulp_count(struct ulp_test *t, const char *name, u64 count)
+{
+	seq_printf(t->report, "%s %llu\n", name, count);
+}
+
+/* fixture.c */
+int ulp_defer(struct ulp_test *t, void (*release)(void *), void *object);
+void *ulp_mark(struct ulp_test *t);
+void ulp_release_to(struct ulp_test *t, void *mark);
+int ulp_open(struct ulp_test *t, unsigned int pd_flags);
+struct ib_sge ulp_sge(struct ulp_test *t, u32 offset, u32 length);
+void ulp_fill(struct ulp_test *t, u32 offset, u32 length, u32 first);
+bool ulp_holds(struct ulp_test *t, u32 offset, u32 length, u32 first);
+int ulp_create_cq(struct ulp_test *t, u32 cqe, struct completion *event, struct ib_cq **cq);
+int ulp_create_qp(struct ulp_test *t, enum ib_qp_type type, struct ib_cq *send_cq,
+		  struct ib_cq *recv_cq, struct ib_qp_cap *cap, struct ib_qp **qp);
+struct rdma_ah_attr ulp_own_address(struct ulp_test *t);
+int ulp_expect_wc(struct ulp_test *t, struct ib_cq *cq, u64 wr_id, enum ib_wc_opcode opcode,
+		  struct ib_wc *wc);
+int ulp_expect_empty(struct ulp_test *t, struct ib_cq *cq);
+
+/*
+ * link.c: two RC QPs on one port, carrying numbered messages.
+ *
+ * ulp_produce() waits on @send_cq, so it leaves an exact number of completions
+ * on @recv_cq without polling it.
+ */
+struct ulp_link {
+	struct ib_qp *requester;
+	struct ib_qp *responder;
+	struct ib_cq *send_cq;
+	struct ib_cq *recv_cq;
+	struct ib_qp_cap cap;
+	u32 produced;
+	u32 consumed;
+};
+
+/* Marks the wr_id of a numbered receive. */
+#define ULP_RECEIVE BIT_ULL(63)
+
+int ulp_link_on(struct ulp_test *t, struct ulp_link *link, struct ib_cq *send_cq,
+		struct ib_cq *recv_cq, u32 depth);
+int ulp_link_create(struct ulp_test *t, struct ulp_link *link, u32 cqe, u32 depth);
+int ulp_post_message(struct ulp_test *t, struct ulp_link *link);
+bool ulp_is_message(const struct ib_wc *wc, u32 number);
+int ulp_produce(struct ulp_test *t, struct ulp_link *link, u32 count);
+int ulp_consume(struct ulp_test *t, struct ulp_link *link, u32 count);
+int ulp_drain(struct ulp_test *t, struct ulp_link *link);
+int ulp_advance(struct ulp_test *t, struct ulp_link *link, u32 count);
+int ulp_exercise(struct ulp_test *t, struct ulp_link *link);
+
+/* resize.c */
+int ulp_resize(struct ulp_test *t, struct ib_cq *cq, u32 cqe);
+
+/* Each file's cases, ending with an empty entry. */
+struct ulp_case {
+	const char *name;
+	int (*run)(struct ulp_test *t);
+	bool needs_mlxrs;
+};
+
+#define ULP_CASE(function)		{ #function, function, false }
+#define ULP_RESIZE_CASE(function)	{ #function, function, true }
+
+extern const struct ulp_case ulp_datapath_cases[];
+extern const struct ulp_case ulp_resize_cases[];
+extern const struct ulp_case ulp_refusal_cases[];
+extern const struct ulp_case ulp_race_cases[];
+
+#endif
