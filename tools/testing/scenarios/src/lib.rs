@@ -1,0 +1,10 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Tests and the demonstration that run in the lab's guests, driven from the host.
+
+pub mod counts;
+pub mod fabric;
+pub mod plan;
+pub mod setup;
+pub mod suite;
+pub mod workload;

@@ -1,0 +1,90 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Which scenarios run in which boots of the lab.
+
+use mlxrs_lab::Chip::{self, Arbel, Connectx3, Tavor};
+use mlxrs_lab::Driver::{Rust, C};
+use mlxrs_lab::Kernel::{Debug, Stock};
+
+use crate::setup::Setup;
+use crate::suite::Scenario;
+
+const CHIPS: [Chip; 3] = [Connectx3, Tavor, Arbel];
+
+/// Firmware and cards other than each chip's default.
+const VARIANTS: &[(Chip, &[&str])] = &[
+    (Connectx3, &["cqe-size=32"]),
+    (Connectx3, &["msix=off"]),
+    (Connectx3, &["port1=vpi-ib", "port2=vpi-ib"]),
+    (Connectx3, &["port1=sense-ib", "port2=sense-ib"]),
+    (Connectx3, &["port1=eth"]),
+    (Connectx3, &["port2=sense-eth"]),
+    (Connectx3, &["port2=vpi-eth"]),
+    (Connectx3, &["port1=vpi-eth", "port2=eth"]),
+    (Tavor, &["ddr=hidden"]),
+    (Tavor, &["device=6278"]),
+    (Tavor, &["msix=off"]),
+    (Arbel, &["device=6274"]),
+    (Arbel, &["device=5e8c"]),
+    (Arbel, &["msix=off"]),
+];
+
+/// The setups in which `make test` runs every scenario.
+const QUICK_ALL: &[&str] = &[];
+
+/// Those in which it runs the core list.
+const QUICK_CORE: &[&str] = &[];
+
+/// Every setup of the full matrix.
+pub fn setups() -> Vec<Setup> {
+    let mut setups = Vec::new();
+    for kernel in [Stock, Debug] {
+        for driver in [C, Rust] {
+            setups.extend(CHIPS.map(|chip| Setup::new(&[chip], &[driver], kernel)));
+            setups.push(Setup::new(&CHIPS, &[driver], kernel));
+        }
+    }
+    setups.extend(CHIPS.map(|chip| Setup::new(&[chip], &[Rust, C], Stock)));
+    for &(chip, options) in VARIANTS {
+        setups.extend([C, Rust].map(|driver| Setup {
+            options,
+            ..Setup::new(&[chip], &[driver], Stock)
+        }));
+    }
+    setups
+}
+
+/// Whether `make test-full` runs `scenario` in `setup`.
+pub fn in_full(setup: &Setup, scenario: &Scenario) -> bool {
+    scenario.applies(setup) && (scenario.core || setup.options.is_empty())
+}
+
+/// Whether `make test` does.
+pub fn in_quick(setup: &Setup, scenario: &Scenario) -> bool {
+    let listed = |list: &[&str]| list.contains(&setup.to_string().as_str());
+    in_full(setup, scenario) && (listed(QUICK_ALL) || (scenario.core && listed(QUICK_CORE)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::suite;
+
+    #[test]
+    fn the_quick_list_names_real_setups() {
+        let names: Vec<_> = setups().iter().map(Setup::to_string).collect();
+        for name in QUICK_ALL.iter().chain(QUICK_CORE) {
+            assert!(names.iter().any(|known| known == name), "{name}");
+        }
+    }
+
+    #[test]
+    fn every_scenario_runs_somewhere_under_a_name_of_its_own() {
+        let (setups, mut names) = (setups(), std::collections::BTreeSet::new());
+        for scenario in suite::all() {
+            let name = &scenario.name;
+            assert!(setups.iter().any(|s| in_full(s, &scenario)), "{name}");
+            assert!(names.insert(name.clone()), "{name}");
+        }
+    }
+}

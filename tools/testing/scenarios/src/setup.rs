@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! One boot of the lab: chips, drivers, kernel and firmware options.
+
+use std::fmt;
+
+use mlxrs_lab::{Chip, Driver, GuestConfig, Kernel};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Setup {
+    /// One for all guests, or one for each.
+    pub chips: Vec<Chip>,
+    /// One for all guests, or one for each.
+    pub drivers: Vec<Driver>,
+    pub kernel: Kernel,
+    /// The emulator's options for every HCA.
+    pub options: &'static [&'static str],
+}
+
+impl Setup {
+    pub fn new(chips: &[Chip], drivers: &[Driver], kernel: Kernel) -> Self {
+        Self {
+            chips: chips.to_vec(),
+            drivers: drivers.to_vec(),
+            kernel,
+            options: &[],
+        }
+    }
+
+    pub fn guests(&self) -> Vec<GuestConfig> {
+        let count = self.chips.len().max(self.drivers.len()).max(2);
+        let pairs = self.chips.iter().cycle().zip(self.drivers.iter().cycle());
+        let guests = pairs.map(|(&chip, &driver)| GuestConfig { chip, driver });
+        guests.take(count).collect()
+    }
+
+    pub fn is_uniform(&self) -> bool {
+        self.chips.len() == 1 && self.drivers.len() == 1
+    }
+
+    pub fn all_run_mlxrs(&self) -> bool {
+        self.drivers == [Driver::Rust]
+    }
+
+    pub fn is_connectx(&self) -> bool {
+        self.chips == [Chip::Connectx3]
+    }
+
+    pub fn is_debug(&self) -> bool {
+        self.kernel == Kernel::Debug
+    }
+
+    pub fn has_option(&self, option: &str) -> bool {
+        self.options.contains(&option)
+    }
+
+    pub fn ports(&self) -> u8 {
+        let is_sinai = |option: &&str| ["device=6274", "device=5e8c"].contains(option);
+        2 - u8::from(self.options.iter().any(is_sinai))
+    }
+
+    pub fn is_ethernet(&self, port: u8) -> bool {
+        let prefix = format!("port{port}=");
+        let is_ethernet = |option: &&str| option.starts_with(&prefix) && option.ends_with("eth");
+        self.options.iter().any(is_ethernet)
+    }
+
+    pub fn has_ethernet(&self) -> bool {
+        self.is_ethernet(1) || self.is_ethernet(2)
+    }
+}
+
+fn list(items: &[impl ToString]) -> String {
+    let names: Vec<_> = items.iter().map(ToString::to_string).collect();
+    names.join(",")
+}
+
+/// `CHIPS[+OPTION...]/DRIVERS/KERNEL`, in the words of `scripts/lab`.
+impl fmt::Display for Setup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&list(&self.chips))?;
+        for option in self.options {
+            write!(f, "+{option}")?;
+        }
+        write!(f, "/{}/{}", list(&self.drivers), self.kernel)
+    }
+}

@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Links and drivers that go away and come back. Guest 0 runs opensm, so these disturb guest 1.
+
+use anyhow::{ensure, Context, Result};
+
+use mlxrs_lab::Driver;
+
+use super::Scenario;
+use crate::fabric::{Fabric, Guest};
+use crate::workload::ping;
+
+const README_MARK: &str = "<!-- tested: own-kernel -->";
+
+/// Unloads `ib_core` and all that uses it, where it is a module.
+const UNLOAD_RDMA_CORE: &str = "unload() {
+    for holder in /sys/module/$1/holders/*; do [ ! -e $holder ] || unload ${holder##*/} || return; done
+    rmmod $1
+}
+[ ! -e /sys/module/ib_core/holders ] || unload ib_core";
+
+pub fn scenarios() -> Vec<Scenario> {
+    vec![
+        Scenario::new("port_events", port_events)
+            .local()
+            .disruptive(),
+        Scenario::new("reload", reload).local().disruptive().core(),
+        Scenario::new("readme_own_kernel", readme_own_kernel)
+            .local()
+            .disruptive()
+            .ours(),
+    ]
+}
+
+/// The switch's LID and port to which the HCA port `lid` is cabled.
+fn switch_port(links: &str, lid: u16) -> Option<(&str, &str)> {
+    links.lines().find_map(|line| {
+        let (near, far) = line.split_once(" - SW")?;
+        let (mut near, mut far) = (near.split_whitespace(), far.split_whitespace());
+        (near.next()? == "CA" && near.next()?.parse() == Ok(lid)).then_some(())?;
+        Some((far.next()?, far.next()?))
+    })
+}
+
+fn port_events(fabric: &Fabric) -> Result<()> {
+    let [manager, guest] = fabric.pair();
+    let (directory, lid) = (guest.port_directory(1)?, guest.lid(1)?);
+    let links = manager.run("ibnetdiscover --ports")?;
+    let (switch, port) = switch_port(&links, lid).with_context(|| format!("no link:\n{links}"))?;
+
+    let _watcher = guest.spawn("ibv_asyncwatch >/tmp/events")?;
+    guest.wait_for("grep 'async event FD' /tmp/events")?;
+    for (action, event, state, carrier) in [
+        ("disable", "IBV_EVENT_PORT_ERR", "DOWN", 0),
+        ("enable", "IBV_EVENT_PORT_ACTIVE", "ACTIVE", 1),
+    ] {
+        manager.run(&format!("ibportstate {switch} {port} {action}"))?;
+        guest.wait_for(&format!("grep '{event} .*port 1' /tmp/events"))?;
+        guest.wait_for(&format!("grep {state} {directory}/state"))?;
+        guest.wait_for(&format!("grep {carrier} /sys/class/net/ib0/carrier"))?;
+    }
+    ping(manager, guest, 56)
+}
+
+fn unload(guest: Guest<'_>, driver: Driver) -> Result<()> {
+    guest.run(&format!("rmmod {}", guest.modules_of(driver).join(" ")))?;
+    let left = guest.run("ls /sys/class/infiniband; ls /sys/kernel/debug | grep -x mlxrs; true")?;
+    ensure!(left.is_empty(), "unloading left {left:?} behind");
+    Ok(())
+}
+
+/// Brings `guest` onto the fabric again, and checks that IPoIB and user verbs work there.
+fn rejoin(manager: Guest<'_>, guest: Guest<'_>) -> Result<()> {
+    guest.run("lab-up fabric")?;
+    // IPoIB's hardware address holds a QP number, which may have changed.
+    manager.run("ip neighbour flush dev ib0")?;
+    ping(manager, guest, 56)?;
+    guest.run("verbs-check case resize_back_to_back").map(drop)
+}
+
+fn reload(fabric: &Fabric) -> Result<()> {
+    let [manager, guest] = fabric.pair();
+    for _ in 0..2 {
+        unload(guest, guest.driver())?;
+        guest.run("lab-up driver")?;
+        rejoin(manager, guest)?;
+    }
+    Ok(())
+}
+
+/// The shell block that follows [`README_MARK`].
+fn tested_lines(readme: &str) -> Option<&str> {
+    let (_, rest) = readme.split_once(README_MARK)?;
+    let (block, _) = rest
+        .trim_start()
+        .strip_prefix("```sh\n")?
+        .split_once("```")?;
+    Some(block)
+}
+
+fn readme_own_kernel(fabric: &Fabric) -> Result<()> {
+    let [manager, guest] = fabric.pair();
+    let readme = std::fs::read_to_string(mlxrs_lab::build::project()?.join("README.md"))?;
+    let lines = tested_lines(&readme).context("the README has no tested block")?;
+    for in_tree_driver_bound in [false, true] {
+        unload(guest, Driver::Rust)?;
+        if in_tree_driver_bound {
+            guest.run("LAB_DRIVER=c lab-up driver")?;
+            guest.expect_bound(Some(Driver::C))?;
+        } else {
+            // The lines must load what the module needs themselves.
+            guest.run(UNLOAD_RDMA_CORE)?;
+        }
+        guest.run(&format!("set -e\ncd /lab\n{lines}"))?;
+        guest.expect_bound(Some(Driver::Rust))?;
+        guest.run("lab-up driver")?;
+        rejoin(manager, guest)?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_block_right_after_the_mark_is_taken() {
+        let readme = format!("```sh\nmake\n```\n{README_MARK}\n```sh\na\nb\n```\n```sh\nc\n```");
+        assert_eq!(tested_lines(&readme), Some("a\nb\n"));
+        let apart = format!("{README_MARK}\ntext\n```sh\na\n```");
+        assert_eq!(tested_lines(&apart), None);
+    }
+}

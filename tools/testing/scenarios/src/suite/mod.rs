@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The scenarios. Each is written once, says where it applies, and leaves the guests as it found
+//! them.
+
+mod debugfs;
+mod kernel;
+mod lifecycle;
+mod network;
+mod ports;
+mod user;
+
+use anyhow::Result;
+
+use crate::fabric::Fabric;
+use crate::setup::Setup;
+
+type Body = Box<dyn Fn(&Fabric) -> Result<()> + Send + Sync>;
+type Condition = fn(&Setup) -> bool;
+
+pub struct Scenario {
+    pub name: String,
+    /// Part of the short list, which is all that firmware variants run.
+    pub core: bool,
+    conditions: Vec<Condition>,
+    /// If it fails, the guests may be left without a working fabric.
+    pub disruptive: bool,
+    /// Setups with an Ethernet port boot without opensm, and run these scenarios alone.
+    ethernet: bool,
+    pub run: Body,
+}
+
+impl Scenario {
+    fn new(
+        name: impl Into<String>,
+        run: impl Fn(&Fabric) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            name: name.into(),
+            core: false,
+            conditions: Vec::new(),
+            disruptive: false,
+            ethernet: false,
+            run: Box::new(run),
+        }
+    }
+
+    fn core(self) -> Self {
+        Self { core: true, ..self }
+    }
+
+    fn disruptive(self) -> Self {
+        Self {
+            disruptive: true,
+            ..self
+        }
+    }
+
+    fn ethernet(self) -> Self {
+        Self {
+            ethernet: true,
+            ..self.core()
+        }
+    }
+
+    fn when(mut self, condition: Condition) -> Self {
+        self.conditions.push(condition);
+        self
+    }
+
+    /// For a scenario within one guest, to which unlike peers would add nothing.
+    fn local(self) -> Self {
+        self.when(Setup::is_uniform)
+    }
+
+    /// For a scenario that needs mlxrs in every guest.
+    fn ours(self) -> Self {
+        self.when(Setup::all_run_mlxrs)
+    }
+
+    pub fn applies(&self, setup: &Setup) -> bool {
+        self.ethernet == setup.has_ethernet() && self.conditions.iter().all(|holds| holds(setup))
+    }
+}
+
+/// Every scenario, in running order: those that disturb the fabric come last.
+pub fn all() -> Vec<Scenario> {
+    [
+        ports::scenarios(),
+        network::scenarios(),
+        user::scenarios(),
+        kernel::scenarios(),
+        debugfs::scenarios(),
+        lifecycle::scenarios(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
+}

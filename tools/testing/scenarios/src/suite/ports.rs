@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What a freshly loaded driver shows: its log, interrupts, ports and neighbours.
+
+use anyhow::{ensure, Result};
+
+use super::Scenario;
+use crate::fabric::{Fabric, Guest};
+
+pub fn scenarios() -> Vec<Scenario> {
+    vec![
+        Scenario::new("load", load).core(),
+        Scenario::new("ports", ports).core(),
+        Scenario::new("topology", topology),
+        Scenario::new("interrupts", interrupts).core(),
+        Scenario::new("ethernet_port", ethernet_port)
+            .ethernet()
+            .ours()
+            .when(|setup| setup.is_ethernet(1) != setup.is_ethernet(2)),
+        Scenario::new("ethernet_only", ethernet_only)
+            .ethernet()
+            .ours()
+            .when(|setup| setup.is_ethernet(1) && setup.is_ethernet(2)),
+    ]
+}
+
+/// The lines of the kernel log, of `levels`, that name the HCA.
+fn log_of(guest: Guest<'_>, levels: &str) -> Result<Vec<String>> {
+    let address = guest.pci_address()?;
+    let log = guest.run(&format!("dmesg --level {levels}"))?;
+    let lines = log.lines().filter(|line| line.contains(&address));
+    Ok(lines.map(str::to_owned).collect())
+}
+
+fn load(fabric: &Fabric) -> Result<()> {
+    fabric.guests().try_for_each(|guest| {
+        guest.expect_bound(Some(guest.driver()))?;
+        let errors = log_of(guest, "emerg,alert,crit,err")?;
+        ensure!(errors.is_empty(), "the driver logged {errors:#?}");
+        Ok(())
+    })
+}
+
+fn expect_ethernet_port_down(guest: Guest<'_>, port: u8) -> Result<()> {
+    let state = guest.run(&format!("cat {}/state", guest.port_directory(port)?))?;
+    ensure!(state.contains("DOWN"), "port {port} is {state}");
+    let log = log_of(guest, "err,warn,notice,info")?;
+    let names_it = |line: &String| {
+        let line = line.to_lowercase();
+        line.contains("ethernet") && line.contains(&format!("port {port}"))
+    };
+    ensure!(
+        log.iter().any(names_it),
+        "port {port} unexplained: {log:#?}"
+    );
+    Ok(())
+}
+
+fn ports(fabric: &Fabric) -> Result<()> {
+    let mut lids = std::collections::BTreeSet::new();
+    for guest in fabric.guests() {
+        let ports = fabric.setup.ports();
+        let info = guest.run("ibv_devinfo")?;
+        let listed = info.matches("\tport:").count();
+        ensure!(
+            listed == usize::from(ports),
+            "expected {ports} ports:\n{info}"
+        );
+        for port in 1..=ports {
+            let directory = guest.port_directory(port)?;
+            guest.run(&format!("grep ACTIVE {directory}/state"))?;
+            let lid = guest.lid(port)?;
+            ensure!(lid != 0 && lids.insert(lid), "port {port} has LID {lid}");
+        }
+    }
+    Ok(())
+}
+
+fn topology(fabric: &Fabric) -> Result<()> {
+    let guids: Vec<_> = fabric.guests().map(|g| g.guid()).collect::<Result<_>>()?;
+    for guest in fabric.guests() {
+        let map = guest.run("ibnetdiscover")?;
+        let nodes = |kind| map.lines().filter(move |line| line.starts_with(kind));
+        ensure!(nodes("Switch").count() == 1, "expected one switch:\n{map}");
+        for guid in &guids {
+            let found = nodes("Ca").any(|line| line.contains(guid));
+            ensure!(found, "HCA {guid} is missing:\n{map}");
+        }
+    }
+    Ok(())
+}
+
+fn interrupts(fabric: &Fabric) -> Result<()> {
+    for guest in fabric.guests() {
+        let function = format!("/sys/bus/pci/devices/{}", guest.pci_address()?);
+        let vectors = guest.run(&format!("cat {function}/msi_irqs/* 2>/dev/null || true"))?;
+        let wanted = !fabric.setup.has_option("msix=off");
+        ensure!(vectors.contains("msix") == wanted, "vectors: {vectors:?}");
+        let irqs = match wanted {
+            true => format!("$(ls {function}/msi_irqs)"),
+            false => format!("$(cat {function}/irq)"),
+        };
+        let counts = guest.run(&format!(
+            "for irq in {irqs}; do cat /sys/kernel/irq/$irq/per_cpu_count; done"
+        ))?;
+        let fired = counts.contains(|digit| ('1'..='9').contains(&digit));
+        ensure!(fired, "no interrupt has arrived: {counts:?}");
+    }
+    Ok(())
+}
+
+/// The other port keeps its number, and a subnet manager can bring it up.
+fn ethernet_port(fabric: &Fabric) -> Result<()> {
+    let guest = fabric.guest(0);
+    let (ethernet, infiniband) = match fabric.setup.is_ethernet(1) {
+        true => (1, 2),
+        false => (2, 1),
+    };
+    expect_ethernet_port_down(guest, ethernet)?;
+    let directory = guest.port_directory(infiniband)?;
+    let gid = guest
+        .run(&format!("cat {directory}/gids/0"))?
+        .replace(':', "");
+    let guid = gid.get(16..).unwrap_or_default();
+    guest.run(&format!(
+        "OSM_TMP_DIR=/tmp OSM_CACHE_DIR=/tmp opensm --once --guid 0x{guid} --log_file /tmp/opensm.log"
+    ))?;
+    guest.wait_for(&format!("grep ACTIVE {directory}/state"))?;
+    expect_ethernet_port_down(guest, ethernet)
+}
+
+fn ethernet_only(fabric: &Fabric) -> Result<()> {
+    let guest = fabric.guest(0);
+    guest.expect_bound(None)?;
+    // The message shows that the refusal came from probe, and not from the ID table.
+    let explanations = || {
+        let log = log_of(guest, "err,warn,notice,info")?;
+        anyhow::Ok(log.iter().filter(|l| l.contains("InfiniBand")).count())
+    };
+    let before = explanations()?;
+    let error = guest.refused_write("/sys/bus/pci/drivers/mlxrs/bind", &guest.pci_address()?)?;
+    ensure!(error.ends_with("No such device"), "probe gave {error:?}");
+    ensure!(explanations()? > before, "probe did not say why it failed");
+    Ok(())
+}

@@ -1,0 +1,50 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! `verbs-check`: user verbs and user CQ resize, through the stock providers.
+
+use anyhow::Result;
+use mlxrs_guest_tests::cases::{Case, Scope, CASES};
+
+use super::Scenario;
+use crate::counts::Counts;
+use crate::fabric::Fabric;
+use crate::workload::{judge_user_traffic, user_traffic};
+
+const RESIZES: u64 = 200;
+
+pub fn scenarios() -> Vec<Scenario> {
+    let traffic = [
+        Scenario::new("user_resize_traffic", resize_traffic).core(),
+        Scenario::new("user_resize_traffic_loopback", resize_traffic_loopback).local(),
+    ];
+    CASES.iter().map(case).chain(traffic).collect()
+}
+
+fn case(case: &'static Case) -> Scenario {
+    let run = |fabric: &Fabric| {
+        let command = format!("verbs-check case {}", case.name);
+        fabric.guest(0).run(&command).map(drop)
+    };
+    let mut scenario = Scenario::new(format!("user_{}", case.name), run).local();
+    scenario.core = case.name == "resize_every_position";
+    match case.scope {
+        Scope::Everywhere => scenario,
+        Scope::ExceptMlx4 => scenario.when(|s| s.all_run_mlxrs() || !s.is_connectx()),
+        Scope::ExceptMthca => scenario.when(|s| s.all_run_mlxrs() || s.is_connectx()),
+        Scope::RustInfiniHost => scenario.ours().when(|s| !s.is_connectx()),
+    }
+}
+
+fn resize_traffic(fabric: &Fabric) -> Result<()> {
+    fabric.pairs().try_for_each(|[client, server]| {
+        judge_user_traffic(user_traffic(client, server, RESIZES)?, RESIZES)
+    })
+}
+
+fn resize_traffic_loopback(fabric: &Fabric) -> Result<()> {
+    let command = format!("verbs-check traffic --resizes {RESIZES}");
+    let counts = Counts::parse(&fabric.guest(0).run(&command)?);
+    counts.expect_no_faults()?;
+    counts.expect("resizes", 2 * RESIZES)?;
+    counts.expect_at_least("with_pending", RESIZES)
+}
