@@ -21,8 +21,9 @@ use std::{
 /// The finest steps that a resizer can take, and those that the driver takes.
 const BUDGETS: [u32; 2] = [1, 32];
 
-/// How many completions a poller asks for in one hold of the lock.
-const POLL_LIMITS: [u32; 3] = [1, 2, u32::MAX];
+/// The longest poll takes all that is pending, and this many that arrive meanwhile. Each of those
+/// can arrive at several points of a `peek`, which multiplies the schedules.
+const LATE_ARRIVALS: u32 = 2;
 
 /// Up to this many pending completions, clean-up removes every subset of them.
 const EVERY_SUBSET_UP_TO: u8 = 3;
@@ -146,7 +147,8 @@ impl<P: Subject> Queue<P> {
     fn steps(&self, driver: &Driver<P>, hardware: &Hardware) -> Vec<Step> {
         let mut steps = Vec::with_capacity(24);
         steps.push(Step::Arm);
-        steps.extend(POLL_LIMITS.map(Step::Poll));
+        let longest = u32::from(hardware.memory.pending) + LATE_ARRIVALS;
+        steps.extend([1, 2, longest].map(Step::Poll));
         let doomed = doomed_sets(hardware.memory.pending);
         steps.extend(doomed.into_iter().map(Step::CleanUp));
 
