@@ -228,7 +228,6 @@ fn common_caps(config: &Config) -> DeviceCaps {
         .with_log_reserved_cqs(7)
         .with_log_reserved_mpts(4)
         .with_log_reserved_mtts(4)
-        .with_log_max_region_size(63)
         .with_log_max_initiator_depth(7)
         .with_log_max_responder_depth(7)
         .with_log_max_groups(13)
