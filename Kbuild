@@ -20,6 +20,8 @@ endef
 $(call rust-crate,module_bindings,rust/bindings/lib)
 $(call rust-crate,support,rust/support/lib)
 $(call rust-crate,ring,rust/ring/lib)
+$(call rust-crate,hca,rust/hca/src/lib)
 $(call rust-crate,rdma,rust/rdma/lib,module_bindings)
+$(call rust-crate,mlxrs,drivers/infiniband/hw/mlxrs/mlxrs,hca rdma ring support)
 
 include $(src)/rust/bindings/Makefile

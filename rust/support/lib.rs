@@ -10,9 +10,13 @@ pub mod barrier;
 pub mod dma;
 pub mod irq;
 pub mod pci;
+mod ranges;
+mod rate_limit;
 mod shared;
 mod signal;
 pub mod system;
 
+pub use ranges::Ranges;
+pub use rate_limit::RateLimit;
 pub use shared::Shared;
 pub use signal::Signal;

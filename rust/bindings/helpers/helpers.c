@@ -13,6 +13,3 @@
 
 #include "rdma.c"
 #include "support.c"
-
-MODULE_DESCRIPTION("Mellanox InfiniBand adapter driver");
-MODULE_LICENSE("GPL");

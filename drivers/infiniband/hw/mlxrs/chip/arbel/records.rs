@@ -1,0 +1,180 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The kernel's doorbell records on Arbel.
+//!
+//! The adapter finds a record by its index in a table that belongs to the UAR. After it has had to
+//! drop a doorbell it scans the table from the start, so the records behind doorbells are packed
+//! there, and all others at the end.
+
+use crate::{
+    firmware::{
+        Firmware,
+        Undo, //
+    },
+    icm::{
+        self,
+        Purpose, //
+    }, //
+};
+use hca::{
+    infinihost::{
+        Record as Layout,
+        RecordKind, //
+    },
+    PAGE_SIZE, //
+};
+use kernel::{
+    bitmap::BitmapVec,
+    prelude::*,
+    sync::{
+        new_mutex,
+        Arc,
+        Mutex, //
+    }, //
+};
+use support::{
+    dma,
+    Shared, //
+};
+
+pub(crate) const RECORDS_PER_PAGE: usize = PAGE_SIZE / Layout::SIZE;
+
+struct Page {
+    _unmap: Undo,
+    memory: dma::Buffer,
+}
+
+/// One end of the table. Its records are counted from that end, and its pages are never unmapped.
+struct End {
+    taken: BitmapVec,
+    pages: KVec<Arc<Page>>,
+}
+
+#[pin_data]
+pub(crate) struct Table {
+    /// The start of the table, then its end.
+    #[pin]
+    ends: Mutex<[End; 2]>,
+    address: u64,
+    pages: usize,
+    firmware: Arc<Firmware>,
+}
+
+impl Table {
+    /// Manages the `size` bytes at `address` in the ICM.
+    pub(crate) fn new(firmware: &Arc<Firmware>, address: u64, size: usize) -> Result<Arc<Self>> {
+        let end = || -> Result<End> {
+            Ok(End {
+                taken: BitmapVec::new(size / Layout::SIZE, GFP_KERNEL)?,
+                pages: KVec::new(),
+            })
+        };
+        let ends = [end()?, end()?];
+        let table = pin_init!(Self {
+            ends <- new_mutex!(ends),
+            address,
+            pages: size / PAGE_SIZE,
+            firmware: firmware.clone(),
+        });
+        Arc::pin_init(table, GFP_KERNEL)
+    }
+
+    /// Takes a record for `queue`, with its counter at zero.
+    pub(crate) fn take(self: &Arc<Self>, kind: RecordKind, queue: u32) -> Result<Record> {
+        let from_end = !matches!(kind, RecordKind::CQ_ARM | RecordKind::SEND_QUEUE);
+        let mut ends = self.ends.lock();
+        let pages_used = ends.iter().map(|end| end.pages.len()).sum::<usize>();
+        let end = &mut ends[usize::from(from_end)];
+
+        let ordinal = end.taken.next_zero_bit(0).ok_or(ENOMEM)?;
+        let index = match from_end {
+            true => self.pages * RECORDS_PER_PAGE - 1 - ordinal,
+            false => ordinal,
+        };
+        if ordinal / RECORDS_PER_PAGE == end.pages.len() {
+            // An unused page has to separate the two ends.
+            if pages_used + 1 >= self.pages {
+                return Err(ENOMEM);
+            }
+            end.pages
+                .push(self.map(index / RECORDS_PER_PAGE)?, GFP_KERNEL)?;
+        }
+        let page = end
+            .pages
+            .get(ordinal / RECORDS_PER_PAGE)
+            .ok_or(EINVAL)?
+            .clone();
+        end.taken.set_bit(ordinal);
+
+        let record = Record {
+            page,
+            index,
+            ordinal,
+            from_end,
+            table: self.clone(),
+        };
+        record.set(Layout::zeroed().with_kind(kind).with_queue(queue));
+        Ok(record)
+    }
+
+    fn map(&self, page: usize) -> Result<Arc<Page>> {
+        let memory = dma::Buffer::new(self.firmware.function(), PAGE_SIZE, GFP_KERNEL)?;
+        let purpose = Purpose::Icm(self.address + (page * PAGE_SIZE) as u64);
+        let extent = core::iter::once((memory.address(), PAGE_SIZE));
+        let page = Page {
+            _unmap: icm::map(&self.firmware, purpose, extent)?,
+            memory,
+        };
+        Ok(Arc::new(page, GFP_KERNEL)?)
+    }
+}
+
+pub(crate) struct Record {
+    page: Arc<Page>,
+    index: usize,
+    ordinal: usize,
+    from_end: bool,
+    table: Arc<Table>,
+}
+
+impl Record {
+    pub(crate) fn index(&self) -> u64 {
+        self.index as u64
+    }
+
+    #[inline(always)]
+    fn memory(&self) -> Option<&Shared<u64>> {
+        self.page.memory.pairs().get(self.index % RECORDS_PER_PAGE)
+    }
+
+    /// Replaces the whole record in one write.
+    #[inline]
+    pub(crate) fn set(&self, record: Layout) {
+        if let Some(memory) = self.memory() {
+            memory.set(u64::from_ne_bytes(record.to_bytes()));
+        }
+    }
+
+    #[inline]
+    pub(crate) fn counter(&self) -> u32 {
+        self.memory()
+            .map_or(0, |memory| u32::from_be(memory.halves()[0].get()))
+    }
+
+    #[inline]
+    pub(crate) fn set_counter(&self, counter: u32) {
+        if let Some(memory) = self.memory() {
+            memory.halves()[0].set(counter.to_be());
+        }
+    }
+}
+
+impl Drop for Record {
+    fn drop(&mut self) {
+        self.set(Layout::zeroed());
+        let mut ends = self.table.ends.lock();
+        ends[usize::from(self.from_end)]
+            .taken
+            .clear_bit(self.ordinal);
+    }
+}

@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The completion queues of a ConnectX.
+
+use super::{
+    ConnectX,
+    RingMap,
+    LOG_UARS_PER_PAGE, //
+};
+use crate::{
+    cq::{
+        status,
+        CompletionQueues,
+        Origin,
+        Setup, //
+    },
+    entries::{
+        Entry,
+        ENTRY_SIZE, //
+    },
+    firmware::Command,
+    hardware::Hardware,
+    qp::Geometry, //
+};
+use hca::{
+    command::Opcode,
+    connectx::{
+        modifier,
+        ArmCommand,
+        CqContext,
+        CqDoorbell,
+        CqRecord,
+        Cqe,
+        CqeOpcode, //
+    },
+    registers::CQ_DOORBELL, //
+};
+use kernel::prelude::*;
+use rdma::wc::{
+    Wc,
+    WcFlag,
+    WcFlags,
+    WcOpcode, //
+};
+use ring::Progress;
+
+impl CompletionQueues for ConnectX {
+    type CqContext = CqContext;
+
+    const RESIZE_MODIFIER: u8 = modifier::RESIZE_CQ;
+    const NAMES_RECEIVES: bool = false;
+    const HAS_MODERATION: bool = true;
+
+    fn cqe_size(hardware: &Hardware<Self>) -> u32 {
+        ENTRY_SIZE << u32::from(hardware.about.caps.cqe_64())
+    }
+
+    fn cq_context(setup: &Setup<'_, Self>) -> CqContext {
+        Self::resize_context(setup.map, setup.log_size)
+            .with_uar(setup.doorbells.uar << LOG_UARS_PER_PAGE)
+            .with_eqn(setup.eqn)
+            .with_record(setup.doorbells.records[0])
+    }
+
+    fn resize_context(map: &RingMap, log_size: u8) -> CqContext {
+        CqContext::zeroed()
+            .with_log_size(log_size)
+            .with_pages(map.pages())
+    }
+
+    fn moderate(hardware: &Hardware<Self>, cqn: u32, count: u16, period: u16) -> Result {
+        let command = Command::on(Opcode::MODIFY_CQ, cqn).with_modifier(modifier::MODERATE_CQ);
+        let context = CqContext::zeroed()
+            .with_moderation_count(count)
+            .with_moderation_period(period);
+        hardware.firmware.send(command, &context)?;
+        Ok(())
+    }
+
+    #[inline]
+    fn report(_hardware: &Hardware<Self>, _cqn: u32, records: &Self::Records, progress: Progress) {
+        let [consumer, _] = *CqRecord::zeroed()
+            .with_consumer_index(progress.counter)
+            .words();
+        records.words()[0].set(consumer);
+    }
+
+    #[inline]
+    fn arm(
+        hardware: &Hardware<Self>,
+        cqn: u32,
+        records: &Self::Records,
+        sequence: u8,
+        command: ArmCommand,
+    ) {
+        let [consumer, arm, ..] = records.words();
+        let counter = CqRecord::from_words([consumer.get(), 0]).consumer_index();
+        // The record lets the adapter recover a doorbell that it had to drop.
+        let record = CqRecord::zeroed()
+            .with_arm_sequence(sequence)
+            .with_arm_command(command)
+            .with_arm_index(counter);
+        arm.set(record.words()[1]);
+        let doorbell = CqDoorbell::zeroed()
+            .with_sequence(sequence)
+            .with_command(command)
+            .with_cqn(cqn)
+            .with_consumer_index(counter);
+        hardware.ring(CQ_DOORBELL, doorbell.words());
+    }
+
+    #[inline(always)]
+    fn origin(cqe: &Entry) -> Origin {
+        let cqe = Cqe::from_words(*cqe);
+        Origin {
+            qpn: cqe.qpn(),
+            is_send: cqe.is_send(),
+            position: cqe.wqe_index().into(),
+        }
+    }
+
+    #[inline(always)]
+    fn slot_index(position: u32, _geometry: &Geometry) -> u32 {
+        position
+    }
+
+    #[inline(always)]
+    fn decode(cqe: &Entry, is_send: bool) -> Option<Wc> {
+        let cqe = Cqe::from_words(*cqe);
+        let (opcode, flags) = match cqe.opcode() {
+            CqeOpcode::ERROR => {
+                return Some(status::failed(
+                    cqe.syndrome(),
+                    cqe.vendor_syndrome(),
+                    is_send,
+                ))
+            }
+            _ if is_send => return status::sent(cqe.send_opcode(), cqe.length()),
+            CqeOpcode::SEND => (WcOpcode::Recv, WcFlags::empty()),
+            CqeOpcode::SEND_IMMEDIATE => (WcOpcode::Recv, WcFlag::WithImm.into()),
+            CqeOpcode::SEND_INVALIDATE => (WcOpcode::Recv, WcFlag::WithInvalidate.into()),
+            CqeOpcode::WRITE_IMMEDIATE => (WcOpcode::RecvRdmaWithImm, WcFlag::WithImm.into()),
+            _ => return None,
+        };
+        Some(Wc {
+            opcode,
+            byte_len: cqe.length(),
+            flags: flags
+                .with(WcFlag::Grh, cqe.has_grh())
+                .with(WcFlag::IpChecksumOk, checksums_are_right(&cqe)),
+            imm_or_rkey: cqe.immediate(),
+            src_qp: cqe.source_qpn(),
+            slid: cqe.slid(),
+            pkey_index: cqe.pkey_index().into(),
+            sl: cqe.service_level(),
+            dlid_path_bits: cqe.path_bits(),
+            ..Wc::default()
+        })
+    }
+}
+
+#[inline(always)]
+fn checksums_are_right(cqe: &Cqe) -> bool {
+    cqe.transport_checksum_ok()
+        || cqe.ip_ok() && (cqe.tcp() || cqe.udp()) && cqe.checksum() == u16::MAX
+}

@@ -1,0 +1,220 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Posting work requests to a ConnectX.
+//!
+//! The adapter reads ahead in a send queue. A request is its own once the owner bit in its first
+//! word matches the lap, and each further 64 bytes of it are trusted once their first word is no
+//! longer a stamp. Receive queues have no doorbell, only a counter in host memory.
+
+use super::{
+    ConnectX,
+    RECORD_WORDS, //
+};
+use crate::{
+    hardware::Hardware,
+    log2,
+    qp::{
+        wqe::{
+            Prefetch,
+            Unit,
+            Writer, //
+        },
+        Geometry,
+        Posting,
+        Queues,
+        Request, //
+    },
+    srq::{
+        Batch,
+        KernelSrq,
+        Setup,
+        SharedQueues, //
+    }, //
+};
+use hca::{
+    connectx::{
+        ControlSegment,
+        ReceiveRecord,
+        SendDoorbell,
+        SrqContext,
+        SrqLinkSegment,
+        PREFETCH_SIZE,
+        SEND_DOORBELL,
+        STAMP, //
+    },
+    qp::{
+        AddressVector,
+        LOG_STRIDE_BASE, //
+    },
+    wqe::{
+        InlineSegment,
+        UNIT, //
+    }, //
+};
+use rdma::wr::Sge;
+use support::{
+    barrier::dma_wmb,
+    dma, //
+};
+
+pub(crate) enum Stamped {}
+
+impl Prefetch for Stamped {
+    const BLOCK_UNITS: usize = PREFETCH_SIZE / UNIT;
+}
+
+/// Marks the blocks of `slot` after the first, up to unit `used`, as holding nothing.
+#[inline(always)]
+fn stamp(slot: &[Unit], used: usize) {
+    let mut unit = Stamped::BLOCK_UNITS;
+    while let Some([first, ..]) = slot.get(unit).filter(|_| unit < used) {
+        first.set(STAMP);
+        unit = unit.wrapping_add(Stamped::BLOCK_UNITS);
+    }
+}
+
+#[inline(always)]
+fn set_receive_counter(record: &dma::Block<RECORD_WORDS>, counter: u16) {
+    dma::store(
+        record.words(),
+        ReceiveRecord::zeroed().with_counter(counter).words(),
+    );
+}
+
+impl Posting for ConnectX {
+    type Prefetch = Stamped;
+
+    const SENDS_PER_DOORBELL: u32 = u32::MAX;
+    const RECEIVES_PER_DOORBELL: u32 = u32::MAX;
+
+    fn clear_queues(queues: &Queues<Self>) {
+        for counter in 0..queues.send.geometry.slots {
+            let slot = queues.slot(&queues.send, counter);
+            if let Some(control) = slot.first() {
+                dma::store(control, ControlSegment::zeroed().with_owner(true).words());
+            }
+            stamp(slot, slot.len());
+        }
+        set_receive_counter(&queues.records, 0);
+    }
+
+    #[inline(always)]
+    fn put_datagram(wqe: &mut Writer<'_, Stamped>, to: &AddressVector, qpn: u32, qkey: u32) {
+        wqe.put_datagram(to, qpn, qkey);
+    }
+
+    fn put_headers(
+        wqe: &mut Writer<'_, Stamped>,
+        _queues: &Queues<Self>,
+        _counter: u32,
+        headers: &[u32],
+    ) {
+        // Inline data may not cross into the next block, which starts with a header of its own.
+        const FIRST_ROOM: usize = (PREFETCH_SIZE - ControlSegment::SIZE - InlineSegment::SIZE) / 4;
+        for piece in headers.chunks(FIRST_ROOM) {
+            let mut segment = [0; 1 + FIRST_ROOM];
+            // CAST: A piece has at most `FIRST_ROOM` words.
+            let header = InlineSegment::zeroed()
+                .with_is_inline(true)
+                .with_length(size_of_val(piece) as u16);
+            for (slot, word) in segment.iter_mut().zip(header.words().iter().chain(piece)) {
+                *slot = *word;
+            }
+            wqe.put_words(segment.get(..=piece.len()).unwrap_or_default());
+        }
+    }
+
+    #[inline(always)]
+    fn hand_over(queues: &Queues<Self>, counter: u32, request: &Request, _starts_batch: bool) {
+        let geometry = &queues.send.geometry;
+        let control = ControlSegment::zeroed()
+            .with_owner(counter & geometry.slots != 0)
+            .with_big_lso_header(request.big_headers)
+            .with_opcode(request.opcode)
+            .with_fence(request.fence)
+            .with_size(request.size)
+            .with_flags(request.flags.with_event(request.flags.signaled()));
+        let [ownership, rest @ ..] = control.words();
+        if let Some([first, others @ ..]) = queues.slot(&queues.send, counter).first() {
+            dma::store(others, rest);
+            dma_wmb();
+            first.set(*ownership);
+        }
+
+        // This brings one more slot within the adapter's reach. Its last request has completed.
+        let ahead = queues.slot(&queues.send, counter.wrapping_sub(geometry.capacity));
+        if let Some([_, size, ..]) = ahead.first() {
+            stamp(
+                ahead,
+                ControlSegment::from_words([0, size.get(), 0, 0])
+                    .size()
+                    .into(),
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn ring_send(
+        hardware: &Hardware<Self>,
+        queues: &Queues<Self>,
+        _counter: u32,
+        _count: u32,
+        _first: &Request,
+    ) {
+        let [doorbell] = *SendDoorbell::zeroed().with_qpn(queues.qpn).words();
+        hardware
+            .doorbells
+            .write32(SEND_DOORBELL, u32::from_be(doorbell));
+    }
+
+    #[inline(always)]
+    fn put_receive(queues: &Queues<Self>, counter: u32, sges: &[Sge]) {
+        Writer::scatter(queues.slot(&queues.receive, counter), 0, sges);
+    }
+
+    #[inline(always)]
+    fn ring_receive(
+        _hardware: &Hardware<Self>,
+        queues: &Queues<Self>,
+        counter: u32,
+        count: u32,
+        _first_sges: usize,
+    ) {
+        // CAST: The record has the low 16 bits.
+        set_receive_counter(&queues.records, counter.wrapping_add(count) as u16);
+    }
+}
+
+impl SharedQueues for ConnectX {
+    type SrqContext = SrqContext;
+
+    const MIN_SRQ_STRIDE: u32 = 32;
+    const ROUNDS_USER_SRQS: bool = true;
+
+    fn srq_context(hardware: &Hardware<Self>, setup: &Setup<'_, Self>) -> SrqContext {
+        SrqContext::zeroed()
+            .with_log_size(log2(setup.geometry.slots))
+            .with_srqn(setup.srqn)
+            .with_log_stride(setup.geometry.log_stride - LOG_STRIDE_BASE)
+            // No XRC domain has the first number after firmware's.
+            .with_xrcd(hardware.about.caps.reserved_xrcds().into())
+            .with_pages(setup.map.pages())
+            .with_pd(setup.pd)
+            .with_record(setup.doorbells.records[0])
+    }
+
+    fn srq_limit(context: &SrqContext) -> u16 {
+        context.limit()
+    }
+
+    #[inline(always)]
+    fn link_slots(header: &Unit, _geometry: &Geometry, next: u32) {
+        // CAST: An SRQ has at most 2^15 slots.
+        header[0].set(SrqLinkSegment::zeroed().with_next(next as u16).words()[0]);
+    }
+
+    #[inline(always)]
+    fn ring_srq(_hardware: &Hardware<Self>, srq: &KernelSrq<Self>, batch: &Batch) {
+        set_receive_counter(&srq.records, batch.total);
+    }
+}

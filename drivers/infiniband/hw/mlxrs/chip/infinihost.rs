@@ -1,0 +1,278 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the InfiniHost chips share.
+//!
+//! A ring is a memory region that starts at address zero, and contexts name it by its key. Work
+//! requests are chained: each one describes the next.
+
+mod abi;
+mod boot;
+mod cq;
+mod port;
+mod post;
+mod qp;
+
+pub(super) use post::{
+    link_to,
+    ring_offset, //
+};
+
+use crate::{
+    abi::{
+        User,
+        UserRecords, //
+    },
+    entries::Entry,
+    eq::EventQueues,
+    firmware::{
+        Firmware,
+        Undo, //
+    },
+    hardware::{
+        Description,
+        Hardware,
+        Started, //
+    },
+    mr::{
+        Extent,
+        Memory,
+        Pd,
+        Region,
+        RING_PAGE_SHIFT, //
+    },
+    multicast::Multicast,
+    qp::{
+        wqe::{
+            NoPrefetch,
+            Unit,
+            Writer, //
+        },
+        Queues,
+        Request,
+        WorkQueue, //
+    },
+    records::{
+        DoorbellRecords,
+        Queue,
+        RecordNames, //
+    },
+    srq::{
+        self,
+        Batch,
+        KernelSrq, //
+    }, //
+};
+use hca::{
+    command::Opcode,
+    infinihost::{
+        ArmCommand,
+        EqContext,
+        FIRST_MSIX_INTERRUPT, //
+    },
+    memory::Mpt,
+    multicast::Member,
+    qp::AddressVector,
+    Layout, //
+};
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::Arc, //
+};
+use rdma::{
+    mr::AccessFlag,
+    wr::Sge, //
+};
+use ring::Progress;
+use support::dma;
+
+/// Arbel: the bytes of doorbell records that each UAR has.
+pub(super) const UAR_CONTEXT_SIZE: u32 = 256 << 10;
+
+pub(crate) struct InfiniHost<G> {
+    pub(super) generation: G,
+    /// The PD of EQs and of kernel CQs.
+    own_pd: Pd,
+}
+
+pub(super) type Hca<G> = Hardware<InfiniHost<G>>;
+
+/// A doorbell record as the library names it: the address of its page, and its index.
+pub(crate) type UserRecord = (u64, u32);
+
+/// What differs between Tavor and the mem-free chips.
+///
+/// Most items are those of the driver's own traits, which [`InfiniHost`] passes on.
+pub(crate) trait Generation: Sized + Send + Sync + 'static {
+    type Protocol: ring::Protocol;
+    type Records: Send + Sync;
+    type Destination: Send + Sync;
+    type SrqContext: Layout;
+
+    /// Contexts are in host memory, and queues are indexed by counters in doorbell records.
+    const MEM_FREE: bool;
+    const SENDS_PER_DOORBELL: u32;
+    const RECEIVES_PER_DOORBELL: u32;
+
+    fn start(firmware: &Arc<Firmware>) -> Result<Started>;
+    fn new(firmware: &Arc<Firmware>, about: &Description) -> Result<Self>;
+    fn keys(hardware: &Hca<Self>, index: u32) -> (u32, u32);
+
+    fn records(hardware: &Hca<Self>, queue: Queue, number: u32) -> Result<Self::Records>;
+    fn record_names(records: &Self::Records) -> RecordNames;
+    fn user_records(
+        hardware: &Hca<Self>,
+        user: &User<'_, InfiniHost<Self>>,
+        records: [Option<UserRecord>; 2],
+    ) -> Result<UserRecords>;
+
+    fn amend_eq_context(hardware: &Hca<Self>, context: EqContext, pd: u32) -> EqContext;
+    fn acknowledge_events(hardware: &Hca<Self>, eqn: u8, counter: u32, slots: u32, arm: bool);
+    fn completion_seen(hardware: &Hca<Self>, eqn: u8, cqn: u32);
+    fn clear_intx(hardware: &Hca<Self>) -> bool;
+
+    fn report(hardware: &Hca<Self>, cqn: u32, records: &Self::Records, progress: Progress);
+    fn arm(
+        hardware: &Hca<Self>,
+        cqn: u32,
+        records: &Self::Records,
+        sequence: u8,
+        command: ArmCommand,
+    );
+    fn next_in_chain(
+        cqe: &Entry,
+        queues: &Queues<InfiniHost<Self>>,
+        queue: &WorkQueue,
+        counter: u32,
+    ) -> Option<Entry>;
+
+    /// Encodes a rate that is below the port's. Both are in multiples of 2.5 Gb/s.
+    fn encode_rate(rate: u32, port_rate: u32) -> u8;
+    fn decode_rate(code: u8, port_rate: u32) -> u32;
+    fn destination(
+        hardware: &Hca<Self>,
+        vector: AddressVector,
+        lkey: u32,
+        may_sleep: bool,
+    ) -> Result<Self::Destination>;
+
+    fn clear_queues(queues: &Queues<InfiniHost<Self>>);
+    fn put_datagram(wqe: &mut Writer<'_, NoPrefetch>, to: &Self::Destination, qpn: u32, qkey: u32);
+    fn ring_send(
+        hardware: &Hca<Self>,
+        queues: &Queues<InfiniHost<Self>>,
+        counter: u32,
+        count: u32,
+        first: &Request,
+    );
+    /// Called once the scatter list `sges` of request `counter` has been written.
+    fn chain_receive(queues: &Queues<InfiniHost<Self>>, counter: u32, sges: &[Sge]);
+    fn ring_receive(
+        hardware: &Hca<Self>,
+        queues: &Queues<InfiniHost<Self>>,
+        counter: u32,
+        count: u32,
+        first_sges: usize,
+    );
+
+    fn srq_context(setup: &srq::Setup<'_, InfiniHost<Self>>) -> Self::SrqContext;
+    fn srq_limit(context: &Self::SrqContext) -> u16;
+    fn chain_request(header: &Unit, previous: &Unit);
+    fn ring_srq(hardware: &Hca<Self>, srq: &KernelSrq<InfiniHost<Self>>, batch: &Batch);
+}
+
+impl<G: Generation> Memory for InfiniHost<G> {
+    type Protocol = G::Protocol;
+    type RingMap = Arc<Region>;
+
+    const REGION_PAGE_SIZES: usize = PAGE_SIZE;
+
+    fn map_ring(hardware: &Hca<G>, pages: &dma::Pages, pd: Option<&Pd>) -> Result<Arc<Region>> {
+        let extent = Extent {
+            start: 0,
+            length: (pages.addresses().len() * PAGE_SIZE) as u64,
+            page_shift: RING_PAGE_SHIFT,
+            list: Some(hardware.tables.mtt.list(pages.addresses())?),
+            pinned: None,
+        };
+        let pd = pd.unwrap_or(&hardware.chip.own_pd);
+        Region::new(hardware, pd, AccessFlag::LocalWrite.into(), extent)
+    }
+
+    fn keys(hardware: &Hca<G>, index: u32) -> (u32, u32) {
+        G::keys(hardware, index)
+    }
+
+    fn amend_mpt(mpt: Mpt, page_shift: u8) -> Mpt {
+        mpt.with_log_page_size(page_shift.saturating_sub(hca::PAGE_SHIFT))
+    }
+
+    fn has_fast_registration(_hardware: &Hca<G>) -> bool {
+        false
+    }
+
+    fn reserved_lkey(_hardware: &Hca<G>) -> Option<u32> {
+        None
+    }
+}
+
+impl<G: Generation> DoorbellRecords for InfiniHost<G> {
+    type Records = G::Records;
+
+    fn records(hardware: &Hca<G>, queue: Queue, number: u32) -> Result<G::Records> {
+        G::records(hardware, queue, number)
+    }
+
+    fn record_names(records: &G::Records) -> RecordNames {
+        G::record_names(records)
+    }
+}
+
+impl<G: Generation> EventQueues for InfiniHost<G> {
+    const SEPARATE_COMMAND_QUEUE: bool = true;
+    const MAX_COMPLETION_QUEUES: u32 = 1;
+
+    fn create_eq(
+        hardware: &Hca<G>,
+        eqn: u8,
+        map: &Arc<Region>,
+        log_size: u8,
+        vector: Option<u8>,
+    ) -> Result<Undo> {
+        let interrupt = vector.map_or(hardware.board.inta_pin(), |vector| {
+            FIRST_MSIX_INTERRUPT | vector
+        });
+        let context = EqContext::zeroed()
+            .with_hardware_owned(true)
+            .with_translated(true)
+            .with_log_size(log_size)
+            .with_interrupt(interrupt)
+            .with_key(map.key);
+        let context = G::amend_eq_context(hardware, context, map.pd.number());
+        hardware.lend([Opcode::SW2HW_EQ, Opcode::HW2SW_EQ], eqn.into(), &context)
+    }
+
+    #[inline]
+    fn acknowledge_events(hardware: &Hca<G>, eqn: u8, counter: u32, slots: u32, arm: bool) {
+        G::acknowledge_events(hardware, eqn, counter, slots, arm);
+    }
+
+    #[inline]
+    fn completion_seen(hardware: &Hca<G>, eqn: u8, cqn: u32) {
+        G::completion_seen(hardware, eqn, cqn);
+    }
+
+    fn clear_intx(hardware: &Hca<G>) -> bool {
+        G::clear_intx(hardware)
+    }
+}
+
+impl<G> Multicast for InfiniHost<G> {
+    fn group_member(qpn: u32, _block_loopback: bool) -> Member {
+        Member::zeroed().with_qpn(qpn).with_valid(true)
+    }
+
+    fn group_member_count(_count: u32) -> u32 {
+        0
+    }
+}

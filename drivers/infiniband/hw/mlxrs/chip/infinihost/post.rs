@@ -1,0 +1,187 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Posting work requests to an InfiniHost.
+//!
+//! A doorbell describes the first request of a batch, and each request's header the one after it.
+
+use super::{
+    qp::HEADER_STRIDE,
+    Generation,
+    Hca,
+    InfiniHost, //
+};
+use crate::{
+    qp::{
+        wqe::{
+            NoPrefetch,
+            Unit,
+            Writer, //
+        },
+        Geometry,
+        Posting,
+        Queues,
+        Request, //
+    },
+    srq::{
+        Batch,
+        KernelSrq,
+        Setup,
+        SharedQueues, //
+    }, //
+};
+use hca::{
+    infinihost::{
+        Link,
+        LINK_SHIFT, //
+    },
+    wqe::{
+        DataSegment,
+        SendOpcode, //
+    }, //
+};
+use rdma::wr::Sge;
+use support::{
+    barrier::dma_wmb,
+    dma, //
+};
+
+/// The position of the slot for `counter`, as links and doorbells give it.
+#[inline(always)]
+pub(in crate::chip) fn ring_offset(geometry: &Geometry, counter: u32) -> u32 {
+    geometry.address(counter) >> LINK_SHIFT
+}
+
+/// A link to the receive slot for `counter`, on a queue that the adapter walks by its links.
+#[inline(always)]
+pub(in crate::chip) fn link_to(geometry: &Geometry, counter: u32) -> Link {
+    Link::zeroed()
+        .with_address(ring_offset(geometry, counter))
+        .with_opcode(SendOpcode(1))
+}
+
+impl<G: Generation> Posting for InfiniHost<G> {
+    type Prefetch = NoPrefetch;
+
+    const SENDS_PER_DOORBELL: u32 = G::SENDS_PER_DOORBELL;
+    const RECEIVES_PER_DOORBELL: u32 = G::RECEIVES_PER_DOORBELL;
+
+    fn clear_queues(queues: &Queues<Self>) {
+        G::clear_queues(queues);
+    }
+
+    #[inline(always)]
+    fn put_datagram(wqe: &mut Writer<'_, NoPrefetch>, to: &G::Destination, qpn: u32, qkey: u32) {
+        G::put_datagram(wqe, to, qpn, qkey);
+    }
+
+    fn put_headers(
+        wqe: &mut Writer<'_, <Self as Posting>::Prefetch>,
+        queues: &Queues<Self>,
+        counter: u32,
+        headers: &[u32],
+    ) {
+        let send = &queues.send.geometry;
+        let first = (send.offset + send.size()).next_multiple_of(HEADER_STRIDE);
+        let offset = (first + (counter & send.mask()) * HEADER_STRIDE) as usize;
+        dma::store(queues.pages.groups::<1>(offset).as_flattened(), headers);
+        let segment = DataSegment::zeroed()
+            // CAST: The headers are shorter than their stride.
+            .with_length(size_of_val(headers) as u32)
+            .with_key(queues.local_key)
+            .with_address(queues.pages.address(offset).unwrap_or(0));
+        wqe.put(&segment);
+    }
+
+    #[inline(always)]
+    fn hand_over(queues: &Queues<Self>, counter: u32, request: &Request, starts_batch: bool) {
+        let send = &queues.send;
+        let own = queues.slot(send, counter).first();
+        let previous = queues.slot(send, counter.wrapping_sub(1)).first();
+        let (Some([own_address, own_size, own_flags @ ..]), Some([address, size, ..])) =
+            (own, previous)
+        else {
+            return;
+        };
+
+        if !G::MEM_FREE {
+            // Tavor stops at the end of the chain, and Arbel after as many as it was told of.
+            own_address.set(0);
+            own_size.set(0);
+        }
+        dma::store(
+            own_flags,
+            request
+                .flags
+                .with_bit_0(!queues.transport.is_special())
+                .words(),
+        );
+
+        let link = Link::zeroed()
+            .with_address(ring_offset(&send.geometry, counter))
+            .with_opcode(request.opcode)
+            .with_doorbell(G::MEM_FREE || starts_batch)
+            .with_fence(request.fence)
+            .with_size(request.size);
+        address.set(link.words()[0]);
+        dma_wmb();
+        size.set(link.words()[1]);
+    }
+
+    #[inline(always)]
+    fn ring_send(
+        hardware: &Hca<G>,
+        queues: &Queues<Self>,
+        counter: u32,
+        count: u32,
+        first: &Request,
+    ) {
+        G::ring_send(hardware, queues, counter, count, first);
+    }
+
+    #[inline(always)]
+    fn put_receive(queues: &Queues<Self>, counter: u32, sges: &[Sge]) {
+        Writer::scatter(queues.slot(&queues.receive, counter), 1, sges);
+        G::chain_receive(queues, counter, sges);
+    }
+
+    #[inline(always)]
+    fn ring_receive(
+        hardware: &Hca<G>,
+        queues: &Queues<Self>,
+        counter: u32,
+        count: u32,
+        first_sges: usize,
+    ) {
+        G::ring_receive(hardware, queues, counter, count, first_sges);
+    }
+}
+
+impl<G: Generation> SharedQueues for InfiniHost<G> {
+    type SrqContext = G::SrqContext;
+
+    const MIN_SRQ_STRIDE: u32 = 1 << LINK_SHIFT;
+    const ROUNDS_USER_SRQS: bool = G::MEM_FREE;
+
+    fn srq_context(_hardware: &Hca<G>, setup: &Setup<'_, Self>) -> G::SrqContext {
+        G::srq_context(setup)
+    }
+
+    fn srq_limit(context: &G::SrqContext) -> u16 {
+        G::srq_limit(context)
+    }
+
+    #[inline(always)]
+    fn link_slots(header: &Unit, geometry: &Geometry, next: u32) {
+        header[0].set(link_to(geometry, next).words()[0]);
+    }
+
+    #[inline(always)]
+    fn chain_request(header: &Unit, previous: &Unit) {
+        G::chain_request(header, previous);
+    }
+
+    #[inline(always)]
+    fn ring_srq(hardware: &Hca<G>, srq: &KernelSrq<Self>, batch: &Batch) {
+        G::ring_srq(hardware, srq, batch);
+    }
+}

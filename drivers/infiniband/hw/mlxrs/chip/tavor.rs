@@ -1,0 +1,405 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Tavor, and Arbel with firmware that behaves like it.
+//!
+//! Contexts live in memory on the card, and everything is announced by doorbell. The driver never
+//! maps that memory: it writes page lists by command and keeps address vectors in host memory, so
+//! it makes no difference whether the card hides it.
+
+use super::infinihost::{
+    link_to,
+    ring_offset,
+    Generation,
+    Hca,
+    InfiniHost,
+    UserRecord, //
+};
+use crate::{
+    abi::{
+        User,
+        UserRecords, //
+    },
+    entries::Entry,
+    firmware::{
+        Command,
+        Firmware,
+        Undo, //
+    },
+    hardware::{
+        Description,
+        Started, //
+    },
+    qp::{
+        wqe::{
+            NoPrefetch,
+            Unit,
+            Writer, //
+        },
+        Queues,
+        Request,
+        WorkQueue, //
+    },
+    records::{
+        Doorbells,
+        Queue,
+        RecordNames, //
+    },
+    srq::{
+        Batch,
+        KernelSrq,
+        Setup, //
+    }, //
+};
+use hca::{
+    command::Opcode,
+    firmware::QueryFw,
+    infinihost::{
+        self as wire,
+        ArmCommand,
+        CqCommand,
+        Cqe,
+        Ddr,
+        EqCommand,
+        EqContext,
+        EqDoorbell,
+        Link,
+        ReceiveDoorbell,
+        TavorCqDoorbell,
+        TavorDatagramSegment,
+        TavorSendDoorbell,
+        TavorSrqContext, //
+    },
+    qp::{
+        AddressVector,
+        LOG_STRIDE_BASE, //
+    },
+    registers::{
+        bit_position,
+        CQ_DOORBELL, //
+    },
+    wqe::Syndrome, //
+};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+use rdma::wr::Sge;
+use ring::Progress;
+use support::{
+    barrier::dma_wmb,
+    dma, //
+};
+
+/// Keeps every key from being the one that ends a scatter list.
+const KEY_TAG: u32 = 1 << 31;
+
+/// The static rates other than the port's, with their multiples of 2.5 Gb/s.
+const RATES: [(u8, u32); 3] = [(1, 1), (3, 2), (2, 4)];
+
+type Chip = InfiniHost<Tavor>;
+
+pub(crate) struct Tavor {
+    addresses: Arc<dma::Pool<{ AddressVector::WORDS }>>,
+}
+
+/// An address vector that the adapter reads when it sends.
+pub(crate) struct Destination {
+    vector: dma::Block<{ AddressVector::WORDS }>,
+    lkey: u32,
+}
+
+#[inline(always)]
+fn ring_eq(hardware: &Hca<Tavor>, command: EqCommand, eqn: u8, parameter: u32) {
+    let doorbell = EqDoorbell::zeroed()
+        .with_command(command)
+        .with_eqn(eqn)
+        .with_parameter(parameter);
+    hardware.ring(wire::EQ_DOORBELL, doorbell.words());
+}
+
+#[inline(always)]
+fn ring_cq(hardware: &Hca<Tavor>, command: CqCommand, cqn: u32, parameter: u32) {
+    let doorbell = TavorCqDoorbell::zeroed()
+        .with_command(command)
+        .with_cqn(cqn)
+        .with_parameter(parameter);
+    hardware.ring(CQ_DOORBELL, doorbell.words());
+}
+
+#[inline(always)]
+fn ring_receives(hardware: &Hca<Tavor>, queue: u32, address: u32, size: u8, count: u32) {
+    let doorbell = ReceiveDoorbell::zeroed()
+        .with_address(address)
+        .with_size(size)
+        .with_queue(queue)
+        // CAST: The largest count, 256, is given as 0.
+        .with_count(count as u8);
+    hardware.ring(wire::RECEIVE_DOORBELL, doorbell.words());
+}
+
+/// The size of a receive request with `sges` entries, in units.
+#[inline(always)]
+fn receive_size(sges: usize) -> u8 {
+    // CAST: The queue has checked the count.
+    (sges as u8).wrapping_add(1)
+}
+
+/// The second word of a link to a receive request.
+#[inline(always)]
+fn receive_link(size: u8) -> u32 {
+    Link::zeroed().with_doorbell(true).with_size(size).words()[1]
+}
+
+impl Generation for Tavor {
+    type Protocol = ring::Tavor;
+    type Records = ();
+    type Destination = Destination;
+    type SrqContext = TavorSrqContext;
+
+    const MEM_FREE: bool = false;
+    const SENDS_PER_DOORBELL: u32 = u32::MAX;
+    const RECEIVES_PER_DOORBELL: u32 = wire::MAX_RECEIVES_PER_DOORBELL as u32;
+
+    fn start(firmware: &Arc<Firmware>) -> Result<Started> {
+        firmware.run(Command::new(Opcode::SYS_EN))?;
+        let disable = Undo::new(firmware, Command::new(Opcode::SYS_DIS));
+        let info: QueryFw = firmware.query(Command::new(Opcode::QUERY_FW))?;
+        let memory: Ddr = firmware.query(Command::new(Opcode::QUERY_DDR))?;
+        Ok(Started {
+            info,
+            // Firmware has the top of it.
+            card_memory: Some(memory.start()..info.ddr_start()),
+            _area: None,
+            _disable: Some(disable),
+        })
+    }
+
+    fn new(firmware: &Arc<Firmware>, _about: &Description) -> Result<Self> {
+        Ok(Self {
+            addresses: dma::Pool::new(firmware.function(), c"mlxrs_addresses")?,
+        })
+    }
+
+    fn keys(_hardware: &Hca<Self>, index: u32) -> (u32, u32) {
+        (index | KEY_TAG, index | KEY_TAG)
+    }
+
+    fn records(_hardware: &Hca<Self>, _queue: Queue, _number: u32) -> Result {
+        Ok(())
+    }
+
+    fn record_names(_records: &()) -> RecordNames {
+        [0; 2]
+    }
+
+    fn user_records(
+        _hardware: &Hca<Self>,
+        user: &User<'_, Chip>,
+        _records: [Option<UserRecord>; 2],
+    ) -> Result<UserRecords> {
+        Ok(UserRecords {
+            doorbells: Doorbells {
+                uar: user.context.uar(),
+                records: [0; 2],
+            },
+            _pins: [None, None],
+        })
+    }
+
+    fn amend_eq_context(hardware: &Hca<Self>, context: EqContext, pd: u32) -> EqContext {
+        context
+            .with_state(wire::TAVOR_EQ_ARMED)
+            .with_uar(hardware.kernel_uar())
+            .with_tavor_pd(pd)
+    }
+
+    #[inline]
+    fn acknowledge_events(hardware: &Hca<Self>, eqn: u8, counter: u32, slots: u32, arm: bool) {
+        ring_eq(
+            hardware,
+            EqCommand::SET_CONSUMER_INDEX,
+            eqn,
+            counter & slots.wrapping_sub(1),
+        );
+        if arm {
+            ring_eq(hardware, EqCommand::ARM, eqn, 0);
+        }
+    }
+
+    #[inline]
+    fn completion_seen(hardware: &Hca<Self>, eqn: u8, cqn: u32) {
+        ring_eq(hardware, EqCommand::DISARM_CQ, eqn, cqn);
+    }
+
+    fn clear_intx(hardware: &Hca<Self>) -> bool {
+        let registers = hardware.firmware.registers();
+        let (offset, bit) = bit_position(hardware.board.inta_pin());
+        registers.write32(wire::CLEAR_INTERRUPT + offset, bit);
+
+        let (first_eqs, _) = bit_position(0);
+        let causes = registers.read32(wire::EVENT_CAUSE + first_eqs);
+        registers.write32(wire::CLEAR_EVENT_CAUSE + first_eqs, causes);
+        causes != 0 && causes != u32::MAX
+    }
+
+    #[inline]
+    fn report(hardware: &Hca<Self>, cqn: u32, _records: &(), progress: Progress) {
+        ring_cq(
+            hardware,
+            CqCommand::ADVANCE,
+            cqn,
+            progress.freed.wrapping_sub(1),
+        );
+    }
+
+    #[inline]
+    fn arm(hardware: &Hca<Self>, cqn: u32, _records: &(), _sequence: u8, command: ArmCommand) {
+        let command = match command {
+            ArmCommand::SOLICITED => CqCommand::ARM_SOLICITED,
+            _ => CqCommand::ARM_NEXT,
+        };
+        ring_cq(hardware, command, cqn, u32::MAX);
+    }
+
+    /// An error entry also flushes the rest of its doorbell's chain, and the chains of as many
+    /// further doorbells as it counts.
+    fn next_in_chain(
+        cqe: &Entry,
+        queues: &Queues<Chip>,
+        queue: &WorkQueue,
+        counter: u32,
+    ) -> Option<Entry> {
+        let (cqe, next) = (Cqe::from_words(*cqe), counter.wrapping_add(1));
+        let [_, size, ..] = queues.slot(queue, counter).first()?;
+        let link = Link::from_words([0, size.get()]);
+        if link.size() == 0 || next == queue.outstanding().head {
+            return None;
+        }
+        let flushed = cqe
+            .with_doorbell_count(cqe.doorbell_count().checked_sub(link.doorbell().into())?)
+            .with_syndrome(Syndrome::FLUSHED)
+            .with_wqe(queue.geometry.address(next));
+        Some(*flushed.words())
+    }
+
+    fn encode_rate(rate: u32, _port_rate: u32) -> u8 {
+        let known = RATES.iter().rfind(|&&(_, multiple)| multiple <= rate);
+        known.map_or(0, |&(code, _)| code)
+    }
+
+    fn decode_rate(code: u8, port_rate: u32) -> u32 {
+        let known = RATES.iter().find(|&&(known, _)| known == code);
+        known.map_or(port_rate, |&(_, multiple)| multiple)
+    }
+
+    fn destination(
+        hardware: &Hca<Self>,
+        vector: AddressVector,
+        lkey: u32,
+        may_sleep: bool,
+    ) -> Result<Destination> {
+        let block = hardware
+            .chip
+            .generation
+            .addresses
+            .as_arc_borrow()
+            .alloc(may_sleep)?;
+        dma::store(block.words(), vector.words());
+        Ok(Destination {
+            vector: block,
+            lkey,
+        })
+    }
+
+    fn clear_queues(queues: &Queues<Chip>) {
+        let receive = &queues.receive;
+        for counter in 0..receive.geometry.slots {
+            if let Some(header) = queues.slot(receive, counter).first() {
+                dma::store(header, link_to(&receive.geometry, counter + 1).words());
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn put_datagram(wqe: &mut Writer<'_, NoPrefetch>, to: &Destination, qpn: u32, qkey: u32) {
+        let segment = TavorDatagramSegment::zeroed()
+            .with_key(to.lkey)
+            .with_address(to.vector.address())
+            .with_qpn(qpn)
+            .with_qkey(qkey);
+        wqe.put(&segment);
+    }
+
+    #[inline(always)]
+    fn ring_send(
+        hardware: &Hca<Self>,
+        queues: &Queues<Chip>,
+        counter: u32,
+        _count: u32,
+        first: &Request,
+    ) {
+        let doorbell = TavorSendDoorbell::zeroed()
+            .with_address(ring_offset(&queues.send.geometry, counter))
+            .with_fence(first.fence)
+            .with_opcode(first.opcode)
+            .with_qpn(queues.qpn)
+            .with_size(first.size);
+        hardware.ring(wire::SEND_DOORBELL, doorbell.words());
+    }
+
+    #[inline(always)]
+    fn chain_receive(queues: &Queues<Chip>, counter: u32, sges: &[Sge]) {
+        let own = queues.slot(&queues.receive, counter).first();
+        let previous = queues
+            .slot(&queues.receive, counter.wrapping_sub(1))
+            .first();
+        if let (Some(own), Some(previous)) = (own, previous) {
+            own[1].set(receive_link(0));
+            dma_wmb();
+            previous[1].set(receive_link(receive_size(sges.len())));
+        }
+    }
+
+    #[inline(always)]
+    fn ring_receive(
+        hardware: &Hca<Self>,
+        queues: &Queues<Chip>,
+        counter: u32,
+        count: u32,
+        first_sges: usize,
+    ) {
+        let address = ring_offset(&queues.receive.geometry, counter);
+        ring_receives(
+            hardware,
+            queues.qpn,
+            address,
+            receive_size(first_sges),
+            count,
+        );
+    }
+
+    fn srq_context(setup: &Setup<'_, Chip>) -> TavorSrqContext {
+        TavorSrqContext::zeroed()
+            .with_stride(1 << (setup.geometry.log_stride - LOG_STRIDE_BASE))
+            .with_pd(setup.pd)
+            .with_key(setup.map.key)
+            .with_uar(setup.doorbells.uar)
+    }
+
+    fn srq_limit(context: &TavorSrqContext) -> u16 {
+        context.limit()
+    }
+
+    #[inline(always)]
+    fn chain_request(header: &Unit, previous: &Unit) {
+        header[1].set(0);
+        dma_wmb();
+        previous[1].set(receive_link(0));
+    }
+
+    #[inline(always)]
+    fn ring_srq(hardware: &Hca<Self>, srq: &KernelSrq<Chip>, batch: &Batch) {
+        let address = ring_offset(&srq.geometry, batch.first_slot);
+        ring_receives(hardware, srq.srqn, address, 0, batch.count);
+    }
+}

@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! User contexts: a page of doorbells, and what the context's queues may refer to.
+
+use crate::{
+    abi::User,
+    chip::Chip,
+    firmware::Undo,
+    hardware::Hardware,
+    mr::Region,
+    numbers::Number, //
+};
+use hca::registers::UAR_BAR;
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*,
+    rbtree::{
+        RBTree,
+        RBTreeNodeReservation, //
+    },
+    sync::{
+        new_mutex,
+        Arc,
+        Mutex, //
+    }, //
+};
+use rdma::{
+    mr::AccessFlag,
+    umem::Umem,
+    user::{
+        Caching,
+        Mmap, //
+    }, //
+};
+
+/// The unit in which records are pinned.
+pub(crate) const RECORD_PAGE: u64 = hca::PAGE_SIZE as u64;
+
+struct RecordPage {
+    /// Set if the page is mapped into the ICM. It then stays until the context goes, since the
+    /// adapter may scan across it.
+    unmap: Option<Undo>,
+    memory: Umem,
+    pins: usize,
+}
+
+type RecordPages = Mutex<RBTree<u64, RecordPage>>;
+type Regions = Mutex<RBTree<u32, Arc<Region>>>;
+
+pub(crate) struct Context {
+    record_pages: Arc<RecordPages>,
+    /// The regions that could be rings, by key.
+    regions: Arc<Regions>,
+    // Last, so that the next owner of the UAR does not find this one's records.
+    uar: Number,
+}
+
+impl Context {
+    pub(crate) fn new<C: Chip>(hardware: &Hardware<C>) -> Result<Self> {
+        Ok(Self {
+            record_pages: Arc::pin_init(new_mutex!(RBTree::new()), GFP_KERNEL)?,
+            regions: Arc::pin_init(new_mutex!(RBTree::new()), GFP_KERNEL)?,
+            uar: hardware.tables.uars.take()?,
+        })
+    }
+
+    pub(crate) fn uar(&self) -> u32 {
+        self.uar.get()
+    }
+
+    /// Maps the context's page in the array of pages that starts at `first_page` of the UAR BAR.
+    pub(crate) fn map_page(&self, request: Mmap<'_>, first_page: u32, caching: Caching) -> Result {
+        let offset = (u64::from(first_page) + u64::from(self.uar())) * PAGE_SIZE as u64;
+        request.map_bar(UAR_BAR.into(), offset, PAGE_SIZE, caching)
+    }
+
+    /// Lets the context's queues name `region` as their ring, until the result is dropped.
+    pub(crate) fn list_region(&self, region: &Arc<Region>) -> Result<RegionListing> {
+        let key = region.key;
+        self.regions
+            .lock()
+            .try_create_and_insert(key, region.clone(), GFP_KERNEL)?;
+        Ok(RegionListing {
+            regions: self.regions.clone(),
+            key,
+        })
+    }
+
+    pub(crate) fn region(&self, key: u32) -> Option<Arc<Region>> {
+        self.regions.lock().get(&key).cloned()
+    }
+}
+
+pub(crate) struct RegionListing {
+    regions: Arc<Regions>,
+    key: u32,
+}
+
+impl Drop for RegionListing {
+    fn drop(&mut self) {
+        let _region = self.regions.lock().remove(&self.key);
+    }
+}
+
+/// Keeps a page of a process's doorbell records pinned. Queues share pages, and are charged once.
+pub(crate) struct RecordPin {
+    pages: Arc<RecordPages>,
+    name: u64,
+    pub(crate) bus_address: u64,
+}
+
+impl RecordPin {
+    /// Pins the page at `address`, which the context knows as `name`.
+    ///
+    /// If the page is new, `map` is given its bus address. `EINVAL` if `name` is another page's.
+    pub(crate) fn new<C: Chip>(
+        user: &User<'_, C>,
+        name: u64,
+        address: u64,
+        map: impl FnOnce(u64) -> Result<Option<Undo>>,
+    ) -> Result<Self> {
+        if address % RECORD_PAGE != 0 {
+            return Err(EINVAL);
+        }
+        let mut pages = user.context.record_pages.lock();
+        if pages.get(&name).is_none() {
+            let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
+            let memory = user.pin(address, RECORD_PAGE, AccessFlag::LocalWrite.into())?;
+            let page = RecordPage {
+                unmap: map(memory.dma_address())?,
+                memory,
+                pins: 0,
+            };
+            pages.insert(node.into_node(name, page));
+        }
+
+        let page = pages.get_mut(&name);
+        let page = page
+            .filter(|page| page.memory.address() == address)
+            .ok_or(EINVAL)?;
+        page.pins += 1;
+        Ok(Self {
+            pages: user.context.record_pages.clone(),
+            name,
+            bus_address: page.memory.dma_address(),
+        })
+    }
+}
+
+impl Drop for RecordPin {
+    fn drop(&mut self) {
+        let mut pages = self.pages.lock();
+        if let Some(page) = pages.get_mut(&self.name) {
+            page.pins -= 1;
+            if page.pins == 0 && page.unmap.is_none() {
+                pages.remove(&self.name);
+            }
+        }
+    }
+}

@@ -1,0 +1,152 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Passing the adapter's events on to the objects that they name.
+
+use crate::{
+    chip::Chip,
+    hardware::Hardware,
+    limits::Limits,
+    registry::Registry, //
+};
+use hca::event::{
+    CqError,
+    Eqe,
+    EventType,
+    PortChange, //
+};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+use rdma::{
+    cq::CqHandle,
+    device::PortEvent,
+    qp::{
+        QpEvent,
+        QpHandle, //
+    },
+    srq::{
+        SrqEvent,
+        SrqHandle, //
+    }, //
+};
+use support::Shared;
+
+const QP_EVENTS: [(EventType, QpEvent); 8] = [
+    (EventType::PATH_MIGRATED, QpEvent::PathMigrated),
+    (
+        EventType::COMMUNICATION_ESTABLISHED,
+        QpEvent::CommunicationEstablished,
+    ),
+    (EventType::SQ_DRAINED, QpEvent::SqDrained),
+    (EventType::QP_FATAL, QpEvent::Fatal),
+    (
+        EventType::PATH_MIGRATION_FAILED,
+        QpEvent::PathMigrationError,
+    ),
+    (EventType::QP_INVALID_REQUEST, QpEvent::RequestError),
+    (EventType::QP_ACCESS_ERROR, QpEvent::AccessError),
+    (EventType::LAST_WQE_REACHED, QpEvent::LastWqeReached),
+];
+
+/// The events to ask for, other than completions of CQs and commands.
+pub(crate) fn asynchronous_mask(has_srqs: bool) -> u64 {
+    let of_srqs = EventType::SRQ_FATAL.mask()
+        | EventType::SRQ_LIMIT.mask()
+        | EventType::LAST_WQE_REACHED.mask();
+    let others = EventType::CQ_ERROR.mask()
+        | EventType::PORT_CHANGE.mask()
+        | EventType::DEVICE_FATAL.mask()
+        | EventType::ECC_DETECTED.mask();
+    let all = QP_EVENTS
+        .iter()
+        .fold(of_srqs | others, |mask, (kind, _)| mask | kind.mask());
+    if has_srqs {
+        all
+    } else {
+        all & !of_srqs
+    }
+}
+
+/// The part of a CQ that its interrupt uses.
+pub(crate) struct CqListener {
+    pub(crate) handle: CqHandle,
+    /// One more than the completion events so far. The adapter ignores an arm that lags behind.
+    pub(crate) arm_sequence: Shared<u32>,
+}
+
+/// The objects that can have events. One that is not listed is being created or destroyed.
+pub(crate) struct Listeners {
+    pub(crate) cqs: Arc<Registry<CqListener>>,
+    pub(crate) qps: Arc<Registry<QpHandle>>,
+    pub(crate) srqs: Arc<Registry<SrqHandle>>,
+}
+
+impl Listeners {
+    pub(crate) fn new(limits: &Limits) -> Result<Arc<Self>> {
+        let listeners = Self {
+            cqs: Registry::new(limits.cqs.end)?,
+            qps: Registry::new(limits.qps.end)?,
+            srqs: Registry::new(limits.srqs.end)?,
+        };
+        Ok(Arc::new(listeners, GFP_KERNEL)?)
+    }
+
+    #[inline]
+    pub(crate) fn completion(&self, cqn: u32) {
+        if let Some(cq) = self.cqs.get(cqn) {
+            // A CQ has one EQ, whose lock makes this the only writer.
+            cq.arm_sequence.set(cq.arm_sequence.get().wrapping_add(1));
+            cq.handle.completion_event();
+        }
+    }
+
+    pub(crate) fn dispatch<C: Chip>(&self, hardware: &Hardware<C>, eqe: &Eqe) {
+        let srq_event = |event| {
+            if let Some(srq) = self.srqs.get(eqe.object()) {
+                srq.event(event);
+            }
+        };
+        match eqe.kind() {
+            EventType::COMMAND => {
+                if !hardware
+                    .firmware
+                    .answer(eqe.token(), eqe.status(), eqe.output())
+                {
+                    hardware.complain(fmt!("no command has token {:#x}", eqe.token()));
+                }
+            }
+            EventType::CQ_ERROR => {
+                let overrun = eqe.cq_error() == CqError::OVERRUN;
+                let what = if overrun {
+                    "overran"
+                } else {
+                    "cannot be written"
+                };
+                hardware.complain(fmt!("CQ {} {}", eqe.object(), what));
+                if let Some(cq) = self.cqs.get(eqe.object()) {
+                    cq.handle.error_event();
+                }
+            }
+            EventType::PORT_CHANGE => {
+                let event = match eqe.port_change() {
+                    PortChange::ACTIVE => PortEvent::Active,
+                    _ => PortEvent::Error,
+                };
+                if hardware.port(eqe.port()).is_ok() {
+                    hardware.device.port_event(eqe.port(), event);
+                }
+            }
+            EventType::SRQ_LIMIT => srq_event(SrqEvent::LimitReached),
+            EventType::SRQ_FATAL => srq_event(SrqEvent::Error),
+            kind => match QP_EVENTS.iter().find(|(known, _)| *known == kind) {
+                Some(&(_, event)) => {
+                    if let Some(qp) = self.qps.get(eqe.object()) {
+                        qp.event(event);
+                    }
+                }
+                None => hardware.complain(fmt!("unhandled event {:?}", kind)),
+            },
+        }
+    }
+}

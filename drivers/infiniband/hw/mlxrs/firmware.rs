@@ -1,0 +1,368 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Firmware commands.
+//!
+//! Each command in flight has a slot, which owns its token and its two mailboxes. So a command
+//! allocates nothing, and teardown cannot fail for lack of memory.
+//!
+//! A command that gets no answer may still be carried out later. The adapter is therefore reset
+//! before any caller hears of it, and stays dead: every later command fails at once. Whichever way
+//! a command ends, the caller knows which memory the adapter can still reach.
+
+mod command;
+mod hcr;
+mod reset;
+
+pub(crate) use command::{
+    Command,
+    Failure,
+    Undo, //
+};
+pub(crate) use reset::Quirks;
+
+use hca::{
+    command::{
+        Hcr,
+        Status,
+        MAILBOX_SIZE, //
+    },
+    registers::{
+        CONTROL_BAR,
+        CONTROL_SIZE, //
+    },
+    Layout, //
+};
+use kernel::{
+    device,
+    prelude::*,
+    sync::{
+        new_condvar,
+        new_mutex,
+        new_spinlock_irq,
+        Arc,
+        CondVar,
+        Mutex,
+        SpinLockIrq, //
+    }, //
+};
+use rdma::device::DeviceHandle;
+use support::{
+    dma::{
+        self,
+        Word, //
+    },
+    pci::{
+        Function,
+        Registers, //
+    },
+    Signal, //
+};
+
+/// The most commands in flight, whatever firmware allows.
+pub(crate) const MAX_COMMANDS: usize = 16;
+
+/// How firmware ended a command, and its immediate result.
+type Answer = (Status, u64);
+
+#[derive(Clone, Copy)]
+enum Exchange {
+    Idle,
+    Waiting { token: u16 },
+    Answered(Answer),
+}
+
+#[pin_data]
+struct Slot {
+    input: dma::Buffer,
+    output: dma::Buffer,
+    #[pin]
+    exchange: SpinLockIrq<Exchange>,
+    #[pin]
+    answered: Signal,
+}
+
+/// Who may use the command register, and how.
+struct Gate {
+    register: hcr::Register,
+    /// Whether answers come as events. Until then they are polled for, with the gate held.
+    by_event: bool,
+    /// Makes the tokens of a slot's successive commands differ.
+    sequence: u16,
+    dead: bool,
+}
+
+/// The command interface of one adapter.
+#[pin_data]
+pub(crate) struct Firmware {
+    slots: KVec<Pin<KBox<Slot>>>,
+    /// One bit for each slot that may be taken.
+    #[pin]
+    free_slots: Mutex<u32>,
+    #[pin]
+    slot_freed: CondVar,
+    #[pin]
+    gate: Mutex<Gate>,
+    control: reset::Control,
+    consumers: DeviceHandle,
+}
+
+impl Firmware {
+    /// Takes over the adapter and resets it. `consumers` are told if it has to be given up.
+    pub(crate) fn new(
+        function: &Function,
+        quirks: Quirks,
+        consumers: DeviceHandle,
+    ) -> Result<Arc<Self>> {
+        let registers = Registers::map(function, CONTROL_BAR.into(), 0, CONTROL_SIZE)
+            .inspect_err(|_| dev_err!(function, "cannot map the control registers\n"))?;
+        let control = reset::Control::claim(function, registers, quirks)?;
+        control.reset()?;
+        function.set_bus_master(true);
+
+        let mut slots = KVec::with_capacity(MAX_COMMANDS, GFP_KERNEL)?;
+        for _ in 0..MAX_COMMANDS {
+            let slot = try_pin_init!(Slot {
+                input: dma::Buffer::new(function, MAILBOX_SIZE, GFP_KERNEL)?,
+                output: dma::Buffer::new(function, MAILBOX_SIZE, GFP_KERNEL)?,
+                exchange <- new_spinlock_irq!(Exchange::Idle),
+                answered <- Signal::new(),
+            });
+            slots.push(KBox::pin_init(slot, GFP_KERNEL)?, GFP_KERNEL)?;
+        }
+
+        let gate = Gate {
+            register: hcr::Register::new(quirks.toggles),
+            by_event: false,
+            sequence: 0,
+            dead: false,
+        };
+        let firmware = pin_init!(Self {
+            slots,
+            free_slots <- new_mutex!(1),
+            slot_freed <- new_condvar!(),
+            gate <- new_mutex!(gate),
+            control,
+            consumers,
+        });
+        Arc::pin_init(firmware, GFP_KERNEL)
+    }
+
+    pub(crate) fn function(&self) -> &Function {
+        &self.control.function
+    }
+
+    /// The control BAR.
+    #[inline]
+    pub(crate) fn registers(&self) -> &Registers {
+        &self.control.registers
+    }
+
+    /// Runs a command that has no mailbox, and returns its immediate result.
+    pub(crate) fn run(&self, command: Command) -> Result<u64, Failure> {
+        self.session().execute(command)
+    }
+
+    /// Runs a command that has an input mailbox, and returns its immediate result.
+    pub(crate) fn send(&self, command: Command, input: &impl Layout) -> Result<u64, Failure> {
+        let mut session = self.session();
+        session.append(input.as_words());
+        session.execute(command)
+    }
+
+    /// Runs a command that has an output mailbox.
+    pub(crate) fn query<T: Layout>(&self, command: Command) -> Result<T, Failure> {
+        self.session().query(command)
+    }
+
+    /// Runs a command that takes memory away from the adapter, or else takes it away by force.
+    pub(crate) fn revoke(&self, command: Command) {
+        if let Err(Failure::Refused(_)) = self.run(command) {
+            self.abandon();
+        }
+    }
+
+    /// Waits for a free slot.
+    pub(crate) fn session(&self) -> Session<'_> {
+        let mut free = self.free_slots.lock();
+        loop {
+            let index = free.trailing_zeros();
+            if let Some(slot) = self.slots.get(index as usize) {
+                *free &= !(1 << index);
+                return Session {
+                    firmware: self,
+                    slot,
+                    index,
+                    filled: 0,
+                };
+            }
+            self.slot_freed.wait(&mut free);
+        }
+    }
+
+    /// Has answers come as events, for up to `2^log_commands` commands at once, until the result is
+    /// dropped. No command may be in flight at either moment.
+    pub(crate) fn use_events(self: &Arc<Self>, log_commands: u8) -> EventMode {
+        let count = 1u32 << u32::from(log_commands).min(MAX_COMMANDS.ilog2());
+        self.gate.lock().by_event = true;
+        *self.free_slots.lock() = (1 << count) - 1;
+        EventMode(self.clone())
+    }
+
+    /// Delivers an answer from the event queue. Returns `false` if no command has that token.
+    pub(crate) fn answer(&self, token: u16, status: Status, output: u64) -> bool {
+        let Some(slot) = self.slots.get(usize::from(token) % MAX_COMMANDS) else {
+            return false;
+        };
+        let mut exchange = slot.exchange.lock();
+        let expected = matches!(*exchange, Exchange::Waiting { token: t } if t == token);
+        if expected {
+            *exchange = Exchange::Answered((status, output));
+            slot.answered.raise();
+        }
+        expected
+    }
+
+    /// Gives the adapter up. On return it reaches no memory, and every command fails.
+    pub(crate) fn abandon(&self) {
+        let mut gate = self.gate.lock();
+        if !gate.dead {
+            dev_err!(self, "resetting the adapter; rebind it to use it again\n");
+            self.stop(&mut gate);
+            // Without bus mastering the adapter is harmless even if this fails.
+            let _ = self.control.reset();
+            self.consumers.fatal_event();
+        }
+    }
+
+    /// Stops DMA and interrupts, without the time that a reset takes.
+    pub(crate) fn shutdown(&self) {
+        self.stop(&mut self.gate.lock());
+    }
+
+    fn stop(&self, gate: &mut Gate) {
+        gate.dead = true;
+        self.function().set_bus_master(false);
+        for slot in &self.slots {
+            slot.answered.raise();
+        }
+    }
+}
+
+impl AsRef<device::Device> for Firmware {
+    fn as_ref(&self) -> &device::Device {
+        self.function().as_ref()
+    }
+}
+
+/// Goes back to polling when dropped.
+pub(crate) struct EventMode(Arc<Firmware>);
+
+impl Drop for EventMode {
+    fn drop(&mut self) {
+        self.0.gate.lock().by_event = false;
+    }
+}
+
+/// The use of a slot, for one command or several in turn.
+pub(crate) struct Session<'a> {
+    firmware: &'a Firmware,
+    slot: &'a Slot,
+    index: u32,
+    /// The words in the input mailbox. Those after them are zero.
+    filled: usize,
+}
+
+impl Session<'_> {
+    /// Adds to the input mailbox of the next command. What does not fit is dropped.
+    pub(crate) fn append(&mut self, words: &[u32]) {
+        let room = self.unfilled();
+        dma::store(room, words);
+        self.filled += words.len().min(room.len());
+    }
+
+    /// Whether a `T` can still be appended.
+    pub(crate) fn has_room<T: Layout>(&self) -> bool {
+        size_of_val(self.unfilled()) >= T::SIZE
+    }
+
+    fn unfilled(&self) -> &[Word] {
+        let words = self.slot.input.words();
+        words.get(self.filled..).unwrap_or_default()
+    }
+
+    /// Runs a command with what was appended, and reads its output mailbox.
+    pub(crate) fn query<T: Layout>(&mut self, command: Command) -> Result<T, Failure> {
+        let mut output = T::default();
+        let mailbox = self.slot.output.words();
+        dma::store(mailbox, output.as_words());
+        self.execute(command.with_output_mailbox())?;
+        dma::load(mailbox, output.as_words_mut());
+        Ok(output)
+    }
+
+    /// Runs a command with what was appended, and returns its immediate result.
+    pub(crate) fn execute(&mut self, command: Command) -> Result<u64, Failure> {
+        let input = (self.filled != 0).then(|| self.slot.input.address());
+        let answer = self.exchange(command.encode(input, self.slot.output.address()), &command);
+        if answer.is_err() {
+            self.firmware.abandon();
+        }
+        for word in self.slot.input.words().iter().take(self.filled) {
+            word.set(0);
+        }
+        self.filled = 0;
+
+        match answer? {
+            (Status::OK, output) => Ok(output),
+            (status, _) => {
+                if !command.expects(status) {
+                    dev_warn!(self.firmware, "{} refused: {:?}\n", command, status);
+                }
+                Err(Failure::Refused(status))
+            }
+        }
+    }
+
+    fn exchange(&self, hcr: Hcr, command: &Command) -> Result<Answer, Failure> {
+        let (firmware, slot) = (self.firmware, self.slot);
+        let unanswered = |why: &str| {
+            dev_err!(firmware, "{}: {}\n", command, why);
+            Failure::Dead
+        };
+
+        let mut gate = firmware.gate.lock();
+        if gate.dead {
+            return Err(Failure::Dead);
+        }
+        if !gate.by_event {
+            let register = &mut gate.register;
+            return register
+                .poll(firmware.registers(), hcr, command.timeout())
+                .map_err(unanswered);
+        }
+
+        gate.sequence = gate.sequence.wrapping_add(MAX_COMMANDS as u16);
+        // CAST: The index is below `MAX_COMMANDS`.
+        let token = gate.sequence | self.index as u16;
+        *slot.exchange.lock() = Exchange::Waiting { token };
+        gate.register
+            .post_for_event(firmware.registers(), hcr.with_token(token))
+            .map_err(unanswered)?;
+        drop(gate);
+
+        let woken = slot.answered.wait(command.timeout());
+        let exchange = core::mem::replace(&mut *slot.exchange.lock(), Exchange::Idle);
+        match exchange {
+            Exchange::Answered(answer) if woken => Ok(answer),
+            _ if woken => Err(Failure::Dead),
+            _ => Err(unanswered("no completion event")),
+        }
+    }
+}
+
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        *self.firmware.free_slots.lock() |= 1 << self.index;
+        self.firmware.slot_freed.notify_one();
+    }
+}

@@ -1,0 +1,152 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a command says, how it can fail, and commands that run on drop.
+
+use super::Firmware;
+use hca::command::{
+    Hcr,
+    HcrControl,
+    Opcode,
+    Status, //
+};
+use kernel::{
+    fmt,
+    prelude::*,
+    sync::Arc,
+    time::Delta, //
+};
+
+/// A firmware command, without the contents of its mailboxes.
+#[derive(Clone, Copy)]
+pub(crate) struct Command {
+    opcode: Opcode,
+    modifier: u8,
+    object: u32,
+    parameter: u64,
+    output_mailbox: bool,
+    expected: Status,
+}
+
+impl Command {
+    pub(crate) const fn new(opcode: Opcode) -> Self {
+        Self::on(opcode, 0)
+    }
+
+    /// A command with an input modifier, which is mostly the number of an object.
+    pub(crate) const fn on(opcode: Opcode, object: u32) -> Self {
+        Self {
+            opcode,
+            modifier: 0,
+            object,
+            parameter: 0,
+            output_mailbox: false,
+            expected: Status::OK,
+        }
+    }
+
+    pub(crate) const fn with_modifier(mut self, modifier: u8) -> Self {
+        self.modifier = modifier;
+        self
+    }
+
+    /// Sets the immediate input of a command that has no input mailbox.
+    pub(crate) const fn with_parameter(mut self, parameter: u64) -> Self {
+        self.parameter = parameter;
+        self
+    }
+
+    /// Gives firmware somewhere to write, whether or not anybody reads it.
+    pub(crate) const fn with_output_mailbox(mut self) -> Self {
+        self.output_mailbox = true;
+        self
+    }
+
+    /// Names a refusal that the caller deals with, and that is not worth a message.
+    pub(crate) const fn expecting(mut self, status: Status) -> Self {
+        self.expected = status;
+        self
+    }
+
+    pub(super) fn expects(&self, status: Status) -> bool {
+        status == self.expected
+    }
+
+    pub(super) fn timeout(&self) -> Delta {
+        // NOP is the test of whether interrupts arrive, and takes firmware no time.
+        Delta::from_secs(if self.opcode == Opcode::NOP { 10 } else { 60 })
+    }
+
+    pub(super) fn encode(&self, input_mailbox: Option<u64>, output_mailbox: u64) -> Hcr {
+        let control = HcrControl::zeroed()
+            .with_opcode(self.opcode)
+            .with_modifier(self.modifier);
+        Hcr::zeroed()
+            .with_input(input_mailbox.unwrap_or(self.parameter))
+            .with_input_modifier(self.object)
+            .with_output(if self.output_mailbox {
+                output_mailbox
+            } else {
+                0
+            })
+            .with_control(control)
+    }
+}
+
+impl fmt::Display for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}({:#x})", self.opcode, self.object)
+    }
+}
+
+/// Why a command did not succeed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Failure {
+    /// Firmware did not carry it out.
+    Refused(Status),
+    /// Nobody knows whether it was carried out, but the adapter has been stopped since.
+    Dead,
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        let Failure::Refused(status) = failure else {
+            return EIO;
+        };
+        match status {
+            Status::BAD_PARAM
+            | Status::BAD_QP_STATE
+            | Status::BAD_PKT
+            | Status::BAD_SEG_PARAM
+            | Status::BAD_SIZE => EINVAL,
+            Status::BAD_OP => EOPNOTSUPP,
+            Status::EXCEED_LIM => ENOMEM,
+            Status::RESOURCE_BUSY | Status::REG_BOUND => EBUSY,
+            Status::MULTI_FUNC_REQ => EACCES,
+            _ => EIO,
+        }
+    }
+}
+
+/// Takes back, when dropped, what an earlier command gave the adapter.
+///
+/// Declare it before the memory in question. That memory is then freed only once the adapter has
+/// let go of it or has been reset.
+pub(crate) struct Undo {
+    firmware: Arc<Firmware>,
+    command: Command,
+}
+
+impl Undo {
+    pub(crate) fn new(firmware: &Arc<Firmware>, command: Command) -> Self {
+        Self {
+            firmware: firmware.clone(),
+            command,
+        }
+    }
+}
+
+impl Drop for Undo {
+    fn drop(&mut self) {
+        self.firmware.revoke(self.command);
+    }
+}

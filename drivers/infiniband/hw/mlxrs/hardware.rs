@@ -1,0 +1,413 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An adapter whose firmware runs and whose tables are set up.
+
+use crate::{
+    chip::{
+        Chip,
+        Model, //
+    },
+    firmware::{
+        Command,
+        Firmware,
+        Undo, //
+    },
+    icm::{
+        Kind,
+        Memory,
+        Plan,
+        Purpose,
+        Region,
+        Table, //
+    },
+    limits::{
+        Limits,
+        Profile, //
+    },
+    log2,
+    mtt::Mtt,
+    numbers::Numbers,
+    port::Port, //
+};
+use core::ops::Range;
+use hca::{
+    command::Opcode,
+    connectx::{
+        CmptPart,
+        LOG_CMPT_PART_ENTRIES, //
+    },
+    firmware::{
+        DeviceCaps,
+        InitHca,
+        QueryAdapter,
+        QueryFw, //
+    },
+    registers::UAR_BAR, //
+};
+use kernel::{
+    device,
+    page::{
+        PAGE_SHIFT,
+        PAGE_SIZE, //
+    },
+    prelude::*,
+    sync::Arc, //
+};
+use rdma::device::DeviceHandle;
+use support::{
+    pci::{
+        Function,
+        Registers, //
+    },
+    RateLimit, //
+};
+
+/// How a chip is brought up.
+pub(crate) trait Boot: Sized {
+    const PROFILE: Profile;
+
+    /// Starts the firmware of an adapter that has just been reset.
+    fn start(firmware: &Arc<Firmware>) -> Result<Started>;
+
+    fn amend_limits(caps: &DeviceCaps, limits: &mut Limits);
+
+    /// The tables that the families size differently, each with its entry size and count.
+    fn own_tables(caps: &DeviceCaps, limits: &Limits) -> [(Kind, u32, u32); 4];
+
+    /// What contexts add to an offset into an MTT that lies at `base`.
+    fn mtt_origin(base: u64) -> u64;
+
+    fn amend_init_hca(init_hca: InitHca, about: &Description) -> InitHca;
+
+    /// Creates the chip's own state, once INIT_HCA has run.
+    fn new(firmware: &Arc<Firmware>, about: &Description, tables: &Tables) -> Result<Self>;
+
+    /// The command `opcode`, which takes back the context of queue `number`.
+    fn take_back(opcode: Opcode, number: u32) -> Command;
+}
+
+/// Firmware that has been started. Dropping it stops the firmware.
+pub(crate) struct Started {
+    pub(crate) info: QueryFw,
+    /// Where the tables go, if that is on the card and not in the ICM.
+    pub(crate) card_memory: Option<Range<u64>>,
+    pub(crate) _area: Option<Memory>,
+    pub(crate) _disable: Option<Undo>,
+}
+
+impl Started {
+    /// Gives firmware the memory that it asks for, and runs it there.
+    pub(crate) fn in_host_memory(
+        firmware: &Arc<Firmware>,
+        info: QueryFw,
+        disable: Option<Undo>,
+    ) -> Result<Self> {
+        let size = usize::from(info.pages()) * hca::PAGE_SIZE;
+        let started = Self {
+            info,
+            card_memory: None,
+            _area: Some(Memory::new(firmware, Purpose::Firmware, size)?),
+            _disable: disable,
+        };
+        firmware.run(Command::new(Opcode::RUN_FW))?;
+        Ok(started)
+    }
+}
+
+/// What is known of an adapter before its tables are set up.
+pub(crate) struct Description {
+    pub(crate) model: Model,
+    pub(crate) info: QueryFw,
+    pub(crate) caps: DeviceCaps,
+    pub(crate) limits: Limits,
+    pub(crate) ports: KVec<Port>,
+    pub(crate) plan: Plan,
+}
+
+impl Description {
+    fn query<C: Chip>(firmware: &Firmware, model: Model, started: &Started) -> Result<KBox<Self>> {
+        let reject = |why: kernel::fmt::Arguments<'_>| {
+            dev_err!(firmware, "{}\n", why);
+            ENODEV
+        };
+
+        let caps: DeviceCaps = firmware.query(Command::new(Opcode::QUERY_DEV_CAP))?;
+        if usize::from(caps.log_min_page_size()) > PAGE_SHIFT {
+            return Err(reject(fmt!(
+                "the adapter's pages are larger than the kernel's"
+            )));
+        }
+        if !(1..=2).contains(&caps.ports()) {
+            return Err(reject(fmt!("firmware reports {} ports", caps.ports())));
+        }
+        let mut limits = Limits::new(&caps, &C::PROFILE);
+        C::amend_limits(&caps, &mut limits);
+        if let Some(what) = limits.absurdity() {
+            return Err(reject(fmt!("firmware offers too few {}", what)));
+        }
+        if u64::from(limits.uars.end) << PAGE_SHIFT
+            > firmware.function().resource_len(UAR_BAR.into())?
+        {
+            return Err(reject(fmt!("the doorbell pages do not fit their BAR")));
+        }
+
+        let mut ports = KVec::new();
+        for number in 1..=caps.ports() {
+            let port = C::describe_port(firmware, &model, &caps, number)?;
+            if !port.infiniband {
+                dev_notice!(
+                    firmware,
+                    "port {} is an Ethernet port, and stays down\n",
+                    number
+                );
+            }
+            ports.push(port, GFP_KERNEL)?;
+        }
+        if !ports.iter().any(|port| port.infiniband) {
+            return Err(reject(fmt!("no InfiniBand port")));
+        }
+
+        let mut tables = KVec::new();
+        tables.extend_from_slice(&shared_tables(&caps, &limits), GFP_KERNEL)?;
+        tables.extend_from_slice(&C::own_tables(&caps, &limits), GFP_KERNEL)?;
+        let space = started
+            .card_memory
+            .clone()
+            .unwrap_or(0..caps.max_icm_size());
+        let plan = Plan::new(&tables, space)
+            .map_err(|_| reject(fmt!("the tables do not fit the context memory")))?;
+
+        let description = Self {
+            model,
+            info: started.info,
+            caps,
+            limits,
+            ports,
+            plan,
+        };
+        Ok(KBox::new(description, GFP_KERNEL)?)
+    }
+
+    fn init_hca(&self) -> InitHca {
+        let plan = &self.plan;
+        InitHca::zeroed()
+            .with_big_endian_host(cfg!(target_endian = "big"))
+            .with_address_vector_port_check(true)
+            .with_qp_base(plan[Kind::Qp].base)
+            .with_log_qps(plan[Kind::Qp].log_count())
+            .with_srq_base(plan[Kind::Srq].base)
+            .with_log_srqs(plan[Kind::Srq].log_count())
+            .with_cq_base(plan[Kind::Cq].base)
+            .with_log_cqs(plan[Kind::Cq].log_count())
+            .with_alt_base(plan[Kind::AlternatePath].base)
+            .with_eq_base(plan[Kind::Eq].base)
+            .with_log_eqs(plan[Kind::Eq].log_count())
+            .with_responder_base(plan[Kind::Responder].base)
+            .with_group_base(plan[Kind::Group].base)
+            .with_log_group_entry_size(log2(self.limits.group_entry_size))
+            .with_log_groups(plan[Kind::Group].log_count())
+            .with_mpt_base(plan[Kind::Mpt].base)
+            .with_log_mpts(plan[Kind::Mpt].log_count())
+            .with_mtt_base(plan[Kind::Mtt].base)
+    }
+}
+
+fn shared_tables(caps: &DeviceCaps, limits: &Limits) -> [(Kind, u32, u32); 7] {
+    let srqs = if caps.srq() { limits.srqs.end } else { 0 };
+    [
+        (Kind::Qp, caps.qp_entry_size().into(), limits.qps.end),
+        (
+            Kind::AlternatePath,
+            caps.alt_entry_size().into(),
+            limits.qps.end,
+        ),
+        (Kind::Srq, caps.srq_entry_size().into(), srqs),
+        (Kind::Cq, caps.cq_entry_size().into(), limits.cqs.end),
+        (Kind::Eq, caps.eq_entry_size().into(), limits.eqs.end),
+        (Kind::Mtt, hca::memory::Mtt::SIZE as u32, limits.mtts.end),
+        (Kind::Group, limits.group_entry_size, limits.groups),
+    ]
+}
+
+/// The allocators of everything that lives in context memory.
+pub(crate) struct Tables {
+    pub(crate) qps: Arc<Numbers>,
+    pub(crate) cqs: Arc<Numbers>,
+    pub(crate) srqs: Arc<Numbers>,
+    pub(crate) eqs: Arc<Numbers>,
+    pub(crate) mpts: Arc<Numbers>,
+    pub(crate) pds: Arc<Numbers>,
+    /// Those for user space.
+    pub(crate) uars: Arc<Numbers>,
+    pub(crate) mtt: Arc<Mtt>,
+    _groups: Option<Table>,
+    // Last, as it holds the page tables of the others.
+    _auxiliary: Option<Memory>,
+}
+
+impl Tables {
+    fn new<C: Chip>(firmware: &Arc<Firmware>, about: &Description, in_icm: bool) -> Result<Self> {
+        let (plan, limits) = (&about.plan, &about.limits);
+
+        let auxiliary = if in_icm {
+            let pages =
+                firmware.run(Command::new(Opcode::SET_ICM_SIZE).with_parameter(plan.size))?;
+            let size = usize::try_from(pages)?.checked_mul(hca::PAGE_SIZE);
+            let size = size.filter(|&size| size as u64 <= plan.size).ok_or(EIO)?;
+            Some(Memory::new(firmware, Purpose::Auxiliary, size)?)
+        } else {
+            None
+        };
+
+        let table = |region: Region, reserved: u32| {
+            let needed = in_icm && region.size() != 0;
+            needed
+                .then(|| Table::new(firmware, region, reserved))
+                .transpose()
+        };
+        let numbers = |range: &Range<u32>, regions: &[Region]| {
+            let mut tables = KVec::new();
+            for &region in regions {
+                if let Some(table) = table(region, range.start)? {
+                    tables.push(table, GFP_KERNEL)?;
+                }
+            }
+            Numbers::new(range.clone(), tables)
+        };
+        let cmpt = |part: CmptPart, of: Kind| Region {
+            base: plan[Kind::Cmpt].base
+                + plan[Kind::Cmpt].offset(part.bits() << LOG_CMPT_PART_ENTRIES),
+            entry_size: plan[Kind::Cmpt].entry_size,
+            count: plan[of].count,
+        };
+
+        let qp_tables = [
+            cmpt(CmptPart::QP, Kind::Qp),
+            plan[Kind::Qp],
+            plan[Kind::Auxiliary],
+            plan[Kind::AlternatePath],
+            plan[Kind::Responder],
+        ];
+        let srqs = limits.srqs.start..plan[Kind::Srq].count;
+        let mtt = table(plan[Kind::Mtt], limits.mtts.start)?;
+        let mtt_origin = C::mtt_origin(plan[Kind::Mtt].base);
+        Ok(Self {
+            qps: numbers(&limits.qps, &qp_tables)?,
+            cqs: numbers(&limits.cqs, &[cmpt(CmptPart::CQ, Kind::Cq), plan[Kind::Cq]])?,
+            srqs: numbers(&srqs, &[cmpt(CmptPart::SRQ, Kind::Srq), plan[Kind::Srq]])?,
+            eqs: numbers(&limits.eqs, &[cmpt(CmptPart::EQ, Kind::Eq), plan[Kind::Eq]])?,
+            mpts: numbers(&limits.mpts, &[plan[Kind::Mpt]])?,
+            pds: numbers(&limits.pds, &[])?,
+            uars: numbers(&(limits.uars.start + 1..limits.uars.end), &[])?,
+            mtt: Mtt::new(
+                firmware,
+                plan[Kind::Mtt],
+                limits.mtts.start,
+                mtt,
+                mtt_origin,
+            )?,
+            // A packet for any group makes the adapter read that group's bucket.
+            _groups: table(plan[Kind::Group], limits.groups)?,
+            _auxiliary: auxiliary,
+        })
+    }
+}
+
+/// An adapter that is ready for queues. Its fields are in the order of teardown.
+pub(crate) struct Hardware<C> {
+    pub(crate) chip: C,
+    /// The kernel's page of doorbells.
+    pub(crate) doorbells: Registers,
+    _close: Undo,
+    pub(crate) tables: Tables,
+    _started: Started,
+    pub(crate) about: KBox<Description>,
+    pub(crate) board: QueryAdapter,
+    pub(crate) device: DeviceHandle,
+    complaints: RateLimit,
+    pub(crate) firmware: Arc<Firmware>,
+}
+
+impl<C: Chip> Hardware<C> {
+    /// Resets the adapter and brings it up.
+    pub(crate) fn new(function: &Function, model: Model) -> Result<Arc<Self>> {
+        let device = DeviceHandle::new()?;
+        let firmware = Firmware::new(function, model.quirks, device.clone())?;
+        let started = C::start(&firmware)?;
+        let about = Description::query::<C>(&firmware, model, &started)?;
+        let tables = Tables::new::<C>(&firmware, &about, started.card_memory.is_none())?;
+
+        let init_hca = C::amend_init_hca(about.init_hca(), &about);
+        firmware.send(Command::new(Opcode::INIT_HCA), &init_hca)?;
+        let close = Undo::new(&firmware, Command::new(Opcode::CLOSE_HCA));
+
+        let board = firmware.query(Command::new(Opcode::QUERY_ADAPTER))?;
+        let kernel_uar = about.limits.uars.start as usize * PAGE_SIZE;
+        let doorbells = Registers::map(function, UAR_BAR.into(), kernel_uar, PAGE_SIZE)?;
+        let hardware = Self {
+            chip: C::new(&firmware, &about, &tables)?,
+            doorbells,
+            _close: close,
+            tables,
+            _started: started,
+            about,
+            board,
+            device,
+            complaints: RateLimit::new(),
+            firmware,
+        };
+        Ok(Arc::new(hardware, GFP_KERNEL)?)
+    }
+
+    pub(crate) fn limits(&self) -> &Limits {
+        &self.about.limits
+    }
+
+    pub(crate) fn function(&self) -> &Function {
+        self.firmware.function()
+    }
+
+    /// The InfiniBand port `number`, counted from 1.
+    #[inline]
+    pub(crate) fn port(&self, number: u8) -> Result<&Port> {
+        let port = self.about.ports.get(usize::from(number).wrapping_sub(1));
+        port.filter(|port| port.infiniband).ok_or(EINVAL)
+    }
+
+    /// Logs something that the adapter or a user can make happen at any rate.
+    #[cold]
+    pub(crate) fn complain(&self, what: kernel::fmt::Arguments<'_>) {
+        if self.complaints.allow() {
+            dev_warn!(self, "{}\n", what);
+        }
+    }
+
+    /// Rings the kernel's 64-bit doorbell at `offset`, after all earlier writes to coherent memory.
+    #[inline(always)]
+    pub(crate) fn ring(&self, offset: usize, &[high, low]: &[u32; 2]) {
+        let value = u64::from(u32::from_be(high)) << 32 | u64::from(u32::from_be(low));
+        self.doorbells.write64(offset, value);
+    }
+
+    /// The index of the kernel's page of doorbells.
+    pub(crate) fn kernel_uar(&self) -> u32 {
+        self.limits().uars.start
+    }
+
+    /// Gives a context to the adapter with `give`, until the result is dropped and `take` runs.
+    pub(crate) fn lend(
+        &self,
+        [give, take]: [Opcode; 2],
+        number: u32,
+        context: &impl hca::Layout,
+    ) -> Result<Undo> {
+        self.firmware.send(Command::on(give, number), context)?;
+        Ok(Undo::new(&self.firmware, C::take_back(take, number)))
+    }
+}
+
+impl<C> AsRef<device::Device> for Hardware<C> {
+    fn as_ref(&self) -> &device::Device {
+        (*self.firmware).as_ref()
+    }
+}

@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Context memory: where the adapter keeps its tables.
+//!
+//! On most chips that is an address space of its own, the ICM, which the driver backs with host
+//! memory on demand. Tavor has the tables in memory on the card instead.
+
+mod plan;
+mod table;
+
+pub(crate) use plan::{
+    Kind,
+    Plan,
+    Region, //
+};
+pub(crate) use table::Table;
+
+use crate::firmware::{
+    Command,
+    Firmware,
+    Undo, //
+};
+use hca::{
+    command::Opcode,
+    memory::Mapping,
+    PAGE_SHIFT,
+    PAGE_SIZE, //
+};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+use support::{
+    dma,
+    Shared, //
+};
+
+/// The unit in which tables are mapped, and the largest allocation made for the adapter.
+const CHUNK_SIZE: usize = 256 << 10;
+
+/// What memory is given to the adapter for.
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose {
+    /// The firmware's code and data.
+    Firmware,
+    /// The page tables of the ICM.
+    Auxiliary,
+    /// The ICM at this address, which is aligned to the size or to a chunk.
+    Icm(u64),
+}
+
+impl Purpose {
+    fn map_opcode(self) -> Opcode {
+        match self {
+            Self::Firmware => Opcode::MAP_FA,
+            Self::Auxiliary => Opcode::MAP_ICM_AUX,
+            Self::Icm(_) => Opcode::MAP_ICM,
+        }
+    }
+
+    fn unmap_command(self, size: usize) -> Result<Command> {
+        Ok(match self {
+            Self::Firmware => Command::new(Opcode::UNMAP_FA),
+            Self::Auxiliary => Command::new(Opcode::UNMAP_ICM_AUX),
+            Self::Icm(address) => Command::on(Opcode::UNMAP_ICM, (size / PAGE_SIZE).try_into()?)
+                .with_parameter(address),
+        })
+    }
+}
+
+/// Maps `extents`, each a bus address and a size: a power of two to which the address is aligned.
+pub(crate) fn map(
+    firmware: &Arc<Firmware>,
+    purpose: Purpose,
+    extents: impl Iterator<Item = (u64, usize)>,
+) -> Result<Undo> {
+    let mut extents = extents.peekable();
+    let mut mapped = 0;
+    let outcome = loop {
+        let mut session = firmware.session();
+        let (mut count, mut end) = (0, mapped);
+        while let Some((address, size)) = extents.next_if(|_| session.has_room::<Mapping>()) {
+            let icm_address = match purpose {
+                Purpose::Icm(base) => base + end as u64,
+                _ => 0,
+            };
+            let mapping = Mapping::zeroed()
+                .with_icm_address(icm_address)
+                .with_frame(address >> PAGE_SHIFT)
+                // CAST: The logarithm of a `usize` is below 64.
+                .with_log_pages((size / PAGE_SIZE).trailing_zeros() as u8);
+            session.append(mapping.words());
+            count += 1;
+            end += size;
+        }
+        if count == 0 {
+            break Ok(());
+        }
+        if let Err(failure) = session.execute(Command::on(purpose.map_opcode(), count)) {
+            break Err(failure);
+        }
+        mapped = end;
+    };
+
+    // Made before the outcome is looked at, so that a partial mapping is taken back.
+    let command = purpose.unmap_command(mapped)?;
+    let undo = (mapped != 0).then(|| Undo::new(firmware, command));
+    outcome?;
+    undo.ok_or(EINVAL)
+}
+
+/// Host memory that is on loan to the adapter.
+pub(crate) struct Memory {
+    _unmap: Undo,
+    /// Powers of two in size, and none larger than the one before, so all are aligned.
+    pieces: KVVec<dma::Buffer>,
+}
+
+impl Memory {
+    /// Lends the adapter `size` bytes, rounded up to whole pages.
+    pub(crate) fn new(firmware: &Arc<Firmware>, purpose: Purpose, size: usize) -> Result<Self> {
+        let mut pieces = KVVec::new();
+        let mut left = size.checked_next_multiple_of(PAGE_SIZE).ok_or(ENOMEM)?;
+        let mut piece_size = CHUNK_SIZE;
+        while let Some(log_left) = left.checked_ilog2() {
+            piece_size = piece_size.min(1 << log_left);
+            match dma::Buffer::new(firmware.function(), piece_size, GFP_KERNEL | __GFP_NOWARN) {
+                Ok(piece) => {
+                    pieces.push(piece, GFP_KERNEL)?;
+                    left -= piece_size;
+                }
+                Err(_) if piece_size > kernel::page::PAGE_SIZE => piece_size /= 2,
+                Err(error) => return Err(error),
+            }
+        }
+
+        let extents = pieces.iter().map(|piece| (piece.address(), piece.size()));
+        Ok(Self {
+            _unmap: map(firmware, purpose, extents)?,
+            pieces,
+        })
+    }
+
+    /// The memory from byte `offset` on.
+    pub(crate) fn pairs_from(&self, mut offset: usize) -> impl Iterator<Item = &[Shared<u64>]> {
+        self.pieces.iter().filter_map(move |piece| {
+            let rest = piece
+                .pairs()
+                .get(offset / 8..)
+                .filter(|rest| !rest.is_empty());
+            offset = offset.saturating_sub(piece.size());
+            rest
+        })
+    }
+}

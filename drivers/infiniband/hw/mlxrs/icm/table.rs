@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A table in the ICM, of which only the parts in use are backed by memory.
+
+use super::{
+    Memory,
+    Purpose,
+    Region,
+    CHUNK_SIZE, //
+};
+use crate::firmware::Firmware;
+use core::ops::Range;
+use kernel::{
+    prelude::*,
+    rbtree::{
+        RBTree,
+        RBTreeNodeReservation, //
+    },
+    sync::{
+        new_mutex,
+        Arc,
+        Mutex, //
+    }, //
+};
+
+const CHUNK: u64 = CHUNK_SIZE as u64;
+
+struct Chunk {
+    memory: Memory,
+    holds: u32,
+}
+
+struct Chunks {
+    mapped: RBTree<u64, Chunk>,
+    /// The last chunk to fall out of use. It stays mapped, so that an object which is created and
+    /// destroyed over and over does not cost two commands and an allocation each time.
+    idle: Option<u64>,
+}
+
+pub(crate) struct Table {
+    chunks: Pin<KBox<Mutex<Chunks>>>,
+    region: Region,
+    firmware: Arc<Firmware>,
+}
+
+impl Table {
+    /// Creates a table whose first `reserved` entries are mapped for as long as it exists.
+    pub(crate) fn new(firmware: &Arc<Firmware>, region: Region, reserved: u32) -> Result<Self> {
+        let chunks = Chunks {
+            mapped: RBTree::new(),
+            idle: None,
+        };
+        let table = Self {
+            chunks: KBox::pin_init(new_mutex!(chunks), GFP_KERNEL)?,
+            region,
+            firmware: firmware.clone(),
+        };
+        table.hold(0..reserved)?;
+        Ok(table)
+    }
+
+    /// Keeps `entries` mapped until [`Table::release`] is called with the same range.
+    pub(crate) fn hold(&self, entries: Range<u32>) -> Result {
+        if entries.end > self.region.count {
+            return Err(EINVAL);
+        }
+        let wanted = self.chunks_of(entries);
+        let mut chunks = self.chunks.lock();
+        for index in wanted.clone() {
+            if let Err(error) = self.hold_chunk(&mut chunks, index) {
+                chunks.release(wanted.start..index);
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn release(&self, entries: Range<u32>) {
+        self.chunks.lock().release(self.chunks_of(entries));
+    }
+
+    /// Stores `values` in held `entries` of 8 bytes each, until either runs out.
+    pub(crate) fn fill(&self, entries: Range<u32>, mut values: impl Iterator<Item = u64>) {
+        let mut offset = self.region.offset(entries.start);
+        let mut left = entries.len();
+        for index in self.chunks_of(entries) {
+            // Taken anew for each chunk, so that a huge region does not hold up all others.
+            let chunks = self.chunks.lock();
+            let Some(chunk) = chunks.mapped.get(&index) else {
+                return;
+            };
+            // CAST: The remainder is less than a chunk.
+            for pairs in chunk.memory.pairs_from((offset % CHUNK) as usize) {
+                for (pair, value) in pairs.iter().take(left).zip(&mut values) {
+                    pair.set(value);
+                }
+                left = left.saturating_sub(pairs.len());
+            }
+            offset = 0;
+        }
+    }
+
+    fn chunks_of(&self, entries: Range<u32>) -> Range<u64> {
+        self.region.offset(entries.start) / CHUNK..self.region.offset(entries.end).div_ceil(CHUNK)
+    }
+
+    fn hold_chunk(&self, chunks: &mut Chunks, index: u64) -> Result {
+        if let Some(chunk) = chunks.mapped.get_mut(&index) {
+            chunk.holds = chunk.holds.checked_add(1).ok_or(ENOMEM)?;
+            chunks.idle.take_if(|idle| *idle == index);
+            return Ok(());
+        }
+
+        let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
+        let offset = index * CHUNK;
+        let size = self.region.size().saturating_sub(offset).min(CHUNK);
+        let purpose = Purpose::Icm(self.region.base + offset);
+        let memory = Memory::new(&self.firmware, purpose, size.try_into()?)?;
+        chunks
+            .mapped
+            .insert(node.into_node(index, Chunk { memory, holds: 1 }));
+        Ok(())
+    }
+}
+
+impl Chunks {
+    fn release(&mut self, indices: Range<u64>) {
+        for index in indices {
+            let Some(chunk) = self.mapped.get_mut(&index) else {
+                continue;
+            };
+            chunk.holds = chunk.holds.saturating_sub(1);
+            if chunk.holds == 0 {
+                if let Some(previous) = self.idle.replace(index) {
+                    self.mapped.remove(&previous);
+                }
+            }
+        }
+    }
+}

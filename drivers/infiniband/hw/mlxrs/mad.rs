@@ -1,0 +1,200 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Management datagrams for firmware's agents.
+//!
+//! The adapter does not answer them by itself. They arrive on QP0 or QP1, ib_core offers them to
+//! the driver, and the driver passes them on by command. It watches what the subnet manager sets on
+//! the way, as that is the only notice of it.
+
+use crate::{
+    chip::Chip,
+    firmware::{
+        Command,
+        Failure, //
+    },
+    hardware::Hardware,
+    port::Port, //
+};
+use hca::{
+    command::{
+        input_modifier::SOURCE_LID_SHIFT,
+        modifier::{
+            IGNORE_B_KEY,
+            IGNORE_M_KEY,
+            RECEIVE_INFO, //
+        },
+        Opcode,
+        Status, //
+    },
+    mad::{
+        Attribute,
+        Class,
+        Mad,
+        MadIfc,
+        MadStatus,
+        Method,
+        PortInfo, //
+    },
+    packet::Grh, //
+};
+use kernel::{
+    prelude::*,
+    sync::Mutex, //
+};
+use rdma::{
+    device::{
+        NodeDesc,
+        PortEvent, //
+    },
+    mad::{
+        MadOutcome,
+        MadRequest, //
+    }, //
+};
+
+const FIRST_VENDOR_ATTRIBUTE: u16 = 0xff00;
+
+/// Reads a subnet management attribute of a local port.
+pub(crate) fn get<C: Chip>(
+    hardware: &Hardware<C>,
+    port: u8,
+    attribute: Attribute,
+    modifier: u32,
+) -> Result<Mad> {
+    let command =
+        Command::on(Opcode::MAD_IFC, port.into()).with_modifier(IGNORE_M_KEY | IGNORE_B_KEY);
+    let mut session = hardware.firmware.session();
+    session.append(Mad::get(attribute, modifier).words());
+    let reply: Mad = session.query(command)?;
+    if reply.status() != MadStatus::OK {
+        return Err(EIO);
+    }
+    Ok(reply)
+}
+
+fn is_subnet_management(mad: &Mad) -> bool {
+    matches!(mad.class(), Class::SUBNET | Class::SUBNET_DIRECTED)
+}
+
+fn is_for_firmware<C: Chip>(mad: &Mad) -> bool {
+    let is_request = matches!(mad.method(), Method::GET | Method::SET);
+    if !is_subnet_management(mad) {
+        let classes = [
+            Class::PERFORMANCE,
+            Class::MELLANOX_1,
+            Class::MELLANOX_2,
+            Class::CONGESTION,
+        ];
+        return is_request && classes.contains(&mad.class());
+    }
+    (is_request || mad.method() == Method::TRAP_REPRESS)
+        && mad.attribute() != Attribute::SM_INFO
+        && (C::VENDOR_SMPS || mad.attribute().0 < FIRST_VENDOR_ATTRIBUTE)
+}
+
+fn pass_on<C: Chip>(
+    hardware: &Hardware<C>,
+    request: &MadRequest<'_>,
+    mad: &Mad,
+) -> Result<Mad, Failure> {
+    let mut input = MadIfc::zeroed().with_mad(*mad);
+    let mut object = u32::from(request.port);
+    // Firmware reports a wrong key by a trap, which needs to know the sender.
+    let mut modifier = IGNORE_M_KEY | IGNORE_B_KEY;
+    if let Some(source) = &request.source {
+        input = input
+            .with_qpn(source.qp_num)
+            .with_source_qpn(source.src_qp)
+            .with_service_level(source.sl)
+            .with_path_bits(source.dlid_path_bits)
+            .with_slid(source.slid)
+            .with_pkey_index(source.pkey_index)
+            .with_has_grh(source.grh.is_some())
+            .with_grh(source.grh.map(Grh::from_bytes).unwrap_or_default());
+        object |= u32::from(source.slid) << SOURCE_LID_SHIFT;
+        modifier = RECEIVE_INFO
+            | if request.ignore_mkey { IGNORE_M_KEY } else { 0 }
+            | if request.ignore_bkey { IGNORE_B_KEY } else { 0 };
+    }
+
+    let command = Command::on(Opcode::MAD_IFC, object)
+        .with_modifier(modifier)
+        .expecting(Status::BAD_PKT);
+    let mut session = hardware.firmware.session();
+    session.append(input.words());
+    session.query(command)
+}
+
+/// Raises the events that a successful Set calls for.
+fn watch<C: Chip>(hardware: &Hardware<C>, port: &Port, set: &Mad, reply: &Mad) {
+    let raise = |event| hardware.device.port_event(port.number, event);
+    match set.attribute() {
+        Attribute::PORT_INFO => {
+            // The modifier may name the other port. Zero is the one that the packet came in by.
+            let named = set.attribute_modifier().to_le_bytes()[0];
+            let port = hardware.port(named).unwrap_or(port);
+            let raise = |event| hardware.device.port_event(port.number, event);
+            let (lid, prefix) = (port.seen.lid.get(), port.seen.gid_prefix.get());
+            port.seen.update(&reply.payload());
+            if port.seen.gid_prefix.get() != prefix {
+                raise(PortEvent::GidChange);
+            }
+            if set.payload::<PortInfo>().client_reregister() {
+                raise(PortEvent::ClientReregister);
+            }
+            if port.seen.lid.get() != lid {
+                raise(PortEvent::LidChange);
+            }
+        }
+        Attribute::PKEY_TABLE => raise(PortEvent::PkeyChange),
+        Attribute::GUID_INFO => raise(PortEvent::GidChange),
+        Attribute::SL_TO_VL_TABLE => port.seen.update_lanes(&reply.data()),
+        _ => {}
+    }
+}
+
+/// Answers a datagram if it is for firmware. `description` replaces firmware's own.
+pub(crate) fn process<C: Chip>(
+    hardware: &Hardware<C>,
+    description: &Mutex<NodeDesc>,
+    request: &MadRequest<'_>,
+    output: &mut rdma::mad::Mad,
+) -> Result<MadOutcome> {
+    let port = hardware.port(request.port)?;
+    let mad = Mad::from_bytes(request.mad);
+
+    // Firmware hands its own traps to software, as if they had come from LID 0.
+    if mad.method() == Method::TRAP && request.source.is_some_and(|source| source.slid == 0) {
+        let seen = &port.seen;
+        // Firmware repeats a trap until it is repressed, so one that cannot be sent is not lost.
+        let _ = request.forward_trap(
+            seen.sm_lid.get().try_into()?,
+            seen.sm_service_level.get().try_into()?,
+        );
+        return Ok(MadOutcome::Consumed);
+    }
+    if !is_for_firmware::<C>(&mad) {
+        return Ok(MadOutcome::Unhandled);
+    }
+
+    let mut reply = match pass_on(hardware, request, &mad) {
+        Err(Failure::Refused(Status::BAD_PKT)) => return Ok(MadOutcome::Unhandled),
+        result => result?,
+    };
+    if mad.method() == Method::TRAP_REPRESS {
+        return Ok(MadOutcome::Consumed);
+    }
+    if is_subnet_management(&mad) && reply.status() == MadStatus::OK {
+        if mad.method() == Method::SET {
+            watch(hardware, port, &mad, &reply);
+        }
+        if mad.attribute() == Attribute::NODE_DESCRIPTION {
+            reply = reply.with_data(*description.lock());
+        }
+    }
+    if mad.class() == Class::SUBNET_DIRECTED {
+        reply = reply.with_returning(true);
+    }
+    *output = reply.to_bytes();
+    Ok(MadOutcome::Reply)
+}

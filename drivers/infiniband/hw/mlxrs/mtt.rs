@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The memory translation table, which lists the pages of every region and ring.
+
+use crate::{
+    firmware::{
+        Command,
+        Firmware, //
+    },
+    icm::{
+        Region,
+        Table, //
+    }, //
+};
+use core::ops::Range;
+use hca::{
+    command::Opcode,
+    memory::{
+        Mtt as Entry,
+        WriteMtt, //
+    }, //
+};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+use support::{
+    barrier::dma_wmb,
+    Ranges, //
+};
+
+/// A list of pages starts at a multiple of this many entries.
+pub(crate) const SEGMENT_ENTRIES: u32 = 8;
+
+#[pin_data]
+pub(crate) struct Mtt {
+    #[pin]
+    taken: Ranges,
+    segments: Range<usize>,
+    /// The table, unless it is on the card and is written by command.
+    table: Option<Table>,
+    /// What contexts add to an offset into the table.
+    origin: u64,
+    firmware: Arc<Firmware>,
+}
+
+impl Mtt {
+    pub(crate) fn new(
+        firmware: &Arc<Firmware>,
+        region: Region,
+        reserved: u32,
+        table: Option<Table>,
+        origin: u64,
+    ) -> Result<Arc<Self>> {
+        let segments = reserved.div_ceil(SEGMENT_ENTRIES)..region.count / SEGMENT_ENTRIES;
+        let mtt = pin_init!(Self {
+            taken <- Ranges::new(),
+            segments: segments.start as usize..segments.end as usize,
+            table,
+            origin,
+            firmware: firmware.clone(),
+        });
+        Arc::pin_init(mtt, GFP_KERNEL)
+    }
+
+    /// Reserves room for a list of `count` pages.
+    pub(crate) fn reserve(self: &Arc<Self>, count: usize) -> Result<PageList> {
+        let segments = count.div_ceil(SEGMENT_ENTRIES as usize);
+        let first = self.taken.take(segments, self.segments.clone())?;
+
+        // CAST: The segments lie in the table, whose entries are counted in a `u32`.
+        let entry = |segment: usize| segment as u32 * SEGMENT_ENTRIES;
+        let entries = entry(first)..entry(first + segments);
+        if let Some(Err(error)) = self.table.as_ref().map(|table| table.hold(entries.clone())) {
+            self.taken.put(first);
+            return Err(error);
+        }
+        Ok(PageList {
+            entries,
+            mtt: self.clone(),
+        })
+    }
+
+    /// Makes a list of the pages at `addresses`.
+    pub(crate) fn list(
+        self: &Arc<Self>,
+        addresses: impl ExactSizeIterator<Item = u64>,
+    ) -> Result<PageList> {
+        let list = self.reserve(addresses.len())?;
+        // What an earlier owner left in the last segment must not stay reachable.
+        let entries = Iterator::chain(
+            addresses.map(Entry::new),
+            core::iter::repeat(Entry::zeroed()),
+        );
+        match &self.table {
+            Some(table) => {
+                let values = entries.map(|entry| u64::from_ne_bytes(entry.to_bytes()));
+                table.fill(list.entries.clone(), values);
+                dma_wmb();
+            }
+            None => self.write_by_command(list.entries.clone(), entries)?,
+        }
+        Ok(list)
+    }
+
+    fn write_by_command(
+        &self,
+        mut range: Range<u32>,
+        mut entries: impl Iterator<Item = Entry>,
+    ) -> Result {
+        // Firmware wants an even count. Both a segment and a full mailbox have one.
+        while !range.is_empty() {
+            let mut session = self.firmware.session();
+            let header = WriteMtt::zeroed().with_mtt_address(self.address(range.start));
+            session.append(header.words());
+            let mut count = 0;
+            while session.has_room::<Entry>() && range.next().is_some() {
+                session.append(entries.next().unwrap_or_default().words());
+                count += 1;
+            }
+            session.execute(Command::on(Opcode::WRITE_MTT, count))?;
+        }
+        Ok(())
+    }
+
+    fn address(&self, entry: u32) -> u64 {
+        self.origin + u64::from(entry) * Entry::SIZE as u64
+    }
+}
+
+/// A range of the table. Dropping it may sleep.
+pub(crate) struct PageList {
+    entries: Range<u32>,
+    mtt: Arc<Mtt>,
+}
+
+impl PageList {
+    /// How a context refers to the list.
+    pub(crate) fn address(&self) -> u64 {
+        self.mtt.address(self.entries.start)
+    }
+
+    /// How many pages it has room for.
+    pub(crate) fn capacity(&self) -> u32 {
+        self.entries.end - self.entries.start
+    }
+}
+
+impl Drop for PageList {
+    fn drop(&mut self) {
+        if let Some(table) = &self.mtt.table {
+            table.release(self.entries.clone());
+        }
+        let first = self.entries.start / SEGMENT_ENTRIES;
+        self.mtt.taken.put(first as usize);
+    }
+}

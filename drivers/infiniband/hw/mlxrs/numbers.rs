@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The numbers that name objects, and the context memory that each needs.
+
+use crate::icm::Table;
+use core::ops::Range;
+use kernel::{
+    bitmap::BitmapVec,
+    prelude::*,
+    sync::{
+        new_mutex,
+        Arc,
+        Mutex, //
+    }, //
+};
+
+struct Taken {
+    bits: BitmapVec,
+    /// Where the next search starts. Numbers are used in rotation, so that a late packet, event
+    /// or key is unlikely to meet a new object under an old name.
+    next: usize,
+}
+
+/// The numbers of one kind of object.
+#[pin_data]
+pub(crate) struct Numbers {
+    #[pin]
+    taken: Mutex<Taken>,
+    range: Range<u32>,
+    /// The tables in which each object has an entry.
+    tables: KVec<Table>,
+}
+
+impl Numbers {
+    /// Creates a source of the numbers in `range`.
+    pub(crate) fn new(range: Range<u32>, tables: KVec<Table>) -> Result<Arc<Self>> {
+        let taken = Taken {
+            bits: BitmapVec::new(range.len(), GFP_KERNEL)?,
+            next: 0,
+        };
+        let numbers = pin_init!(Self {
+            taken <- new_mutex!(taken),
+            range,
+            tables,
+        });
+        Arc::pin_init(numbers, GFP_KERNEL)
+    }
+
+    /// How many objects can exist at once.
+    pub(crate) fn capacity(&self) -> u32 {
+        self.range.end.saturating_sub(self.range.start)
+    }
+
+    /// Takes a number, and maps its contexts.
+    pub(crate) fn take(self: &Arc<Self>) -> Result<Number> {
+        let mut taken = self.taken.lock();
+        let search = |from: usize| {
+            let in_range = from < taken.bits.len();
+            in_range.then(|| taken.bits.next_zero_bit(from)).flatten()
+        };
+        let bit = search(taken.next).or_else(|| search(0)).ok_or(ENOMEM)?;
+        taken.bits.set_bit(bit);
+        taken.next = bit + 1;
+        drop(taken);
+
+        let mut number = Number {
+            // CAST: There is one bit for each number in a range of `u32`.
+            value: self.range.start + bit as u32,
+            tables_held: 0,
+            source: self.clone(),
+        };
+        for table in &self.tables {
+            table.hold(number.entry())?;
+            number.tables_held += 1;
+        }
+        Ok(number)
+    }
+}
+
+/// A number that is in use. Dropping it may sleep.
+pub(crate) struct Number {
+    value: u32,
+    tables_held: u8,
+    source: Arc<Numbers>,
+}
+
+impl Number {
+    #[inline]
+    pub(crate) fn get(&self) -> u32 {
+        self.value
+    }
+
+    fn entry(&self) -> Range<u32> {
+        self.value..self.value + 1
+    }
+}
+
+impl Drop for Number {
+    fn drop(&mut self) {
+        let source = &self.source;
+        for table in source.tables.iter().take(self.tables_held.into()) {
+            table.release(self.entry());
+        }
+        let bit = self.value - source.range.start;
+        source.taken.lock().bits.clear_bit(bit as usize);
+    }
+}

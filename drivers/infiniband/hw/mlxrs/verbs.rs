@@ -1,0 +1,314 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The provider that ib_core calls. Each verb is handed to its object's module.
+
+mod attributes;
+
+use crate::{
+    abi::{
+        self,
+        User, //
+    },
+    ah::Ah,
+    chip::Chip,
+    context::Context,
+    cq::{
+        Cq,
+        Requester,
+        Statistics, //
+    },
+    debugfs::Files,
+    eq::QueueNumbers,
+    events::Listeners,
+    hardware::Hardware,
+    mad,
+    mr::{
+        Mr,
+        Pd, //
+    },
+    multicast::Groups,
+    port,
+    qp::Qp,
+    srq::Srq, //
+};
+use hca::mad::NodeInfo;
+use kernel::{
+    prelude::*,
+    sync::{
+        Arc,
+        Mutex, //
+    }, //
+};
+use rdma::{
+    ah::{
+        AhAttr,
+        AhInit, //
+    },
+    cq::{
+        CqInit,
+        Notify, //
+    },
+    device::{
+        DeviceAttr,
+        DeviceChange,
+        DriverId,
+        NodeDesc, //
+    },
+    mad::{
+        Mad,
+        MadOutcome,
+        MadRequest, //
+    },
+    mr::{
+        Access,
+        Keys,
+        Mapped,
+        SgPages,
+        UserRegion, //
+    },
+    port::{
+        Gid,
+        LinkLayer,
+        PortAttr,
+        PortChange,
+        PortImmutable, //
+    },
+    qp::{
+        QpAttr,
+        QpChange,
+        QpInit, //
+    },
+    srq::{
+        SrqAttr,
+        SrqChange,
+        SrqInit, //
+    },
+    user::{
+        Mmap,
+        Udata, //
+    },
+    wc::Completions,
+    wr::{
+        RecvWrs,
+        SendWrs, //
+    },
+    Provider, //
+};
+
+#[pin_data]
+pub(crate) struct Verbs<C: Chip> {
+    pub(crate) files: Files,
+    pub(crate) resizes: Arc<Statistics>,
+    pub(crate) listeners: Arc<Listeners>,
+    pub(crate) eqs: QueueNumbers,
+    groups: Groups,
+    node: NodeInfo,
+    #[pin]
+    description: Mutex<NodeDesc>,
+    /// Makes a change of a port's capability mask atomic.
+    #[pin]
+    capabilities: Mutex<()>,
+    pub(crate) hardware: Arc<Hardware<C>>,
+}
+
+fn with_keys(mr: Result<Mr>, keys: &mut Keys) -> Result<Mr> {
+    mr.inspect(|mr| *keys = mr.keys())
+}
+
+#[vtable]
+impl<C: Chip> Provider for Verbs<C> {
+    const DRIVER_ID: DriverId = C::DRIVER_ID;
+    const UVERBS_NO_DRIVER_ID_BINDING: bool = C::MATCH_BY_PCI_ID;
+
+    type Context = Context;
+    type Pd = Pd;
+    type Cq = Cq<C>;
+    type Qp = Qp<C>;
+    type Srq = Srq<C>;
+    type Ah = Ah<C>;
+    type Mr = Mr;
+    type Mw = ();
+    type Xrcd = ();
+
+    fn query_device(&self, udata: Option<Udata<'_>>) -> Result<DeviceAttr> {
+        if let Some(udata) = udata {
+            C::describe_device(&self.hardware, udata)?;
+        }
+        Ok(self.attributes())
+    }
+
+    fn modify_device(&self, change: &DeviceChange<'_>) -> Result {
+        if change.sys_image_guid.is_some() {
+            return Err(EOPNOTSUPP);
+        }
+        if let Some(description) = change.node_desc {
+            *self.description.lock() = *description;
+            C::announce_description(&self.hardware, description);
+        }
+        Ok(())
+    }
+
+    fn port_immutable(&self, port: u8) -> Result<PortImmutable> {
+        Ok(match self.hardware.port(port) {
+            Ok(port) => PortImmutable::InfiniBand {
+                gids: port.gids,
+                pkeys: port.pkeys,
+            },
+            Err(_) => PortImmutable::Unused,
+        })
+    }
+
+    fn link_layer(&self, port: u8) -> LinkLayer {
+        match self.hardware.port(port) {
+            Ok(_) => LinkLayer::InfiniBand,
+            Err(_) => LinkLayer::Ethernet,
+        }
+    }
+
+    fn query_port(&self, port: u8) -> Result<PortAttr> {
+        match self.hardware.port(port) {
+            Ok(port) => port.query(&self.hardware),
+            Err(_) => Ok(port::unused()),
+        }
+    }
+
+    fn modify_port(&self, port: u8, change: &PortChange) -> Result {
+        let _serialised = self.capabilities.lock();
+        self.hardware.port(port)?.modify(&self.hardware, change)
+    }
+
+    fn query_gid(&self, port: u8, index: u16) -> Result<Gid> {
+        self.hardware.port(port)?.gid(&self.hardware, index)
+    }
+
+    fn query_pkey(&self, port: u8, index: u16) -> Result<u16> {
+        self.hardware.port(port)?.pkey(&self.hardware, index)
+    }
+
+    fn process_mad(&self, request: &MadRequest<'_>, reply: &mut Mad) -> Result<MadOutcome> {
+        mad::process(&self.hardware, &self.description, request, reply)
+    }
+
+    fn alloc_context(&self, udata: Udata<'_>) -> impl PinInit<Context, Error> {
+        C::describe_context(&self.hardware, udata).and_then(|()| Context::new(&self.hardware))
+    }
+
+    fn mmap(&self, context: &Context, request: Mmap<'_>) -> Result {
+        C::mmap(&self.hardware, context, request)
+    }
+
+    fn alloc_pd(&self, user: Option<User<'_, C>>) -> impl PinInit<Pd, Error> {
+        Pd::new(&self.hardware.tables).and_then(|pd| {
+            if let Some(user) = user {
+                abi::respond_with_number(user.udata, pd.number())?;
+            }
+            Ok(pd)
+        })
+    }
+
+    fn create_ah(&self, init: &AhInit<'_, Self>) -> impl PinInit<Ah<C>, Error> {
+        Ah::new(&self.hardware, init)
+    }
+
+    fn query_ah(&self, ah: &Ah<C>) -> Result<AhAttr> {
+        Ok(ah.attr)
+    }
+
+    fn create_cq(&self, init: &CqInit<'_, Self>) -> impl PinInit<Cq<C>, Error> {
+        Cq::new(self, init)
+    }
+
+    #[inline]
+    fn poll_cq(&self, cq: &Cq<C>, out: &mut Completions<'_>) -> Result {
+        cq.kernel()?.poll(out)
+    }
+
+    #[inline]
+    fn arm_cq(&self, cq: &Cq<C>, notify: Notify) -> Result<bool> {
+        Ok(cq.kernel()?.arm(notify))
+    }
+
+    fn moderate_cq(&self, cq: &Cq<C>, count: u16, period: u16) -> Result {
+        C::moderate(&self.hardware, cq.number(), count, period)
+    }
+
+    fn resize_user_cq(&self, cq: &Cq<C>, cqe: u32, user: User<'_, C>) -> Result {
+        cq.resize_user(cqe, user)
+    }
+
+    fn resize_kernel_cq(&self, cq: &Cq<C>, cqe: u32) -> Result {
+        cq.kernel()?.clone().resize(cqe, Requester::Owner)
+    }
+
+    fn create_qp(&self, init: &mut QpInit<'_, Self>) -> impl PinInit<Qp<C>, Error> {
+        Qp::new(self, init)
+    }
+
+    fn modify_qp(&self, qp: &Qp<C>, change: &QpChange) -> Result {
+        qp.modify(&self.hardware, change)
+    }
+
+    fn query_qp(&self, qp: &Qp<C>) -> Result<QpAttr> {
+        qp.query(&self.hardware)
+    }
+
+    #[inline]
+    fn post_send(&self, qp: &Qp<C>, wrs: &mut SendWrs<'_, Self>) -> Result {
+        qp.queues()?.post_send(&self.hardware, wrs)
+    }
+
+    #[inline]
+    fn post_recv(&self, qp: &Qp<C>, wrs: &mut RecvWrs<'_>) -> Result {
+        qp.queues()?.post_receive(&self.hardware, wrs)
+    }
+
+    fn attach_mcast(&self, qp: &Qp<C>, gid: &Gid, _lid: u16) -> Result {
+        self.groups
+            .attach(&self.hardware, *gid, qp.as_group_member())
+    }
+
+    fn detach_mcast(&self, qp: &Qp<C>, gid: &Gid, _lid: u16) -> Result {
+        self.groups
+            .detach(&self.hardware, *gid, qp.as_group_member().qpn())
+    }
+
+    fn create_srq(&self, init: &mut SrqInit<'_, Self>) -> impl PinInit<Srq<C>, Error> {
+        Srq::new(self, init)
+    }
+
+    fn modify_srq(&self, srq: &Srq<C>, change: &SrqChange) -> Result {
+        srq.modify(&self.hardware, change)
+    }
+
+    fn query_srq(&self, srq: &Srq<C>) -> Result<SrqAttr> {
+        srq.query(&self.hardware)
+    }
+
+    #[inline]
+    fn post_srq_recv(&self, srq: &Srq<C>, wrs: &mut RecvWrs<'_>) -> Result {
+        srq.kernel()?.post(&self.hardware, wrs)
+    }
+
+    fn get_dma_mr(&self, pd: &Pd, access: Access, keys: &mut Keys) -> impl PinInit<Mr, Error> {
+        with_keys(Mr::dma(&self.hardware, pd, access), keys)
+    }
+
+    fn reg_user_mr(
+        &self,
+        pd: &Pd,
+        region: UserRegion,
+        access: Access,
+        user: User<'_, C>,
+        keys: &mut Keys,
+    ) -> impl PinInit<Mr, Error> {
+        with_keys(Mr::user(&self.hardware, pd, region, access, user), keys)
+    }
+
+    fn alloc_mr(&self, pd: &Pd, max_pages: u32, keys: &mut Keys) -> impl PinInit<Mr, Error> {
+        with_keys(Mr::fast(&self.hardware, pd, max_pages), keys)
+    }
+
+    fn map_mr_sg(&self, mr: Pin<&mut Mr>, pages: SgPages<'_>) -> Result<Mapped> {
+        mr.set_pages(pages)
+    }
+}
