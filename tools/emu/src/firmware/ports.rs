@@ -67,7 +67,7 @@ impl Adapter {
                 request.vls()
             );
             if info.max_mtu() == MTU_4096 && request.vls() > VLS_AT_MTU_4096 {
-                return Err(Status::EXCEED_LIM.into());
+                return Err(Status::BAD_SIZE.into());
             }
             info = info.with_max_vls(request.vls().ilog2() as u8 + 1);
         }
