@@ -162,14 +162,15 @@ impl Adapter {
             self.device.outbox(command)?;
         }
         let (device, number) = (&mut self.device, number(command));
-        match command.opcode {
-            Opcode::HW2SW_CQ => drop(existing(Kind::Cq, device.cqs.remove(number))?),
-            Opcode::HW2SW_SRQ => drop(existing(Kind::Srq, device.srqs.remove(number))?),
+        let existed = match command.opcode {
+            Opcode::HW2SW_CQ => device.cqs.remove(number).is_some(),
+            Opcode::HW2SW_SRQ => device.srqs.remove(number).is_some(),
             _ => {
-                existing(Kind::Eq, device.events.queues.remove(number))?;
                 device.events.route(u64::MAX, number, false);
+                device.events.queues.remove(number).is_some()
             }
-        }
+        };
+        require!(existed, ObjectState, "the queue does not exist");
         Ok(0)
     }
 
