@@ -7,6 +7,7 @@
 //! [`pci::Function`], a counted handle that keeps the device bound for as long as it exists.
 
 pub mod barrier;
+pub mod debugfs;
 pub mod dma;
 pub mod irq;
 pub mod pci;

@@ -19,11 +19,13 @@ use crate::{
     verbs::Verbs, //
 };
 use kernel::{
-    debugfs::Dir,
     prelude::*,
     sync::Arc, //
 };
-use support::pci::Function;
+use support::{
+    debugfs::Dir,
+    pci::Function, //
+};
 
 /// An adapter in service. The fields are in the order of teardown.
 struct Running<C: Chip> {

@@ -173,7 +173,7 @@ enum Owner<C: Chip> {
 
 /// A CQ as a verbs object.
 pub(crate) struct Cq<C: Chip> {
-    files: Option<CqFiles<C>>,
+    files: Option<CqFiles>,
     _lent: Undo,
     _listing: Listing<CqListener>,
     owner: Owner<C>,

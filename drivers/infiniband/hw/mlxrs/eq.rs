@@ -211,6 +211,7 @@ impl<C: Chip> Interrupts<C> {
     /// # Errors
     ///
     /// `ENOLINK` if MSI-X was set up but no message arrived. The adapter is then dead.
+    #[inline(never)]
     pub(crate) fn new(
         hardware: &Arc<Hardware<C>>,
         listeners: &Arc<Listeners>,

@@ -113,7 +113,9 @@ impl Listeners {
                     .firmware
                     .answer(eqe.token(), eqe.status(), eqe.output())
                 {
-                    hardware.complain(fmt!("no command has token {:#x}", eqe.token()));
+                    hardware
+                        .firmware
+                        .complain(fmt!("no command has token {:#x}", eqe.token()));
                 }
             }
             EventType::CQ_ERROR => {
@@ -123,7 +125,9 @@ impl Listeners {
                 } else {
                     "cannot be written"
                 };
-                hardware.complain(fmt!("CQ {} {}", eqe.object(), what));
+                hardware
+                    .firmware
+                    .complain(fmt!("CQ {} {}", eqe.object(), what));
                 if let Some(cq) = self.cqs.get(eqe.object()) {
                     cq.handle.error_event();
                 }
@@ -145,7 +149,9 @@ impl Listeners {
                         qp.event(event);
                     }
                 }
-                None => hardware.complain(fmt!("unhandled event {:?}", kind)),
+                None => hardware
+                    .firmware
+                    .complain(fmt!("unhandled event {:?}", kind)),
             },
         }
     }

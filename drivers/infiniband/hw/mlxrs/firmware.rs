@@ -55,6 +55,7 @@ use support::{
         Function,
         Registers, //
     },
+    RateLimit,
     Signal, //
 };
 
@@ -104,6 +105,7 @@ pub(crate) struct Firmware {
     gate: Mutex<Gate>,
     control: reset::Control,
     consumers: DeviceHandle,
+    complaints: RateLimit,
 }
 
 impl Firmware {
@@ -143,6 +145,7 @@ impl Firmware {
             gate <- new_mutex!(gate),
             control,
             consumers,
+            complaints: RateLimit::new(),
         });
         Arc::pin_init(firmware, GFP_KERNEL)
     }
@@ -155,6 +158,14 @@ impl Firmware {
     #[inline]
     pub(crate) fn registers(&self) -> &Registers {
         &self.control.registers
+    }
+
+    /// Logs something that the adapter or a user can make happen at any rate.
+    #[cold]
+    pub(crate) fn complain(&self, what: kernel::fmt::Arguments<'_>) {
+        if self.complaints.allow() {
+            dev_warn!(self, "{}\n", what);
+        }
     }
 
     /// Runs a command that has no mailbox, and returns its immediate result.
@@ -234,9 +245,10 @@ impl Firmware {
         }
     }
 
-    /// Stops DMA and interrupts, without the time that a reset takes.
+    /// Stops DMA and interrupts, and leaves the adapter for the next kernel to claim and reset.
     pub(crate) fn shutdown(&self) {
         self.stop(&mut self.gate.lock());
+        self.control.release();
     }
 
     fn stop(&self, gate: &mut Gate) {
@@ -316,7 +328,8 @@ impl Session<'_> {
             (Status::OK, output) => Ok(output),
             (status, _) => {
                 if !command.expects(status) {
-                    dev_warn!(self.firmware, "{} refused: {:?}\n", command, status);
+                    self.firmware
+                        .complain(fmt!("{} refused: {:?}", command, status));
                 }
                 Err(Failure::Refused(status))
             }

@@ -54,12 +54,9 @@ use kernel::{
     sync::Arc, //
 };
 use rdma::device::DeviceHandle;
-use support::{
-    pci::{
-        Function,
-        Registers, //
-    },
-    RateLimit, //
+use support::pci::{
+    Function,
+    Registers, //
 };
 
 /// How a chip is brought up.
@@ -125,6 +122,8 @@ pub(crate) struct Description {
 }
 
 impl Description {
+    // Inlining the steps of the bring-up would add their large stack frames up.
+    #[inline(never)]
     fn query<C: Chip>(firmware: &Firmware, model: Model, started: &Started) -> Result<KBox<Self>> {
         let reject = |why: kernel::fmt::Arguments<'_>| {
             dev_err!(firmware, "{}\n", why);
@@ -246,6 +245,7 @@ pub(crate) struct Tables {
 }
 
 impl Tables {
+    #[inline(never)]
     fn new<C: Chip>(firmware: &Arc<Firmware>, about: &Description, in_icm: bool) -> Result<Self> {
         let (plan, limits) = (&about.plan, &about.limits);
 
@@ -324,12 +324,12 @@ pub(crate) struct Hardware<C> {
     pub(crate) about: KBox<Description>,
     pub(crate) board: QueryAdapter,
     pub(crate) device: DeviceHandle,
-    complaints: RateLimit,
     pub(crate) firmware: Arc<Firmware>,
 }
 
 impl<C: Chip> Hardware<C> {
     /// Resets the adapter and brings it up.
+    #[inline(never)]
     pub(crate) fn new(function: &Function, model: Model) -> Result<Arc<Self>> {
         let device = DeviceHandle::new()?;
         let firmware = Firmware::new(function, model.quirks, device.clone())?;
@@ -353,7 +353,6 @@ impl<C: Chip> Hardware<C> {
             about,
             board,
             device,
-            complaints: RateLimit::new(),
             firmware,
         };
         Ok(Arc::new(hardware, GFP_KERNEL)?)
@@ -372,14 +371,6 @@ impl<C: Chip> Hardware<C> {
     pub(crate) fn port(&self, number: u8) -> Result<&Port> {
         let port = self.about.ports.get(usize::from(number).wrapping_sub(1));
         port.filter(|port| port.infiniband).ok_or(EINVAL)
-    }
-
-    /// Logs something that the adapter or a user can make happen at any rate.
-    #[cold]
-    pub(crate) fn complain(&self, what: kernel::fmt::Arguments<'_>) {
-        if self.complaints.allow() {
-            dev_warn!(self, "{}\n", what);
-        }
     }
 
     /// Rings the kernel's 64-bit doorbell at `offset`, after all earlier writes to coherent memory.

@@ -92,6 +92,8 @@ fn is_for_firmware<C: Chip>(mad: &Mad) -> bool {
         && (C::VENDOR_SMPS || mad.attribute().0 < FIRST_VENDOR_ATTRIBUTE)
 }
 
+// Inlining would keep the mailbox on the stack while events are raised.
+#[inline(never)]
 fn pass_on<C: Chip>(
     hardware: &Hardware<C>,
     request: &MadRequest<'_>,

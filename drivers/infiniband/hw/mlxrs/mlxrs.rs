@@ -34,7 +34,6 @@ mod verbs;
 
 use adapter::Adapter;
 use kernel::{
-    debugfs::Dir,
     dma::DmaMask,
     pci::{
         self,
@@ -44,7 +43,10 @@ use kernel::{
     prelude::*,
     InPlaceModule, //
 };
-use support::pci::Function;
+use support::{
+    debugfs::Dir,
+    pci::Function, //
+};
 
 module! {
     type: Module,
@@ -61,17 +63,21 @@ struct Module {
 
 impl InPlaceModule for Module {
     fn init(module: &'static ThisModule) -> impl PinInit<Self, Error> {
-        let driver = Driver {
-            debugfs: Dir::new(<Driver as support::pci::Driver>::NAME),
-        };
         try_pin_init!(Self {
-            _driver <- support::pci::Registration::new(driver, module),
+            _driver <- support::pci::Registration::new(Driver::new()?, module),
         })
     }
 }
 
 struct Driver {
     debugfs: Dir,
+}
+
+impl Driver {
+    fn new() -> Result<Self> {
+        let debugfs = Dir::new(None, <Self as support::pci::Driver>::NAME)?;
+        Ok(Self { debugfs })
+    }
 }
 
 impl support::pci::Driver for Driver {

@@ -4,12 +4,19 @@
 //!
 //! The adapter has a hash table of groups, and chains those that collide through the second half of
 //! the table. The driver keeps its own copy, and so only ever writes. Each change becomes visible
-//! with one write, and the copy follows once that has succeeded.
+//! with one write.
+//!
+//! ib_core counts each attachment as a use of the QP, and never destroys a QP that it failed to
+//! detach. So every attachment is counted here too, and detaching cannot fail.
 
 use crate::{
-    chip::Chip,
-    firmware::Command,
-    hardware::Hardware,
+    firmware::{
+        Command,
+        Failure,
+        Firmware, //
+    },
+    hardware::Description,
+    limits::power,
     numbers::{
         Number,
         Numbers, //
@@ -35,28 +42,30 @@ use kernel::{
         Mutex, //
     }, //
 };
-
-type Gid = [u8; 16];
+use rdma::port::Gid;
 
 /// How a chip lists the members of a group.
 pub(crate) trait Multicast {
-    fn group_member(qpn: u32, block_loopback: bool) -> Member;
+    /// Whether a group's entry says how many members it has. If not, each is marked as valid.
+    const COUNTS_MEMBERS: bool;
+}
 
-    /// The value of [`multicast::Group::member_count`] for `count` members.
-    fn group_member_count(count: u32) -> u32;
+struct Membership {
+    member: Member,
+    attachments: u32,
 }
 
 #[derive(Default)]
 struct Group {
     gid: Gid,
-    members: KVec<Member>,
+    members: KVec<Membership>,
     /// Its entry, unless it is the first of its chain and so lies in the bucket.
     overflow: Option<Number>,
 }
 
 /// The groups of one hash bucket, in the order in which they are linked.
-struct Chain<'a, C> {
-    hardware: &'a Hardware<C>,
+struct Chain<'a> {
+    table: &'a Groups,
     bucket: u32,
     groups: &'a mut KVec<Group>,
 }
@@ -65,76 +74,108 @@ struct Chain<'a, C> {
 type Chains = RBTree<u32, KVec<Group>>;
 
 pub(crate) struct Groups {
+    /// How many QPs one group can have.
+    pub(crate) max_members: u32,
     chains: Pin<KBox<Mutex<Chains>>>,
+    buckets: u32,
     overflow: Arc<Numbers>,
-}
-
-/// How many QPs one group can have.
-pub(crate) fn max_members<C: Chip>(hardware: &Hardware<C>) -> u32 {
-    let room = hardware.limits().group_entry_size - multicast::Group::SIZE as u32;
-    let allowed = crate::limits::power(hardware.about.caps.log_max_group_members(), 16);
-    allowed.min(room / Member::SIZE as u32)
+    counts_members: bool,
+    firmware: Arc<Firmware>,
 }
 
 impl Groups {
-    pub(crate) fn new(entries: u32) -> Result<Self> {
+    pub(crate) fn new<C: Multicast>(firmware: &Arc<Firmware>, about: &Description) -> Result<Self> {
+        let limits = &about.limits;
+        let room = (limits.group_entry_size - multicast::Group::SIZE as u32) / Member::SIZE as u32;
+        let buckets = limits.groups / 2;
         Ok(Self {
+            max_members: room.min(power(about.caps.log_max_group_members(), 16)),
             chains: KBox::pin_init(new_mutex!(RBTree::new()), GFP_KERNEL)?,
-            overflow: Numbers::new(entries / 2..entries, KVec::new())?,
+            buckets,
+            overflow: Numbers::new(buckets..limits.groups, KVec::new())?,
+            counts_members: C::COUNTS_MEMBERS,
+            firmware: firmware.clone(),
         })
     }
 
-    /// Adds a QP to a group. Adding it again changes nothing.
-    pub(crate) fn attach<C: Chip>(
-        &self,
-        hardware: &Hardware<C>,
-        gid: Gid,
-        member: Member,
-    ) -> Result {
-        self.change(hardware, gid, |chain| match chain.position(gid) {
-            Some(position) => chain.add_member(position, member),
-            None => chain.add_group(gid, member, &self.overflow),
-        })
-    }
-
-    pub(crate) fn detach<C: Chip>(&self, hardware: &Hardware<C>, gid: Gid, qpn: u32) -> Result {
-        self.change(hardware, gid, |chain| {
-            chain.remove_member(chain.position(gid).ok_or(EINVAL)?, qpn)
-        })
-    }
-
-    fn change<C: Chip>(
-        &self,
-        hardware: &Hardware<C>,
-        gid: Gid,
-        change: impl FnOnce(&mut Chain<'_, C>) -> Result,
-    ) -> Result {
+    /// Adds a QP to a group. However often it is added, it gets one copy of each packet.
+    pub(crate) fn attach(&self, gid: Gid, member: Member) -> Result {
         let input = GroupHash::zeroed().with_gid(gid);
-        let hash = hardware
+        let hash = self
             .firmware
             .send(Command::new(Opcode::MGID_HASH), &input)?;
         // CAST: The hash is in the low 16 bits.
         let bucket = u32::from(hash as u16);
-        if bucket >= hardware.limits().groups / 2 {
+        if bucket >= self.buckets {
             return Err(EIO);
         }
 
         let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
         let mut chains = self.chains.lock();
-        let mut groups = chains.remove(&bucket).unwrap_or_default();
-        let result = change(&mut Chain {
-            hardware,
+        if chains.get(&bucket).is_none() {
+            chains.insert(node.into_node(bucket, KVec::new()));
+        }
+        let membership = Membership {
+            member: member.with_valid(!self.counts_members),
+            attachments: 1,
+        };
+        self.change(&mut chains, bucket, |chain| match chain.position(gid) {
+            Some(position) => chain.add_member(position, membership),
+            None => chain.add_group(gid, membership),
+        })
+    }
+
+    /// Undoes one attachment. `EINVAL` if there is none.
+    pub(crate) fn detach(&self, gid: Gid, qpn: u32) -> Result {
+        let mut chains = self.chains.lock();
+        let mut all = chains.iter();
+        let (&bucket, _) = all
+            .find(|(_, groups)| groups.iter().any(|group| group.gid == gid))
+            .ok_or(EINVAL)?;
+        self.change(&mut chains, bucket, |chain| {
+            chain.remove_member(chain.position(gid).ok_or(EINVAL)?, qpn)
+        })
+    }
+
+    fn change(
+        &self,
+        chains: &mut Chains,
+        bucket: u32,
+        change: impl FnOnce(&mut Chain<'_>) -> Result,
+    ) -> Result {
+        let mut chain = Chain {
+            table: self,
             bucket,
-            groups: &mut groups,
-        });
-        if !groups.is_empty() {
-            chains.insert(node.into_node(bucket, groups));
+            groups: chains.get_mut(&bucket).ok_or(EINVAL)?,
+        };
+        let result = change(&mut chain);
+        if chain.groups.is_empty() {
+            chains.remove(&bucket);
         }
         result
     }
+
+    fn write(&self, entry: u32, group: &Group, next: u32) -> Result<u64, Failure> {
+        // CAST: A group has at most `max_members`.
+        let count = if self.counts_members {
+            group.members.len() as u32
+        } else {
+            0
+        };
+        let header = multicast::Group::zeroed()
+            .with_gid(group.gid)
+            .with_next(next)
+            .with_member_count(count);
+        let mut session = self.firmware.session();
+        session.append(header.words());
+        for membership in &group.members {
+            session.append(membership.member.words());
+        }
+        session.execute(Command::on(Opcode::WRITE_MCG, entry))
+    }
 }
 
-impl<C: Chip> Chain<'_, C> {
+impl Chain<'_> {
     fn position(&self, gid: Gid) -> Option<usize> {
         self.groups.iter().position(|group| group.gid == gid)
     }
@@ -143,95 +184,86 @@ impl<C: Chip> Chain<'_, C> {
         group.overflow.as_ref().map_or(self.bucket, Number::get)
     }
 
-    /// The entry that the group at `position` links to.
-    fn entry_after(&self, position: usize) -> u32 {
-        let next = self.groups.get(position + 1);
-        next.map_or(0, |next| self.entry_of(next))
+    /// Writes the group at `position`, or empties the bucket if the chain has no group left.
+    fn write(&self, position: usize) -> Result<u64, Failure> {
+        let none = Group::default();
+        let group = self.groups.get(position).unwrap_or(&none);
+        let next = self
+            .groups
+            .get(position + 1)
+            .map_or(0, |next| self.entry_of(next));
+        self.table.write(self.entry_of(group), group, next)
     }
 
-    fn write(&self, entry: u32, group: &Group, next: u32) -> Result {
-        let header = multicast::Group::zeroed()
-            .with_gid(group.gid)
-            .with_next(next)
-            .with_member_count(C::group_member_count(group.members.len().try_into()?));
-        let mut session = self.hardware.firmware.session();
-        session.append(header.words());
-        for member in &group.members {
-            session.append(member.words());
-        }
-        session.execute(Command::on(Opcode::WRITE_MCG, entry))?;
-        Ok(())
-    }
-
-    /// Writes the group at `position` again, with a link to `next`.
-    fn rewrite(&self, position: usize, next: u32) -> Result {
-        let group = self.groups.get(position).ok_or(EINVAL)?;
-        self.write(self.entry_of(group), group, next)
-    }
-
-    fn members(&mut self, position: usize) -> Result<&mut KVec<Member>> {
+    fn members(&mut self, position: usize) -> Result<&mut KVec<Membership>> {
         Ok(&mut self.groups.get_mut(position).ok_or(EINVAL)?.members)
     }
 
-    fn add_member(&mut self, position: usize, member: Member) -> Result {
-        let limit = max_members(self.hardware) as usize;
+    fn add_member(&mut self, position: usize, new: Membership) -> Result {
+        let limit = self.table.max_members as usize;
         let members = self.members(position)?;
-        if members.iter().any(|other| other.qpn() == member.qpn()) {
+        if let Some(known) = members
+            .iter_mut()
+            .find(|known| known.member.qpn() == new.member.qpn())
+        {
+            known.attachments = known.attachments.checked_add(1).ok_or(ENOMEM)?;
             return Ok(());
         }
         if members.len() >= limit {
             return Err(ENOMEM);
         }
-        members.push(member, GFP_KERNEL)?;
-        let result = self.rewrite(position, self.entry_after(position));
-        if result.is_err() {
+        members.push(new, GFP_KERNEL)?;
+        if let Err(failure) = self.write(position) {
             self.members(position)?.pop();
+            return Err(failure.into());
         }
-        result
+        Ok(())
     }
 
-    fn add_group(&mut self, gid: Gid, member: Member, overflow: &Arc<Numbers>) -> Result {
-        let last = self.groups.len().checked_sub(1);
-        let group = Group {
+    fn add_group(&mut self, gid: Gid, first: Membership) -> Result {
+        let position = self.groups.len();
+        let previous = position.checked_sub(1);
+        let mut group = Group {
             gid,
-            members: KVec::from_elem(member, 1, GFP_KERNEL)?,
-            overflow: last.map(|_| overflow.take()).transpose()?,
+            members: KVec::new(),
+            overflow: previous.map(|_| self.table.overflow.take()).transpose()?,
         };
-        self.groups.reserve(1, GFP_KERNEL)?;
+        group.members.push(first, GFP_KERNEL)?;
+        self.groups.push(group, GFP_KERNEL)?;
 
-        let entry = self.entry_of(&group);
-        self.write(entry, &group, 0)?;
-        if let Some(last) = last {
-            self.rewrite(last, entry)?;
+        let link = |_| previous.map(|previous| self.write(previous)).transpose();
+        if let Err(failure) = self.write(position).and_then(link) {
+            self.groups.pop();
+            return Err(failure.into());
         }
-        Ok(self.groups.push_within_capacity(group)?)
+        Ok(())
     }
 
     fn remove_member(&mut self, position: usize, qpn: u32) -> Result {
         let members = self.members(position)?;
-        let index = members.iter().position(|member| member.qpn() == qpn);
-        let member = members.remove(index.ok_or(EINVAL)?)?;
-        let result = if members.is_empty() {
-            self.remove_group(position)
-        } else {
-            self.rewrite(position, self.entry_after(position))
-        };
-        if result.is_err() {
-            self.members(position)?.push_within_capacity(member)?;
+        let mut listed = members.iter_mut().enumerate();
+        let (index, known) = listed
+            .find(|(_, known)| known.member.qpn() == qpn)
+            .ok_or(EINVAL)?;
+        known.attachments -= 1;
+        if known.attachments != 0 {
+            return Ok(());
         }
-        result
-    }
+        members.remove(index)?;
 
-    fn remove_group(&mut self, position: usize) -> Result {
-        match (position.checked_sub(1), self.groups.get(position + 1)) {
-            (Some(previous), _) => self.rewrite(previous, self.entry_after(position))?,
-            // The bucket cannot be skipped, so the second group moves into it.
-            (None, Some(second)) => self.write(self.bucket, second, self.entry_after(1))?,
-            (None, None) => self.write(self.bucket, &Group::default(), 0)?,
+        // An empty group is skipped by the one before it. The bucket cannot be skipped, so the
+        // second group moves into it. The entry that falls free is not reused until after the
+        // write, as the caller holds the table's lock.
+        let mut changed = position;
+        if members.is_empty() {
+            self.groups.remove(position)?;
+            changed = position.saturating_sub(1);
+            if let Some(first) = self.groups.first_mut() {
+                first.overflow = None;
+            }
         }
-        self.groups.remove(position)?;
-        if let Some(first) = self.groups.first_mut() {
-            first.overflow = None;
+        if self.write(changed).is_err() {
+            self.table.firmware.abandon();
         }
         Ok(())
     }

@@ -127,6 +127,9 @@ pub(crate) trait QueuePairs: DoorbellRecords {
     /// a QP's own multicasts.
     const EXTENDED: bool;
 
+    /// The logarithm of the packets between two requests for an acknowledgement.
+    const LOG_ACK_REQUEST_FREQUENCY: u8;
+
     /// The most scatter entries of an RDMA read.
     const MAX_READ_SGE: u32;
 
@@ -195,7 +198,8 @@ impl Wanted {
         }
 
         let mut cap = init.cap;
-        if init.srq.is_some() {
+        // libmthca lays a receive queue out even for a QP that never uses it.
+        if init.srq.is_some() && init.user.is_none() {
             (cap.max_recv_wr, cap.max_recv_sge) = (0, 0);
         }
         let limits = hardware.limits();
@@ -310,6 +314,8 @@ impl<C: Chip> Qp<C> {
 
     pub(crate) fn as_group_member(&self) -> Member {
         let block_loopback = self.setup.flags.contains(QpFlag::BlockMulticastLoopback);
-        C::group_member(self.setup.qpn, block_loopback)
+        Member::zeroed()
+            .with_qpn(self.setup.qpn)
+            .with_block_loopback(block_loopback)
     }
 }

@@ -263,13 +263,11 @@ impl<C: Chip> Provider for Verbs<C> {
     }
 
     fn attach_mcast(&self, qp: &Qp<C>, gid: &Gid, _lid: u16) -> Result {
-        self.groups
-            .attach(&self.hardware, *gid, qp.as_group_member())
+        self.groups.attach(*gid, qp.as_group_member())
     }
 
     fn detach_mcast(&self, qp: &Qp<C>, gid: &Gid, _lid: u16) -> Result {
-        self.groups
-            .detach(&self.hardware, *gid, qp.as_group_member().qpn())
+        self.groups.detach(*gid, qp.as_group_member().qpn())
     }
 
     fn create_srq(&self, init: &mut SrqInit<'_, Self>) -> impl PinInit<Srq<C>, Error> {

@@ -41,7 +41,6 @@ use hca::{
         index_to_key,
         Mpt, //
     },
-    multicast::Member,
     registers::bit_position, //
 };
 use kernel::{
@@ -175,13 +174,5 @@ impl EventQueues for ConnectX {
 }
 
 impl Multicast for ConnectX {
-    fn group_member(qpn: u32, block_loopback: bool) -> Member {
-        Member::zeroed()
-            .with_qpn(qpn)
-            .with_block_loopback(block_loopback)
-    }
-
-    fn group_member_count(count: u32) -> u32 {
-        count
-    }
+    const COUNTS_MEMBERS: bool = true;
 }

@@ -70,7 +70,6 @@ use hca::{
         FIRST_MSIX_INTERRUPT, //
     },
     memory::Mpt,
-    multicast::Member,
     qp::AddressVector,
     Layout, //
 };
@@ -268,11 +267,5 @@ impl<G: Generation> EventQueues for InfiniHost<G> {
 }
 
 impl<G> Multicast for InfiniHost<G> {
-    fn group_member(qpn: u32, _block_loopback: bool) -> Member {
-        Member::zeroed().with_qpn(qpn).with_valid(true)
-    }
-
-    fn group_member_count(_count: u32) -> u32 {
-        0
-    }
+    const COUNTS_MEMBERS: bool = false;
 }

@@ -145,7 +145,7 @@ impl<C: Chip> KernelCq<C> {
 
     #[cold]
     fn reject(&self, cqe: &Entry) -> Error {
-        self.identity.hardware.complain(fmt!(
+        self.identity.hardware.firmware.complain(fmt!(
             "CQ {}: dropped a completion that matches no request: {:08x?}",
             self.identity.number.get(),
             cqe.map(u32::from_be),

@@ -197,7 +197,9 @@ impl<C: Chip> KernelCq<C> {
             Ok(_) if self.carry(Verdict::Switched) == Carry::NoSwitch => {
                 // The adapter may be writing to either ring, so both stay until the CQ goes.
                 let cqn = self.identity.number.get();
-                hardware.complain(fmt!("CQ {}: the old ring shows no end after a resize", cqn));
+                hardware
+                    .firmware
+                    .complain(fmt!("CQ {}: the old ring shows no end after a resize", cqn));
                 handle.error_event();
                 return Err(EIO);
             }

@@ -93,15 +93,20 @@ impl Control {
         }
         Ok(())
     }
-}
 
-impl Drop for Control {
-    fn drop(&mut self) {
+    /// Stops DMA, and lets another driver claim the adapter.
+    pub(super) fn release(&self) {
         self.function.set_bus_master(false);
         if let Some(ownership) = self.quirks.ownership {
             self.registers.write32(ownership, 0);
             fsleep(SETTLE_TIME);
         }
+    }
+}
+
+impl Drop for Control {
+    fn drop(&mut self) {
+        self.release();
     }
 }
 

@@ -45,9 +45,6 @@ use rdma::{
     }, //
 };
 
-/// Asks for an acknowledgement every 2^10 packets.
-const LOG_ACK_REQUEST_FREQUENCY: u8 = 10;
-
 const STATES: [(QpState, wire::QpState); 8] = [
     (QpState::Reset, wire::QpState::RESET),
     (QpState::Init, wire::QpState::INIT),
@@ -186,7 +183,7 @@ impl Transition<'_> {
     }
 
     /// The fields that all chips have in the same place.
-    fn mailbox(&self) -> QpMailbox {
+    fn mailbox<C: Chip>(&self) -> QpMailbox {
         let (setup, change) = (self.setup, self.change);
         let log_depth = |depth: Option<u8>| log2(u32::from(depth.unwrap_or(0)).next_power_of_two());
         let allows = |flag| self.access.is_some_and(|access| access.contains(flag));
@@ -206,7 +203,7 @@ impl Transition<'_> {
             ))
             .with_qpn(setup.qpn)
             .with_remote_qpn(change.dest_qp_num.unwrap_or(0))
-            .with_log_ack_request_frequency(LOG_ACK_REQUEST_FREQUENCY)
+            .with_log_ack_request_frequency(C::LOG_ACK_REQUEST_FREQUENCY)
             .with_log_initiator_depth(log_depth(change.max_rd_atomic))
             .with_retry_count(change.retry_count.unwrap_or(0))
             .with_send_psn(change.sq_psn.unwrap_or(0))
@@ -274,7 +271,7 @@ impl<C: Chip> Qp<C> {
             Owner::Kernel(qp) => &qp.queues.map,
             Owner::User(queue) => &queue.map,
         };
-        let mailbox = C::amend_transition(hardware, transition.mailbox(), map, &transition)?;
+        let mailbox = C::amend_transition(hardware, transition.mailbox::<C>(), map, &transition)?;
         let firmware = &hardware.firmware;
         firmware.send(transition.command()?, &mailbox)?;
 

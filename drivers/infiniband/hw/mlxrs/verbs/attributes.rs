@@ -12,10 +12,7 @@ use crate::{
     hardware::Hardware,
     limits::power,
     mad,
-    multicast::{
-        self,
-        Groups, //
-    }, //
+    multicast::Groups, //
 };
 use hca::{
     connectx::MAX_FAST_REGISTER_PAGES,
@@ -29,7 +26,6 @@ use hca::{
     }, //
 };
 use kernel::{
-    debugfs::Dir,
     device::Device,
     prelude::*,
     str::{
@@ -54,6 +50,7 @@ use rdma::{
     },
     Registration, //
 };
+use support::debugfs::Dir;
 
 impl<C: Chip> Verbs<C> {
     /// Makes the adapter an RDMA device. ib_core's clients start using it before this returns.
@@ -122,7 +119,7 @@ impl<C: Chip> Verbs<C> {
             resizes,
             listeners,
             eqs,
-            groups: Groups::new(about.limits.groups)?,
+            groups: Groups::new::<C>(&hardware.firmware, about)?,
             node,
             description <- new_mutex!(description),
             capabilities <- new_mutex!(()),
@@ -144,7 +141,7 @@ impl<C: Chip> Verbs<C> {
             AtomicCap::None
         };
         let groups = if caps.multicast() { limits.groups } else { 0 };
-        let members = multicast::max_members(hardware);
+        let members = self.groups.max_members;
         let moderation = if C::HAS_MODERATION { u16::MAX } else { 0 };
 
         let always = DeviceCap::ChangePhysicalPort

@@ -146,6 +146,7 @@ fn message_limits(hardware: &Hardware<ConnectX>, transition: &Transition<'_>) ->
 
 impl QueuePairs for ConnectX {
     const EXTENDED: bool = true;
+    const LOG_ACK_REQUEST_FREQUENCY: u8 = 8;
     /// The adapter keeps 512 bytes of a read request while it waits for the data.
     const MAX_READ_SGE: u32 = ((512 - ControlSegment::SIZE - RemoteSegment::SIZE) / UNIT) as u32;
 

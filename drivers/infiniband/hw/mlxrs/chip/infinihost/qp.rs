@@ -147,6 +147,7 @@ fn decode_path<G: Generation>(hardware: &Hca<G>, path: &Path) -> AltPath {
 
 impl<G: Generation> QueuePairs for InfiniHost<G> {
     const EXTENDED: bool = false;
+    const LOG_ACK_REQUEST_FREQUENCY: u8 = 10;
     const MAX_READ_SGE: u32 = u32::MAX;
 
     fn has_checksum_offload(hardware: &Hca<G>) -> bool {
