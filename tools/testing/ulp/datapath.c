@@ -101,20 +101,59 @@ static int rdma_read(struct ulp_test *t)
 	return expect_pieces(t, 0);
 }
 
+/* The PD must have a global R_Key. */
+int ulp_write_with_immediate(struct ulp_test *t, struct ulp_link *link)
+{
+	struct ib_sge sge = ulp_sge(t, 0, TOTAL);
+	struct ib_recv_wr receive = { .wr_id = 1 };
+	struct ib_rdma_wr rdma = {
+		.wr = {
+			.wr_id = 2,
+			.sg_list = &sge,
+			.num_sge = 1,
+			.opcode = IB_WR_RDMA_WRITE_WITH_IMM,
+			.ex.imm_data = cpu_to_be32(0x01020304),
+		},
+		.remote_addr = t->dma + WHOLE,
+		.rkey = t->pd->unsafe_global_rkey,
+	};
+	struct ib_wc wc;
+
+	ulp_fill(t, 0, TOTAL, 0);
+	ULP_TRY(t, ib_post_recv(link->responder, &receive, NULL));
+	ULP_TRY(t, ib_post_send(link->requester, &rdma.wr, NULL));
+	ULP_TRY(t, ulp_expect_wc(t, link->send_cq, 2, IB_WC_RDMA_WRITE, &wc));
+	ULP_TRY(t, ulp_expect_wc(t, link->recv_cq, 1, IB_WC_RECV_RDMA_WITH_IMM, &wc));
+	ULP_CHECK(t, wc.wc_flags & IB_WC_WITH_IMM, "no immediate data reported");
+	ULP_EXPECT(t, be32_to_cpu(wc.ex.imm_data), 0x01020304);
+	ULP_EXPECT(t, wc.byte_len, TOTAL);
+	ULP_CHECK(t, ulp_holds(t, WHOLE, TOTAL, 0), "the target is wrong");
+	return 0;
+}
+
+static int write_with_immediate(struct ulp_test *t)
+{
+	struct ulp_link link;
+
+	ULP_TRY(t, ulp_open(t, IB_PD_UNSAFE_GLOBAL_RKEY));
+	ULP_TRY(t, ulp_link_create(t, &link, 7, 4));
+	return ulp_write_with_immediate(t, &link);
+}
+
 #define QKEY		0x11223344
 #define DATAGRAM_SIZE	777
 
 static int create_ud_qp(struct ulp_test *t, struct ib_cq *cq, struct ib_qp **qp)
 {
-	struct ib_qp_cap cap = {
-		.max_send_wr = 4,
-		.max_recv_wr = 4,
-		.max_send_sge = 1,
-		.max_recv_sge = 1,
+	struct ib_qp_init_attr init = {
+		.send_cq = cq,
+		.recv_cq = cq,
+		.cap = { .max_send_wr = 4, .max_recv_wr = 4, .max_send_sge = 1, .max_recv_sge = 1 },
+		.qp_type = IB_QPT_UD,
 	};
 	struct ib_qp_attr attr = { .qp_state = IB_QPS_INIT, .port_num = ULP_PORT, .qkey = QKEY };
 
-	ULP_TRY(t, ulp_create_qp(t, IB_QPT_UD, cq, cq, &cap, qp));
+	ULP_TRY(t, ulp_create_qp(t, &init, qp));
 	ULP_TRY(t, ib_modify_qp(*qp, &attr,
 				IB_QP_STATE | IB_QP_PKEY_INDEX | IB_QP_PORT | IB_QP_QKEY));
 	attr.qp_state = IB_QPS_RTR;
@@ -170,12 +209,51 @@ static int datagram(struct ulp_test *t)
 	return 0;
 }
 
-#define MAX_CHAIN 128
+/* InfiniHost's doorbells count to 255 or 256, so this takes three of them. */
+#define MAX_CHAIN 600
 
+/* Empty requests, numbered and linked. */
 struct chains {
 	struct ib_send_wr sends[MAX_CHAIN];
 	struct ib_recv_wr receives[MAX_CHAIN];
 };
+
+static struct chains *create_chains(void)
+{
+	struct chains *chains = kvzalloc_obj(*chains);
+
+	for (u32 i = 0; chains && i < MAX_CHAIN; i++) {
+		bool last = i == MAX_CHAIN - 1;
+
+		chains->sends[i].wr_id = i;
+		chains->sends[i].opcode = IB_WR_SEND;
+		chains->sends[i].next = last ? NULL : &chains->sends[i + 1];
+		chains->receives[i].wr_id = i;
+		chains->receives[i].next = last ? NULL : &chains->receives[i + 1];
+	}
+	return chains;
+}
+
+static int long_chain(struct ulp_test *t)
+{
+	struct chains *chains __free(kvfree) = create_chains();
+	struct ulp_link link;
+	struct ib_wc wc;
+
+	ULP_CHECK(t, chains, "no memory for the requests");
+	ULP_TRY(t, ulp_open(t, 0));
+	ULP_TRY(t, ulp_link_create(t, &link, MAX_CHAIN, MAX_CHAIN));
+	/* The second time, the chains wrap around their queues. */
+	for (int round = 0; round < 2; round++) {
+		ULP_TRY(t, ib_post_recv(link.responder, chains->receives, NULL));
+		ULP_TRY(t, ib_post_send(link.requester, chains->sends, NULL));
+		for (u32 i = 0; i < MAX_CHAIN; i++) {
+			ULP_TRY(t, ulp_expect_wc(t, link.recv_cq, i, IB_WC_RECV, &wc));
+			ULP_TRY(t, ulp_expect_wc(t, link.send_cq, i, IB_WC_SEND, &wc));
+		}
+	}
+	return ulp_expect_empty(t, link.send_cq);
+}
 
 static int overfill(struct ulp_test *t, struct ulp_link *link, struct chains *chains)
 {
@@ -185,16 +263,6 @@ static int overfill(struct ulp_test *t, struct ulp_link *link, struct chains *ch
 	struct ib_wc wc;
 
 	ULP_CHECK(t, max(sends, receives) + 1 < MAX_CHAIN, "the queues are too deep to fill");
-	for (u32 i = 0; i < MAX_CHAIN; i++) {
-		bool last = i == MAX_CHAIN - 1;
-
-		chains->sends[i].wr_id = i;
-		chains->sends[i].opcode = IB_WR_SEND;
-		chains->sends[i].next = last ? NULL : &chains->sends[i + 1];
-		chains->receives[i].wr_id = i;
-		chains->receives[i].next = last ? NULL : &chains->receives[i + 1];
-	}
-
 	ULP_EXPECT(t, ib_post_recv(link->responder, chains->receives, &bad_receive), -ENOMEM);
 	ULP_EXPECT(t, bad_receive - chains->receives, receives);
 	ULP_EXPECT(t, ib_post_send(link->requester, chains->sends, &bad_send), -ENOMEM);
@@ -216,7 +284,7 @@ static int overfill(struct ulp_test *t, struct ulp_link *link, struct chains *ch
 
 static int queue_full(struct ulp_test *t)
 {
-	struct chains *chains __free(kfree) = kzalloc_obj(*chains);
+	struct chains *chains __free(kvfree) = create_chains();
 	struct ulp_link link;
 
 	ULP_CHECK(t, chains, "no memory for the requests");
@@ -286,7 +354,9 @@ const struct ulp_case ulp_datapath_cases[] = {
 	ULP_CASE(send_scatter_gather),
 	ULP_CASE(rdma_write),
 	ULP_CASE(rdma_read),
+	ULP_CASE(write_with_immediate),
 	ULP_CASE(datagram),
+	ULP_CASE(long_chain),
 	ULP_CASE(queue_full),
 	ULP_CASE(drain_qp),
 	{}

@@ -145,21 +145,21 @@ static void release_qp(void *qp)
 	WARN_ON(ib_destroy_qp(qp));
 }
 
-/* Every send is signalled. @cap is updated to what the QP really has. */
-int ulp_create_qp(struct ulp_test *t, enum ib_qp_type type, struct ib_cq *send_cq,
-		  struct ib_cq *recv_cq, struct ib_qp_cap *cap, struct ib_qp **qp)
+void ulp_note_event(struct ib_event *event, void *test)
 {
-	struct ib_qp_init_attr attr = {
-		.send_cq = send_cq,
-		.recv_cq = recv_cq,
-		.cap = *cap,
-		.sq_sig_type = IB_SIGNAL_ALL_WR,
-		.qp_type = type,
-	};
+	struct ulp_test *t = test;
 
-	*qp = ib_create_qp(t->pd, &attr);
+	set_bit(event->event, &t->events);
+}
+
+/* Every send is signalled. @attr->cap is updated to what the QP really has. */
+int ulp_create_qp(struct ulp_test *t, struct ib_qp_init_attr *attr, struct ib_qp **qp)
+{
+	attr->sq_sig_type = IB_SIGNAL_ALL_WR;
+	attr->event_handler = ulp_note_event;
+	attr->qp_context = t;
+	*qp = ib_create_qp(t->pd, attr);
 	ULP_TRY(t, PTR_ERR_OR_ZERO(*qp));
-	*cap = attr.cap;
 	return ulp_defer(t, release_qp, *qp);
 }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Numbered messages over a loopback RC connection.
+ * Numbered messages over a loopback connection.
  *
  * A driver derives a receive's wr_id from its own count, so the immediate data
  * and the length, which come from the CQE, are numbered too.
@@ -15,7 +15,7 @@ static int connect_qp(struct ulp_test *t, struct ib_qp *qp, struct ib_qp *peer)
 {
 	struct ib_qp_attr attr = {
 		.port_num = ULP_PORT,
-		.qp_access_flags = IB_ACCESS_REMOTE_READ | IB_ACCESS_REMOTE_WRITE,
+		.qp_access_flags = IB_ACCESS_REMOTE_WRITE,
 		.ah_attr = ulp_own_address(t),
 		.path_mtu = IB_MTU_1024,
 		.dest_qp_num = peer->qp_num,
@@ -26,37 +26,54 @@ static int connect_qp(struct ulp_test *t, struct ib_qp *qp, struct ib_qp *peer)
 		.rnr_retry = 7,
 		.max_rd_atomic = 1,
 	};
+	int to_init = IB_QP_STATE | IB_QP_PKEY_INDEX | IB_QP_PORT | IB_QP_ACCESS_FLAGS;
+	int to_rtr = IB_QP_STATE | IB_QP_AV | IB_QP_PATH_MTU | IB_QP_DEST_QPN | IB_QP_RQ_PSN;
+	int to_rts = IB_QP_STATE | IB_QP_SQ_PSN;
 
+	if (qp->qp_type == IB_QPT_RC) {
+		attr.qp_access_flags |= IB_ACCESS_REMOTE_READ | IB_ACCESS_REMOTE_ATOMIC;
+		to_rtr |= IB_QP_MAX_DEST_RD_ATOMIC | IB_QP_MIN_RNR_TIMER;
+		to_rts |= IB_QP_TIMEOUT | IB_QP_RETRY_CNT | IB_QP_RNR_RETRY | IB_QP_MAX_QP_RD_ATOMIC;
+	}
 	attr.qp_state = IB_QPS_INIT;
-	ULP_TRY(t, ib_modify_qp(qp, &attr, IB_QP_STATE | IB_QP_PKEY_INDEX | IB_QP_PORT |
-					   IB_QP_ACCESS_FLAGS));
+	ULP_TRY(t, ib_modify_qp(qp, &attr, to_init));
 	attr.qp_state = IB_QPS_RTR;
-	ULP_TRY(t, ib_modify_qp(qp, &attr, IB_QP_STATE | IB_QP_AV | IB_QP_PATH_MTU |
-					   IB_QP_DEST_QPN | IB_QP_RQ_PSN |
-					   IB_QP_MAX_DEST_RD_ATOMIC | IB_QP_MIN_RNR_TIMER));
+	ULP_TRY(t, ib_modify_qp(qp, &attr, to_rtr));
 	attr.qp_state = IB_QPS_RTS;
-	ULP_TRY(t, ib_modify_qp(qp, &attr, IB_QP_STATE | IB_QP_TIMEOUT | IB_QP_RETRY_CNT |
-					   IB_QP_RNR_RETRY | IB_QP_SQ_PSN |
-					   IB_QP_MAX_QP_RD_ATOMIC));
+	ULP_TRY(t, ib_modify_qp(qp, &attr, to_rts));
 	return 0;
 }
 
-/* Connects two new QPs that hold at least @depth requests a queue. */
+/* Connects two new QPs that are as @attr describes. */
+int ulp_link_with(struct ulp_test *t, struct ulp_link *link, const struct ib_qp_init_attr *attr)
+{
+	struct ib_qp_init_attr requester = *attr, responder = *attr;
+
+	*link = (struct ulp_link){ .send_cq = attr->send_cq, .recv_cq = attr->recv_cq };
+	ULP_TRY(t, ulp_create_qp(t, &requester, &link->requester));
+	ULP_TRY(t, ulp_create_qp(t, &responder, &link->responder));
+	link->cap = requester.cap;
+	ULP_TRY(t, connect_qp(t, link->requester, link->responder));
+	return connect_qp(t, link->responder, link->requester);
+}
+
+/* Connects two new RC QPs that hold at least @depth requests a queue. */
 int ulp_link_on(struct ulp_test *t, struct ulp_link *link, struct ib_cq *send_cq,
 		struct ib_cq *recv_cq, u32 depth)
 {
-	struct ib_qp_cap cap = {
-		.max_send_wr = depth,
-		.max_recv_wr = depth,
-		.max_send_sge = ULP_MAX_SGE,
-		.max_recv_sge = ULP_MAX_SGE,
+	struct ib_qp_init_attr attr = {
+		.send_cq = send_cq,
+		.recv_cq = recv_cq,
+		.cap = {
+			.max_send_wr = depth,
+			.max_recv_wr = depth,
+			.max_send_sge = ULP_MAX_SGE,
+			.max_recv_sge = ULP_MAX_SGE,
+		},
+		.qp_type = IB_QPT_RC,
 	};
 
-	*link = (struct ulp_link){ .send_cq = send_cq, .recv_cq = recv_cq, .cap = cap };
-	ULP_TRY(t, ulp_create_qp(t, IB_QPT_RC, send_cq, recv_cq, &link->cap, &link->requester));
-	ULP_TRY(t, ulp_create_qp(t, IB_QPT_RC, send_cq, recv_cq, &cap, &link->responder));
-	ULP_TRY(t, connect_qp(t, link->requester, link->responder));
-	return connect_qp(t, link->responder, link->requester);
+	return ulp_link_with(t, link, &attr);
 }
 
 /* Makes a link with CQs of its own, the receive CQ of @cqe entries. */
@@ -92,9 +109,11 @@ int ulp_post_message(struct ulp_test *t, struct ulp_link *link)
 		.opcode = IB_WR_SEND_WITH_IMM,
 		.ex.imm_data = cpu_to_be32(number),
 	};
+	struct ib_srq *srq = link->responder->srq;
+	int ret = srq ? ib_post_srq_recv(srq, &receive, NULL) :
+			ib_post_recv(link->responder, &receive, NULL);
 
-	return ib_post_recv(link->responder, &receive, NULL) ?:
-	       ib_post_send(link->requester, &send, NULL);
+	return ret ?: ib_post_send(link->requester, &send, NULL);
 }
 
 /* Tells whether a successful completion describes the arrival of message @number. */

@@ -13,7 +13,11 @@
 #include "ulp.h"
 
 static const struct ulp_case *const ulp_suites[] = {
-	ulp_datapath_cases, ulp_resize_cases, ulp_refusal_cases, ulp_race_cases,
+	ulp_datapath_cases,
+	ulp_optional_cases,
+	ulp_resize_cases,
+	ulp_refusal_cases,
+	ulp_race_cases,
 };
 
 static struct dentry *ulp_root;
@@ -42,6 +46,7 @@ static int ulp_case_show(struct seq_file *report, void *unused)
 		.resources = LIST_HEAD_INIT(t.resources),
 	};
 
+	init_completion(&t.completed);
 	seq_puts(report, ulp_run(&t, debugfs_get_aux(report->file)) ? "fail\n" : "pass\n");
 	/* seq_file would retry with more room, and so run the case again. */
 	return seq_has_overflowed(report) ? -EOVERFLOW : 0;

@@ -38,7 +38,6 @@ struct sequence {
 struct race {
 	struct ulp_test *t;
 	struct ib_cq *cq;
-	struct completion event;
 	struct rnd_state random;
 
 	struct resizer resizers[MAX_RESIZERS];
@@ -101,11 +100,10 @@ static int race_create(struct ulp_test *t, struct race **created)
 	ULP_CHECK(t, race, "no memory");
 	ULP_TRY(t, ulp_defer(t, release_race, race));
 	race->t = t;
-	init_completion(&race->event);
 	prandom_seed_state(&race->random, 1);
 	*created = race;
 	ULP_TRY(t, ulp_open(t, 0));
-	return ulp_create_cq(t, MIN_CQE, &race->event, &race->cq);
+	return ulp_create_cq(t, MIN_CQE, &t->completed, &race->cq);
 }
 
 static int start_resizers(struct race *race, unsigned int count)
@@ -201,14 +199,15 @@ static int collect_by_polling(struct race *race)
 static int collect_by_interrupt(struct race *race)
 {
 	unsigned long deadline = jiffies + ULP_PATIENCE;
+	struct completion *event = &race->t->completed;
 
 	while (!all_complete(race)) {
 		int count, missed;
 
-		reinit_completion(&race->event);
+		reinit_completion(event);
 		missed = ib_req_notify_cq(race->cq, IB_CQ_NEXT_COMP | IB_CQ_REPORT_MISSED_EVENTS);
 		ULP_CHECK(race->t, missed >= 0, "arming failed: %d", missed);
-		ULP_CHECK(race->t, missed || wait_for_completion_timeout(&race->event, ULP_PATIENCE),
+		ULP_CHECK(race->t, missed || wait_for_completion_timeout(event, ULP_PATIENCE),
 			  "no wake-up came");
 		do {
 			count = poll_batch(race);

@@ -161,7 +161,7 @@ static int missed_events(struct ulp_test *t)
 	return 0;
 }
 
-static int resize_armed(struct ulp_test *t, struct completion *event)
+static int resize_keeps_arming(struct ulp_test *t)
 {
 	static const u32 sizes[] = { 63, 3 };
 	struct ib_cq *send_cq, *recv_cq;
@@ -169,26 +169,17 @@ static int resize_armed(struct ulp_test *t, struct completion *event)
 
 	ULP_TRY(t, ulp_open(t, 0));
 	ULP_TRY(t, ulp_create_cq(t, 7, NULL, &send_cq));
-	ULP_TRY(t, ulp_create_cq(t, 7, event, &recv_cq));
+	ULP_TRY(t, ulp_create_cq(t, 7, &t->completed, &recv_cq));
 	ULP_TRY(t, ulp_link_on(t, &link, send_cq, recv_cq, 4));
 	for (int i = 0; i < ARRAY_SIZE(sizes); i++) {
 		ULP_TRY(t, ib_req_notify_cq(recv_cq, IB_CQ_NEXT_COMP));
 		ULP_TRY(t, ulp_resize(t, recv_cq, sizes[i]));
 		ULP_TRY(t, ulp_produce(t, &link, 1));
-		ULP_CHECK(t, wait_for_completion_timeout(event, ULP_PATIENCE),
+		ULP_CHECK(t, wait_for_completion_timeout(&t->completed, ULP_PATIENCE),
 			  "the resize to %u disarmed the CQ", sizes[i]);
 		ULP_TRY(t, ulp_drain(t, &link));
 	}
 	return 0;
-}
-
-static int resize_keeps_arming(struct ulp_test *t)
-{
-	DECLARE_COMPLETION_ONSTACK(event);
-	int ret = resize_armed(t, &event);
-
-	ulp_release_to(t, NULL);
-	return ret;
 }
 
 const struct ulp_case ulp_resize_cases[] = {

@@ -21,6 +21,10 @@ struct ulp_test {
 	typeof(mlxrs_resize_cq) *resize_cq;
 	/* What the case has created, newest first. Released when it returns. */
 	struct list_head resources;
+	/* A bit for each kind of asynchronous event that its QPs and SRQs have had. */
+	unsigned long events;
+	/* For the case to hand to ulp_create_cq(). */
+	struct completion completed;
 
 	/* Set by ulp_open(). */
 	struct ib_pd *pd;
@@ -74,15 +78,15 @@ struct ib_sge ulp_sge(struct ulp_test *t, u32 offset, u32 length);
 void ulp_fill(struct ulp_test *t, u32 offset, u32 length, u32 first);
 bool ulp_holds(struct ulp_test *t, u32 offset, u32 length, u32 first);
 int ulp_create_cq(struct ulp_test *t, u32 cqe, struct completion *event, struct ib_cq **cq);
-int ulp_create_qp(struct ulp_test *t, enum ib_qp_type type, struct ib_cq *send_cq,
-		  struct ib_cq *recv_cq, struct ib_qp_cap *cap, struct ib_qp **qp);
+void ulp_note_event(struct ib_event *event, void *test);
+int ulp_create_qp(struct ulp_test *t, struct ib_qp_init_attr *attr, struct ib_qp **qp);
 struct rdma_ah_attr ulp_own_address(struct ulp_test *t);
 int ulp_expect_wc(struct ulp_test *t, struct ib_cq *cq, u64 wr_id, enum ib_wc_opcode opcode,
 		  struct ib_wc *wc);
 int ulp_expect_empty(struct ulp_test *t, struct ib_cq *cq);
 
 /*
- * link.c: two RC QPs on one port, carrying numbered messages.
+ * link.c: two connected QPs on one port, carrying numbered messages.
  *
  * ulp_produce() waits on @send_cq, so it leaves an exact number of completions
  * on @recv_cq without polling it.
@@ -100,6 +104,7 @@ struct ulp_link {
 /* Marks the wr_id of a numbered receive. */
 #define ULP_RECEIVE BIT_ULL(63)
 
+int ulp_link_with(struct ulp_test *t, struct ulp_link *link, const struct ib_qp_init_attr *attr);
 int ulp_link_on(struct ulp_test *t, struct ulp_link *link, struct ib_cq *send_cq,
 		struct ib_cq *recv_cq, u32 depth);
 int ulp_link_create(struct ulp_test *t, struct ulp_link *link, u32 cqe, u32 depth);
@@ -110,6 +115,9 @@ int ulp_consume(struct ulp_test *t, struct ulp_link *link, u32 count);
 int ulp_drain(struct ulp_test *t, struct ulp_link *link);
 int ulp_advance(struct ulp_test *t, struct ulp_link *link, u32 count);
 int ulp_exercise(struct ulp_test *t, struct ulp_link *link);
+
+/* datapath.c */
+int ulp_write_with_immediate(struct ulp_test *t, struct ulp_link *link);
 
 /* resize.c */
 int ulp_resize(struct ulp_test *t, struct ib_cq *cq, u32 cqe);
@@ -125,6 +133,7 @@ struct ulp_case {
 #define ULP_RESIZE_CASE(function)	{ #function, function, true }
 
 extern const struct ulp_case ulp_datapath_cases[];
+extern const struct ulp_case ulp_optional_cases[];
 extern const struct ulp_case ulp_resize_cases[];
 extern const struct ulp_case ulp_refusal_cases[];
 extern const struct ulp_case ulp_race_cases[];

@@ -16,13 +16,27 @@ const ON_ANY_DRIVER: &[&str] = &[
     "send_scatter_gather",
     "rdma_write",
     "rdma_read",
+    "write_with_immediate",
     "datagram",
+    "long_chain",
     "queue_full",
     "drain_qp",
+    "srq_wraps",
+    "srq_events",
+    "unreliable_connection",
+    "atomics",
     "sequence_accounting",
     "traffic_polled",
     "traffic_by_interrupt",
     "destroy_qp_pending",
+];
+
+/// The same, for features that InfiniHost lacks.
+const ON_CONNECTX: &[&str] = &[
+    "masked_atomics",
+    "local_invalidation",
+    "remote_invalidation",
+    "moderation",
 ];
 
 const ON_MLXRS: &[(&str, Body)] = &[
@@ -58,6 +72,8 @@ pub fn scenarios() -> Vec<Scenario> {
     };
     let mut all = vec![Scenario::new("kernel_cases_listed", cases_listed).local()];
     all.extend(ON_ANY_DRIVER.iter().map(|case| scenario(case, plain)));
+    let on_connectx = |case: &&'static str| scenario(case, plain).when(Setup::is_connectx);
+    all.extend(ON_CONNECTX.iter().map(on_connectx));
     all.extend(ON_MLXRS.iter().map(|&(c, body)| scenario(c, body).ours()));
     let without_memory = scenario(WITHOUT_MEMORY, without_memory);
     all.push(without_memory.ours().when(Setup::is_debug));
@@ -71,6 +87,7 @@ fn cases_listed(fabric: &Fabric) -> Result<()> {
     let cases = guest.run(&format!("ls {ULP_CASES}/{}", guest.device()?))?;
     for case in cases.lines() {
         let listed = ON_ANY_DRIVER.contains(&case)
+            || ON_CONNECTX.contains(&case)
             || ON_MLXRS.iter().any(|(name, _)| *name == case)
             || case == WITHOUT_MEMORY;
         ensure!(listed, "no scenario runs the ULP's case {case}");
