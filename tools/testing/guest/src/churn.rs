@@ -35,7 +35,14 @@ fn unless_gone<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     let errno = |error: &io::Error| error.raw_os_error().map(Errno::from_raw);
     match result {
         // debugfs fails I/O on a removed file with EIO.
-        Err(error) if matches!(errno(&error), Some(Errno::ENOENT | Errno::EIO)) => Ok(None),
+        Err(error)
+            if matches!(
+                errno(&error),
+                Some(Errno::ENOENT | Errno::ENODEV | Errno::EIO)
+            ) =>
+        {
+            Ok(None)
+        }
         other => other.map(Some),
     }
 }

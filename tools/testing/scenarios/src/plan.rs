@@ -29,11 +29,37 @@ const VARIANTS: &[(Chip, &[&str])] = &[
     (Arbel, &["msix=off"]),
 ];
 
-/// The setups in which `make test` runs every scenario.
-const QUICK_ALL: &[&str] = &[];
+/// What `make test` runs on each InfiniHost.
+const QUICK_INFINIHOST: &[&str] = &[
+    "ipoib_datagram",
+    "user_resize_every_position",
+    "user_resize_bad_lkey",
+    "user_resize_traffic",
+    "kernel_long_chain",
+    "kernel_resize_every_position",
+    "kernel_resize_traffic_polled",
+    "kernel_resize_destroy_qp",
+];
 
-/// Those in which it runs the core list.
-const QUICK_CORE: &[&str] = &[];
+/// The setups of `make test`, and the scenarios of each unless it runs them all.
+const QUICK: &[(&str, Option<&[&str]>)] = &[
+    (
+        "connectx3,tavor,arbel/c/stock",
+        Some(&["load", "ipoib_datagram", "user_resize_traffic"]),
+    ),
+    ("connectx3/rust/stock", None),
+    ("tavor/rust/stock", Some(QUICK_INFINIHOST)),
+    ("arbel/rust/stock", Some(QUICK_INFINIHOST)),
+    (
+        "connectx3/rust/debug",
+        Some(&[
+            "ipoib_datagram",
+            "user_resize_back_to_back",
+            "kernel_resize_traffic_polled",
+            "kernel_resize_without_memory",
+        ]),
+    ),
+];
 
 /// Every setup of the full matrix.
 pub fn setups() -> Vec<Setup> {
@@ -61,8 +87,9 @@ pub fn in_full(setup: &Setup, scenario: &Scenario) -> bool {
 
 /// Whether `make test` does.
 pub fn in_quick(setup: &Setup, scenario: &Scenario) -> bool {
-    let listed = |list: &[&str]| list.contains(&setup.to_string().as_str());
-    in_full(setup, scenario) && (listed(QUICK_ALL) || (scenario.core && listed(QUICK_CORE)))
+    let listed = QUICK.iter().find(|(name, _)| *name == setup.to_string());
+    let chosen = |names: &[&str]| names.contains(&scenario.name.as_str());
+    in_full(setup, scenario) && listed.is_some_and(|(_, names)| names.is_none_or(chosen))
 }
 
 #[cfg(test)]
@@ -71,10 +98,12 @@ mod tests {
     use crate::suite;
 
     #[test]
-    fn the_quick_list_names_real_setups() {
-        let names: Vec<_> = setups().iter().map(Setup::to_string).collect();
-        for name in QUICK_ALL.iter().chain(QUICK_CORE) {
-            assert!(names.iter().any(|known| known == name), "{name}");
+    fn all_that_the_quick_list_names_is_run() {
+        let (setups, scenarios) = (setups(), suite::all());
+        for (name, chosen) in QUICK {
+            let setup = setups.iter().find(|s| s.to_string() == *name).expect(name);
+            let run = scenarios.iter().filter(|s| in_quick(setup, s)).count();
+            assert!(chosen.is_none_or(|names| names.len() == run), "{name}");
         }
     }
 

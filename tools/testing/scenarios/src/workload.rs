@@ -86,6 +86,8 @@ pub fn ipoib_under_resize(fabric: &Fabric, resizes: u64) -> Result<IpoibRun> {
     if fabric.setup.ports() > 1 {
         for (guest, host) in guests.iter().zip(1..) {
             let address = format!("ip address replace 198.51.100.{host}/24 dev ib1");
+            // Otherwise ib1 would answer for ib0's address too, and take its traffic.
+            guest.write("/proc/sys/net/ipv4/conf/all/arp_ignore", "1")?;
             guest.run(&format!("{address} && ip link set ib1 up"))?;
         }
         targets.push("198.51.100.2".to_owned());

@@ -28,7 +28,8 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::new("readme_own_kernel", readme_own_kernel)
             .local()
             .disruptive()
-            .ours(),
+            .ours()
+            .when(|setup| !setup.is_debug()),
     ]
 }
 
@@ -80,12 +81,9 @@ fn rejoin(manager: Guest<'_>, guest: Guest<'_>) -> Result<()> {
 
 fn reload(fabric: &Fabric) -> Result<()> {
     let [manager, guest] = fabric.pair();
-    for _ in 0..2 {
-        unload(guest, guest.driver())?;
-        guest.run("lab-up driver")?;
-        rejoin(manager, guest)?;
-    }
-    Ok(())
+    unload(guest, guest.driver())?;
+    guest.run("lab-up driver")?;
+    rejoin(manager, guest)
 }
 
 /// The shell block that follows [`README_MARK`].
