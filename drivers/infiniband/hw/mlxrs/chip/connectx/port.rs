@@ -98,8 +98,7 @@ impl Ports for ConnectX {
     }
 
     fn prepare_port(hardware: &Hardware<Self>, port: &Port, capabilities: u32) -> Result {
-        let command =
-            Command::on(Opcode::SET_PORT, port.number.into()).expecting(Status::EXCEED_LIM);
+        let command = Command::on(Opcode::SET_PORT, port.number.into()).expecting(Status::BAD_SIZE);
         let settings = SetPort::zeroed()
             .with_change_mtu(true)
             .with_mtu(port.max_mtu)
@@ -108,7 +107,7 @@ impl Ports for ConnectX {
         // The lanes share the port's buffer, which may not hold all eight at the largest MTU.
         for lanes in [8, 4, 2, 1] {
             match hardware.firmware.send(command, &settings.with_vls(lanes)) {
-                Err(Failure::Refused(Status::EXCEED_LIM)) => {}
+                Err(Failure::Refused(Status::BAD_SIZE | Status::EXCEED_LIM)) => {}
                 result => return Ok(result.map(drop)?),
             }
         }
