@@ -34,6 +34,12 @@ impl Icm {
     }
 
     pub(crate) fn map(&mut self, range: Range<u64>, bus_address: u64) -> Checked {
+        // ib_mthca maps a user's doorbell page again whenever it comes back into use.
+        let repeats =
+            |old: &Mapping| old.bus_address == bus_address && old.length == range.end - range.start;
+        if self.0.get(&range.start).is_some_and(repeats) {
+            return Ok(());
+        }
         require!(
             self.overlap(&range).is_none(),
             BadParameter,
