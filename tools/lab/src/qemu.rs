@@ -21,8 +21,9 @@ const KERNEL_OPTIONS: &[&str] = &[
     "tsc=reliable no_timer_check",
     // These cost seconds under emulation, and protect nothing here.
     "mitigations=off nokaslr cryptomgr.notests audit=0",
-    // Without its keys, the kernel does not spend time on the signatures of its modules.
-    "initcall_blacklist=load_system_certificate_list",
+    // Without its keys, the kernel does not spend time on the signatures of its modules. The other
+    // two probe for a timer and for legacy devices, which is slow and finds nothing that is used.
+    "initcall_blacklist=load_system_certificate_list,init_acpi_pm_clocksource,pnpacpi_init",
     // Patching code waits for every CPU, so init starts the others after loading modules.
     "maxcpus=1",
 ];
