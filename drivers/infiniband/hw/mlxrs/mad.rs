@@ -130,6 +130,11 @@ fn pass_on<C: Chip>(
 /// Raises the events that a successful Set calls for.
 fn watch<C: Chip>(hardware: &Hardware<C>, port: &Port, set: &Mad, reply: &Mad) {
     let raise = |event| hardware.device.port_event(port.number, event);
+    let table_changed = |event| {
+        let changes = &port.seen.table_changes;
+        changes.set(changes.get().wrapping_add(1));
+        raise(event);
+    };
     match set.attribute() {
         Attribute::PORT_INFO => {
             // The modifier may name the other port. Zero is the one that the packet came in by.
@@ -148,8 +153,8 @@ fn watch<C: Chip>(hardware: &Hardware<C>, port: &Port, set: &Mad, reply: &Mad) {
                 raise(PortEvent::LidChange);
             }
         }
-        Attribute::PKEY_TABLE => raise(PortEvent::PkeyChange),
-        Attribute::GUID_INFO => raise(PortEvent::GidChange),
+        Attribute::PKEY_TABLE => table_changed(PortEvent::PkeyChange),
+        Attribute::GUID_INFO => table_changed(PortEvent::GidChange),
         Attribute::SL_TO_VL_TABLE => port.seen.update_lanes(&reply.data()),
         _ => {}
     }

@@ -2,6 +2,10 @@
 
 //! Ports: their limits, and their state as firmware's subnet management agent has it.
 
+mod tables;
+
+pub(crate) use tables::LastBlock;
+
 use crate::{
     chip::{
         Chip,
@@ -26,16 +30,13 @@ use hca::{
         Attribute,
         ExtendedPortInfo,
         PhysicalState,
-        PortInfo,
-        GUIDS_PER_BLOCK,
-        PKEYS_PER_BLOCK, //
+        PortInfo, //
     }, //
 };
 use kernel::prelude::*;
 use rdma::{
     device::NodeDesc,
     port::{
-        Gid,
         PortAttr,
         PortChange,
         PortState, //
@@ -105,6 +106,8 @@ pub(crate) struct Seen {
     pub(crate) rate: Shared<u32>,
     /// Four bits for each service level, starting at the top.
     pub(crate) lanes: Shared<u64>,
+    /// Takes a new value when the GUID or P_Key table has changed.
+    pub(crate) table_changes: Shared<u32>,
 }
 
 impl Seen {
@@ -238,33 +241,6 @@ impl Port {
         let command = Command::on(Opcode::SET_PORT, self.number.into());
         hardware.firmware.send(command, &settings)?;
         Ok(())
-    }
-
-    pub(crate) fn gid<C: Chip>(&self, hardware: &Hardware<C>, index: u16) -> Result<Gid> {
-        let guid = self.table_entry(hardware, Attribute::GUID_INFO, GUIDS_PER_BLOCK, index)?;
-        let prefix = self.info(hardware)?.gid_prefix();
-        Ok((u128::from(prefix) << 64 | u128::from(u64::from_be_bytes(guid))).to_be_bytes())
-    }
-
-    pub(crate) fn pkey<C: Chip>(&self, hardware: &Hardware<C>, index: u16) -> Result<u16> {
-        self.table_entry(hardware, Attribute::PKEY_TABLE, PKEYS_PER_BLOCK, index)
-            .map(u16::from_be_bytes)
-    }
-
-    fn table_entry<C: Chip, const SIZE: usize>(
-        &self,
-        hardware: &Hardware<C>,
-        table: Attribute,
-        per_block: usize,
-        index: u16,
-    ) -> Result<[u8; SIZE]> {
-        let (block, entry) = (
-            usize::from(index) / per_block,
-            usize::from(index) % per_block,
-        );
-        let data = mad::get(hardware, self.number, table, block.try_into()?)?.data();
-        let bytes = data.get(entry * SIZE..).and_then(<[u8]>::first_chunk);
-        bytes.copied().ok_or(EINVAL)
     }
 }
 

@@ -27,7 +27,10 @@ use crate::{
         Pd, //
     },
     multicast::Groups,
-    port,
+    port::{
+        self,
+        LastBlock, //
+    },
     qp::Qp,
     srq::Srq, //
 };
@@ -105,10 +108,21 @@ pub(crate) struct Verbs<C: Chip> {
     node: NodeInfo,
     #[pin]
     description: Mutex<NodeDesc>,
+    /// One for each port.
+    #[pin]
+    last_blocks: [Mutex<LastBlock>; 2],
     /// Makes a change of a port's capability mask atomic.
     #[pin]
     capabilities: Mutex<()>,
     pub(crate) hardware: Arc<Hardware<C>>,
+}
+
+impl<C: Chip> Verbs<C> {
+    fn last_block(&self, port: u8) -> Result<&Mutex<LastBlock>> {
+        self.last_blocks
+            .get(usize::from(port).wrapping_sub(1))
+            .ok_or(EINVAL)
+    }
 }
 
 fn with_keys(mr: Result<Mr>, keys: &mut Keys) -> Result<Mr> {
@@ -178,11 +192,15 @@ impl<C: Chip> Provider for Verbs<C> {
     }
 
     fn query_gid(&self, port: u8, index: u16) -> Result<Gid> {
-        self.hardware.port(port)?.gid(&self.hardware, index)
+        self.last_block(port)?
+            .lock()
+            .gid(&self.hardware, self.hardware.port(port)?, index)
     }
 
     fn query_pkey(&self, port: u8, index: u16) -> Result<u16> {
-        self.hardware.port(port)?.pkey(&self.hardware, index)
+        self.last_block(port)?
+            .lock()
+            .pkey(&self.hardware, self.hardware.port(port)?, index)
     }
 
     fn process_mad(&self, request: &MadRequest<'_>, reply: &mut Mad) -> Result<MadOutcome> {

@@ -12,7 +12,8 @@ use crate::{
     hardware::Hardware,
     limits::power,
     mad,
-    multicast::Groups, //
+    multicast::Groups,
+    port::LastBlock, //
 };
 use hca::{
     connectx::MAX_FAST_REGISTER_PAGES,
@@ -122,6 +123,7 @@ impl<C: Chip> Verbs<C> {
             groups: Groups::new::<C>(&hardware.firmware, about)?,
             node,
             description <- new_mutex!(description),
+            last_blocks <- pin_init::pin_init_array_from_fn(|_| new_mutex!(LastBlock::default())),
             capabilities <- new_mutex!(()),
             hardware: hardware.clone(),
         });
