@@ -15,6 +15,7 @@ const CHIPS: [Chip; 3] = [Connectx3, Tavor, Arbel];
 const VARIANTS: &[(Chip, &[&str])] = &[
     (Connectx3, &["cqe-size=32"]),
     (Connectx3, &["msix=off"]),
+    (Connectx3, &["slow-commands=50"]),
     (Connectx3, &["port1=vpi-ib", "port2=vpi-ib"]),
     (Connectx3, &["port1=sense-ib", "port2=sense-ib"]),
     (Connectx3, &["port1=eth"]),
@@ -32,6 +33,7 @@ const VARIANTS: &[(Chip, &[&str])] = &[
 /// What `make test` runs on each InfiniHost.
 const QUICK_INFINIHOST: &[&str] = &[
     "ipoib_datagram",
+    "user_shared_receive_queue",
     "user_resize_every_position",
     "user_resize_bad_lkey",
     "user_resize_traffic",
@@ -53,8 +55,6 @@ const QUICK: &[(&str, Option<&[&str]>)] = &[
     (
         "connectx3/rust/debug",
         Some(&[
-            "ipoib_datagram",
-            "user_resize_back_to_back",
             "kernel_resize_traffic_polled",
             "kernel_resize_without_memory",
         ]),

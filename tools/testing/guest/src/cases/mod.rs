@@ -16,6 +16,8 @@ pub enum Scope {
     ExceptMthca,
     /// Uses the mthca ABI, and `ib_mthca` takes a ring's L_Key on trust.
     RustInfiniHost,
+    /// Both C drivers have the defect.
+    Rust,
 }
 
 pub struct Case {
@@ -37,6 +39,8 @@ pub const CASES: &[Case] = cases![
     transport::immediate: Everywhere,
     transport::datagram: Everywhere,
     transport::multicast: Everywhere,
+    transport::multicast_collisions: Everywhere,
+    transport::multicast_attached_twice: Rust,
     transport::shared_receive_queue: Everywhere,
     errors::rnr_wait: Everywhere,
     errors::rnr_exhausted: Everywhere,

@@ -181,10 +181,11 @@ pub fn datagram() -> Result<()> {
     receiver.expect(2, &sender, here.lid, None)
 }
 
+const GID: [u8; 16] = [0xff, 0x12, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 3, 4];
+const LID: u16 = 0xc0f0;
+const ALL_QPS: u32 = 0xff_ffff;
+
 pub fn multicast() -> Result<()> {
-    const GID: [u8; 16] = [0xff, 0x12, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 3, 4];
-    const LID: u16 = 0xc0f0;
-    const ALL_QPS: u32 = 0xff_ffff;
     let pd = rig::open()?;
     let lid = pd.device.address()?.lid;
     let gid = Some(GID);
@@ -207,6 +208,46 @@ pub fn multicast() -> Result<()> {
     [sender, leaver, stayer]
         .iter()
         .try_for_each(|socket| expect_empty(&socket.recv_cq))
+}
+
+/// Enough groups that some share a hash bucket, left in another order than they were joined in.
+pub fn multicast_collisions() -> Result<()> {
+    const GROUPS: u64 = 300;
+    let gid_of = |group: u64| {
+        let scattered = group.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        (u128::from_be_bytes(GID) ^ u128::from(scattered)).to_be_bytes()
+    };
+    let pd = rig::open()?;
+    let lid = pd.device.address()?.lid;
+    let (sender, member) = (Socket::new(&pd)?, Socket::new(&pd)?);
+
+    (0..GROUPS).try_for_each(|group| member.qp.attach(gid_of(group), LID))?;
+    for group in (0..GROUPS).map(|turn| turn * 7 % GROUPS) {
+        let gid = Some(gid_of(group));
+        let ah = Ah::new(&pd, Address { lid: LID, gid })?;
+        sender.send(group, &ah, ALL_QPS, QKEY)?;
+        member.expect(group, &sender, lid, gid)?;
+        member.qp.detach(gid_of(group), LID)?;
+        // Should this one arrive, the next round gets the wrong datagram.
+        sender.send(GROUPS, &ah, ALL_QPS, QKEY)?;
+    }
+    std::thread::sleep(QUIET);
+    expect_empty(&member.recv_cq)
+}
+
+/// ib_core counts one GID under two LIDs as two attachments, and destroys no QP that has one left.
+pub fn multicast_attached_twice() -> Result<()> {
+    let pd = rig::open()?;
+    let (lid, gid) = (pd.device.address()?.lid, Some(GID));
+    let ah = Ah::new(&pd, Address { lid: LID, gid })?;
+    let (sender, member) = (Socket::new(&pd)?, Socket::new(&pd)?);
+
+    member.qp.attach(GID, LID)?;
+    member.qp.attach(GID, LID + 1)?;
+    member.qp.detach(GID, LID + 1)?;
+    sender.send(1, &ah, ALL_QPS, QKEY)?;
+    member.expect(1, &sender, lid, gid)?;
+    member.qp.detach(GID, LID)
 }
 
 pub fn shared_receive_queue() -> Result<()> {

@@ -109,16 +109,16 @@ impl Qp {
     pub const RETRY_FOREVER: u8 = 7;
 
     fn new(spec: &QpSpec, kind: sys::ibv_qp_type) -> Result<Self> {
-        let own_receives = u32::from(spec.srq.is_none());
         let mut init = sys::ibv_qp_init_attr {
             send_cq: spec.send_cq.handle.0,
             recv_cq: spec.recv_cq.handle.0,
             srq: spec.srq.as_ref().map_or(ptr::null_mut(), |s| s.handle.0),
             cap: sys::ibv_qp_cap {
                 max_send_wr: spec.depth,
-                max_recv_wr: spec.depth * own_receives,
+                // Even with an SRQ, as libmthca then still lays a receive queue out.
+                max_recv_wr: spec.depth,
                 max_send_sge: MAX_SGE,
-                max_recv_sge: MAX_SGE * own_receives,
+                max_recv_sge: MAX_SGE,
                 max_inline_data: 0,
             },
             qp_type: kind,

@@ -64,7 +64,15 @@ fn port_events(fabric: &Fabric) -> Result<()> {
 }
 
 fn unload(guest: Guest<'_>, driver: Driver) -> Result<()> {
-    guest.run(&format!("rmmod {}", guest.modules_of(driver).join(" ")))?;
+    // A file that is closed after its module has gone must not call into that module.
+    let hold = match driver {
+        Driver::Rust => format!("exec 3<{}/resizes && ", guest.debugfs()?),
+        Driver::C => String::new(),
+    };
+    guest.run(&format!(
+        "{hold}rmmod {}",
+        guest.modules_of(driver).join(" ")
+    ))?;
     let left = guest.run("ls /sys/class/infiniband; ls /sys/kernel/debug | grep -x mlxrs; true")?;
     ensure!(left.is_empty(), "unloading left {left:?} behind");
     Ok(())

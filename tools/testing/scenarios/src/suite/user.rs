@@ -31,6 +31,7 @@ fn case(case: &'static Case) -> Scenario {
         Scope::Everywhere => scenario,
         Scope::ExceptMlx4 => scenario.when(|s| s.all_run_mlxrs() || !s.is_connectx()),
         Scope::ExceptMthca => scenario.when(|s| s.all_run_mlxrs() || s.is_connectx()),
+        Scope::Rust => scenario.ours(),
         Scope::RustInfiniHost => scenario.ours().when(|s| !s.is_connectx()),
     }
 }
