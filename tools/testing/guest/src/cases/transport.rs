@@ -247,7 +247,7 @@ pub fn multicast_attached_twice() -> Result<()> {
     member.qp.detach(GID, LID + 1)?;
     sender.send(1, &ah, ALL_QPS, QKEY)?;
     member.expect(1, &sender, lid, gid)?;
-    member.qp.detach(GID, LID)
+    Ok(member.qp.detach(GID, LID)?)
 }
 
 pub fn shared_receive_queue() -> Result<()> {
