@@ -2,7 +2,7 @@
 
 //! Event queue entries.
 
-use crate::command::Status;
+use crate::{command::Status, mad::Attribute};
 
 layout! {
     /// An event. In a 64-byte ConnectX entry it is the second half.
@@ -24,6 +24,27 @@ layout! {
         output, with_output: u64 = 0x10;
         /// ConnectX: the parity of the lap. InfiniHost: set while the slot is the adapter's.
         owner, with_owner: bool = 0x1c[7];
+    }
+
+    /// The same words as an [`Eqe`] of [`EventType::PORT_MANAGEMENT_CHANGE`], on ConnectX.
+    pub struct ManagementEqe[0x20] {
+        kind, with_kind: EventType = 0x00[23:16];
+        /// What the subnet manager has set. The fields after the port are for PortInfo.
+        attribute, with_attribute: Attribute = 0x00[7:0];
+        port, with_port: u8 = 0x04[7:0];
+        sm_lid, with_sm_lid: u16 = 0x08[31:16];
+        lid, with_lid: u16 = 0x08[15:0];
+        sm_service_level_changed, with_sm_service_level_changed: bool = 0x0c[4];
+        client_reregister, with_client_reregister: bool = 0x0c[3];
+        lid_changed, with_lid_changed: bool = 0x0c[2];
+        gid_prefix_changed, with_gid_prefix_changed: bool = 0x0c[1];
+        sm_lid_changed, with_sm_lid_changed: bool = 0x0c[0];
+        sm_service_level, with_sm_service_level: u8 = 0x10[3:0];
+        gid_prefix, with_gid_prefix: u64 = 0x14;
+        /// For the P_Key table and GUIDInfo.
+        block, with_block: u32 = 0x08;
+        /// Likewise: one bit for each entry of the block that changed.
+        changed_entries, with_changed_entries: u32 = 0x0c;
     }
 }
 

@@ -183,6 +183,8 @@ layout! {
         diagnostics_per_port, with_diagnostics_per_port: bool = 0x9c[17];
         /// Arbel and ConnectX.
         max_icm_size, with_max_icm_size: u64 = 0xa0;
+        /// ConnectX: the page of the [`Clock`](crate::connectx::Clock) may be shown to user space.
+        user_clock, with_user_clock: bool = 0xc0[23];
     }
 
     /// The output of QUERY_ADAPTER.

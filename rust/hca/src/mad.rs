@@ -153,11 +153,12 @@ layout! {
         response_time, with_response_time: u8 = 0x04[4:0];
     }
 
-    /// The PortCounters attribute, without the physical layer's counters.
+    /// The PortCounters attribute, without the counters of physical errors.
     pub struct PortCounters[0x2c] {
         port, with_port: u8 = 0x00[23:16];
         /// In a Set, the counters to clear.
         select, with_select: u16 = 0x00[15:0];
+        link_downed, with_link_downed: u8 = 0x04[7:0];
         transmit_discards, with_transmit_discards: u16 = 0x0c[15:0];
         transmitted_words, with_transmitted_words: u32 = 0x18;
         received_words, with_received_words: u32 = 0x1c;

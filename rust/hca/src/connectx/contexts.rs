@@ -58,7 +58,7 @@ layout! {
         record, with_record: u64 = 0x38;
     }
 
-    /// A shared receive queue.
+    /// A shared receive queue. RESIZE_SRQ takes the size, the page offset and the pages.
     pub struct SrqContext[0x30] {
         state, with_state: u8 = 0x00[31:28];
         log_size, with_log_size: u8 = 0x00[27:24];

@@ -44,6 +44,63 @@ layout! {
     pub struct SetNode[0x40] {
         description, with_description: [u8; 64] = 0x00;
     }
+
+    /// The counter that timestamps come from, where [`QueryFw`](crate::firmware::QueryFw) says.
+    ///
+    /// It runs at [`InitHca::clock_mhz`](crate::firmware::InitHca::clock_mhz).
+    pub struct Clock[0x08] {
+        high, with_high: u32 = 0x00;
+        low, with_low: u32 = 0x04;
+    }
+
+    /// The output of DIAG_RPRT with [`TRANSPORT_COUNTERS`](super::modifier::TRANSPORT_COUNTERS).
+    ///
+    /// The input modifier is a port, or 0 for the whole adapter. Each field has the name of its
+    /// file in `hw_counters`: `rq` counts as the responder, and `sq` as the requester.
+    pub struct Diagnostics[0x200] {
+        /// Local length errors.
+        rq_num_lle, with_rq_num_lle: u32 = 0x00;
+        sq_num_lle, with_sq_num_lle: u32 = 0x04;
+        /// Local QP operation errors.
+        rq_num_lqpoe, with_rq_num_lqpoe: u32 = 0x08;
+        sq_num_lqpoe, with_sq_num_lqpoe: u32 = 0x0c;
+        /// Local protection errors.
+        rq_num_lpe, with_rq_num_lpe: u32 = 0x18;
+        sq_num_lpe, with_sq_num_lpe: u32 = 0x1c;
+        /// Flushed requests.
+        rq_num_wrfe, with_rq_num_wrfe: u32 = 0x20;
+        sq_num_wrfe, with_sq_num_wrfe: u32 = 0x24;
+        /// Failed binds.
+        sq_num_mwbe, with_sq_num_mwbe: u32 = 0x2c;
+        /// Bad responses.
+        sq_num_bre, with_sq_num_bre: u32 = 0x34;
+        /// Invalid remote requests.
+        sq_num_rire, with_sq_num_rire: u32 = 0x44;
+        rq_num_rire, with_rq_num_rire: u32 = 0x48;
+        /// Remote access errors.
+        sq_num_rae, with_sq_num_rae: u32 = 0x4c;
+        rq_num_rae, with_rq_num_rae: u32 = 0x50;
+        /// Remote operation errors.
+        sq_num_roe, with_sq_num_roe: u32 = 0x54;
+        /// Requests that ran out of retries.
+        sq_num_tree, with_sq_num_tree: u32 = 0x5c;
+        /// Requests that ran out of RNR retries.
+        sq_num_rree, with_sq_num_rree: u32 = 0x64;
+        /// RNR NAKs.
+        rq_num_rnr, with_rq_num_rnr: u32 = 0x68;
+        sq_num_rnr, with_sq_num_rnr: u32 = 0x6c;
+        /// Requests out of sequence.
+        rq_num_oos, with_rq_num_oos: u32 = 0x100;
+        sq_num_oos, with_sq_num_oos: u32 = 0x104;
+        /// Whole adapter only: datagrams dropped for want of a receive request.
+        rq_num_udsdprd, with_rq_num_udsdprd: u32 = 0x118;
+        /// Duplicate requests. Only firmware that counts for each port has it.
+        rq_num_dup, with_rq_num_dup: u32 = 0x130;
+        /// Timeouts. Likewise.
+        sq_num_to, with_sq_num_to: u32 = 0x134;
+        /// Whole adapter only: CQ overruns.
+        num_cqovf, with_num_cqovf: u32 = 0x1a0;
+    }
 }
 
 codes! {

@@ -12,6 +12,8 @@ pub const STAMP: u32 = 0xffff_ffff;
 pub const MAX_FAST_REGISTER_PAGES: usize = 511;
 /// Queue counters in contexts, records and doorbells have these bits.
 pub const COUNTER_MASK: u32 = 0xff_ffff;
+/// The bits of the [`Clock`](super::Clock) that a completion holds.
+pub const TIMESTAMP_MASK: u64 = (1 << 48) - 1;
 
 layout! {
     /// The first segment of a send request.
@@ -96,6 +98,7 @@ layout! {
         length, with_length: u32 = 0x14;
         /// The request's counter, or on an SRQ its slot.
         wqe_index, with_wqe_index: u16 = 0x18[31:16];
+        /// All ones if the TCP or UDP checksum is right.
         checksum, with_checksum: u16 = 0x18[15:0];
         /// With [`CqeOpcode::ERROR`].
         vendor_syndrome, with_vendor_syndrome: u8 = 0x18[15:8];
