@@ -16,7 +16,10 @@ use crate::{
     pci::Function,
     Shared, //
 };
-use core::slice;
+use core::{
+    mem,
+    slice, //
+};
 use kernel::{
     alloc::Flags,
     dma::{
@@ -92,26 +95,66 @@ impl Buffer {
     }
 }
 
-/// Memory made of separate pages, so that a large ring can be had on a fragmented machine.
-pub struct Pages {
-    pages: KVVec<Coherent<[u32; PAGE_WORDS]>>,
-    _function: Function,
+type Page = Coherent<[u32; PAGE_WORDS]>;
+
+/// Pages that are yet to be added to a [`Pages`].
+pub struct Extension {
+    /// Has room for the pages that are to come before these.
+    pages: KVVec<Page>,
+    function: Function,
 }
 
-impl Pages {
-    /// Allocates `size` bytes, rounded up to whole pages. May sleep.
-    pub fn new(function: &Function, size: usize) -> Result<Self> {
+impl Extension {
+    /// Allocates what memory of `from` bytes lacks to have `to` bytes. May sleep.
+    pub fn new(function: &Function, from: usize, to: usize) -> Result<Self> {
+        let total = to.div_ceil(PAGE_SIZE);
+        let count = total.checked_sub(from.div_ceil(PAGE_SIZE)).ok_or(EINVAL)?;
         // The size may be a user's choice, so running out is an answer and not an emergency.
         let flags = GFP_KERNEL | __GFP_NOWARN;
-        let count = size.div_ceil(PAGE_SIZE);
-        let mut pages = KVVec::with_capacity(count, flags)?;
+        let mut pages = KVVec::with_capacity(total, flags)?;
         for _ in 0..count {
             pages.push(Coherent::zeroed(function.as_ref(), flags)?, flags)?;
         }
         Ok(Self {
             pages,
-            _function: function.clone(),
+            function: function.clone(),
         })
+    }
+
+    /// The address that the device uses for each page, in order.
+    pub fn addresses(&self) -> impl ExactSizeIterator<Item = DmaAddress> + '_ {
+        self.pages.iter().map(Coherent::dma_address)
+    }
+}
+
+/// Memory made of separate pages, so that a large ring can be had on a fragmented machine.
+pub struct Pages {
+    pages: KVVec<Page>,
+    function: Function,
+}
+
+impl Pages {
+    /// Allocates `size` bytes, rounded up to whole pages. May sleep.
+    pub fn new(function: &Function, size: usize) -> Result<Self> {
+        let Extension { pages, function } = Extension::new(function, 0, size)?;
+        Ok(Self { pages, function })
+    }
+
+    /// Moves the pages of `extension` to the end. This neither allocates nor frees, so it may be
+    /// done under a spinlock.
+    ///
+    /// Nothing happens if `extension` was made for another function or for less memory.
+    pub fn extend(&mut self, extension: &mut Extension) {
+        let (list, count) = (&mut extension.pages, self.pages.len());
+        if extension.function != self.function || list.capacity() - list.len() < count {
+            return;
+        }
+        for page in self.pages.drain_all() {
+            // The room was checked above.
+            let _ = list.push_within_capacity(page);
+        }
+        list.rotate_right(count);
+        mem::swap(&mut self.pages, list);
     }
 
     /// The address that the device uses for each page, in order.

@@ -49,6 +49,12 @@ use kernel::{
 #[derive(Clone)]
 pub struct Function(Arc<Claim>);
 
+impl PartialEq for Function {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
 struct Claim {
     device: ARef<pci::Device>,
     released: Arc<Completion>,

@@ -113,6 +113,13 @@ impl Machine<'_> {
                 module => words.push(format!("{module}.{}", param.assignment)),
             }
         }
+        // The emulator has the command that this guards. A parameter can be given only once.
+        if !for_insmod
+            .iter()
+            .any(|given| given.replace('-', "_").starts_with("srq_resize="))
+        {
+            for_insmod.push("srq_resize=1");
+        }
         if config
             .guests
             .iter()
@@ -196,8 +203,12 @@ mod tests {
         config.module_params = ["a=1", "mlxrs.b=2"]
             .map(|text| text.parse().unwrap())
             .into();
-        assert!(command_line(&config, 0, false).contains("LAB_MODULE_PARAMS=\"a=1 b=2\""));
+        assert!(
+            command_line(&config, 0, false).contains("LAB_MODULE_PARAMS=\"a=1 b=2 srq_resize=1\"")
+        );
         assert!(command_line(&config, 1, false).contains(" mlx4_core.a=1 "));
+        config.module_params = vec!["srq_resize=0".parse().unwrap()];
+        assert!(command_line(&config, 0, false).contains("LAB_MODULE_PARAMS=\"srq_resize=0\""));
     }
 
     #[test]

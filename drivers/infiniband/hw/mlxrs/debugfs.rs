@@ -8,10 +8,12 @@ use crate::{
         KernelCq,
         Requester,
         Statistics, //
-    }, //
+    },
+    hardware::Hardware,
+    srq::KernelSrq, //
 };
 use kernel::{
-    fmt,
+    device,
     prelude::*,
     str::CString,
     sync::Arc, //
@@ -23,24 +25,37 @@ use support::debugfs::{
 
 /// The files of one adapter.
 pub(crate) struct Files {
-    _resizes: File,
+    _files: [File; 2],
     cqs: Dir,
+    srqs: Dir,
 }
 
 /// The files of one kernel CQ. Dropping them waits for reads and writes in progress.
 pub(crate) type CqFiles = [File; 3];
 
+/// The same, for a kernel SRQ.
+pub(crate) type SrqFiles = [File; 2];
+
 impl Files {
-    pub(crate) fn new(root: &Dir, name: &CStr, resizes: &Arc<Statistics>) -> Result<Self> {
-        let dir = Dir::new(Some(root), name)?;
+    pub(crate) fn new<C: Chip>(
+        root: &Dir,
+        hardware: &Arc<Hardware<C>>,
+        resizes: &Arc<Statistics>,
+    ) -> Result<Self> {
+        let device: &device::Device = (**hardware).as_ref();
+        let dir = Dir::new(Some(root), device.name())?;
         Ok(Self {
-            _resizes: dir.file(
-                c"resizes",
-                resizes.clone(),
-                |totals, f| totals.show(f),
-                None,
-            )?,
+            _files: [
+                dir.file(c"resizes", resizes.clone(), |all, f| all.show(f), None)?,
+                dir.file(
+                    c"resources",
+                    hardware.clone(),
+                    |hw, f| hw.tables.show(f),
+                    None,
+                )?,
+            ],
             cqs: Dir::new(Some(&dir), c"cq")?,
+            srqs: Dir::new(Some(&dir), c"srq")?,
         })
     }
 
@@ -50,28 +65,50 @@ impl Files {
         cq: &Arc<KernelCq<C>>,
         owner: Option<&CStr>,
     ) -> Result<CqFiles> {
-        let dir = Dir::new(Some(&self.cqs), &CString::try_from_fmt(fmt!("{}", cqn))?)?;
-        let owner = CString::try_from(owner.unwrap_or_default())?;
+        let (dir, owner) = queue_dir(&self.cqs, cqn, owner)?;
         Ok([
-            dir.file(
-                c"owner",
-                owner,
-                |owner, f| f.write_fmt(fmt!("{}\n", &**owner)),
-                None,
-            )?,
+            owner,
             dir.file(c"resizes", cq.clone(), |cq, f| cq.statistics.show(f), None)?,
-            dir.file(c"size", cq.clone(), show_size, Some(set_size))?,
+            dir.file(
+                c"size",
+                cq.clone(),
+                |cq, f| writeln!(f, "{}", cq.capacity()),
+                Some(|cq, text| cq.resize(parse_size(text)?, Requester::Operator)),
+            )?,
+        ])
+    }
+
+    pub(crate) fn add_srq<C: Chip>(
+        &self,
+        hardware: &Arc<Hardware<C>>,
+        srq: &Arc<KernelSrq<C>>,
+        owner: Option<&CStr>,
+    ) -> Result<SrqFiles> {
+        let (dir, owner) = queue_dir(&self.srqs, srq.srqn, owner)?;
+        Ok([
+            owner,
+            dir.file(
+                c"size",
+                (srq.clone(), hardware.clone()),
+                |(srq, _), f| writeln!(f, "{}", srq.geometry().capacity),
+                Some(|(srq, hardware), text| srq.grow(hardware, parse_size(text)?, None)),
+            )?,
         ])
     }
 }
 
-fn show_size<C: Chip>(cq: &Arc<KernelCq<C>>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-    writeln!(f, "{}", cq.capacity())
+/// Creates the directory of queue `number`, and the file in it that names its `owner`.
+fn queue_dir(parent: &Dir, number: u32, owner: Option<&CStr>) -> Result<(Dir, File)> {
+    let dir = Dir::new(Some(parent), &CString::try_from_fmt(fmt!("{}", number))?)?;
+    let file = dir.file(
+        c"owner",
+        CString::try_from(owner.unwrap_or_default())?,
+        |owner, f| f.write_fmt(fmt!("{}\n", &**owner)),
+        None,
+    )?;
+    Ok((dir, file))
 }
 
-fn set_size<C: Chip>(cq: &Arc<KernelCq<C>>, text: &str) -> Result {
-    cq.resize(
-        text.trim().parse().map_err(|_| EINVAL)?,
-        Requester::Operator,
-    )
+fn parse_size(text: &str) -> Result<u32> {
+    text.trim().parse().map_err(|_| EINVAL)
 }

@@ -311,6 +311,24 @@ impl Tables {
             _auxiliary: auxiliary,
         })
     }
+
+    /// Writes how much of each table is in use.
+    pub(crate) fn show(&self, f: &mut kernel::fmt::Formatter<'_>) -> kernel::fmt::Result {
+        let mut chunks = self.mtt.held_chunks();
+        for (name, numbers) in [
+            ("qps", &self.qps),
+            ("cqs", &self.cqs),
+            ("srqs", &self.srqs),
+            ("keys", &self.mpts),
+            ("pds", &self.pds),
+            ("uars", &self.uars),
+        ] {
+            writeln!(f, "{name} {}", numbers.used())?;
+            chunks += numbers.held_chunks();
+        }
+        writeln!(f, "mtt_entries {}", self.mtt.used())?;
+        writeln!(f, "icm_chunks {chunks}")
+    }
 }
 
 /// An adapter that is ready for queues. Its fields are in the order of teardown.

@@ -53,6 +53,12 @@ module! {
     name: "mlxrs",
     description: "Mellanox ConnectX and InfiniHost InfiniBand driver",
     license: "GPL",
+    params: {
+        srq_resize: bool {
+            default: false,
+            description: "Let kernel SRQs grow on ConnectX, by a command that no card has been seen to run",
+        },
+    },
 }
 
 #[pin_data]

@@ -22,7 +22,13 @@ use hca::{
 };
 use kernel::{
     prelude::*,
-    sync::Arc, //
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        Arc, //
+    }, //
 };
 use support::{
     barrier::dma_wmb,
@@ -37,6 +43,8 @@ pub(crate) struct Mtt {
     #[pin]
     taken: Ranges,
     segments: Range<usize>,
+    /// The entries in all lists.
+    used: Atomic<u32>,
     /// The table, unless it is on the card and is written by command.
     table: Option<Table>,
     /// What contexts add to an offset into the table.
@@ -56,11 +64,20 @@ impl Mtt {
         let mtt = pin_init!(Self {
             taken <- Ranges::new(),
             segments: segments.start as usize..segments.end as usize,
+            used: Atomic::new(0),
             table,
             origin,
             firmware: firmware.clone(),
         });
         Arc::pin_init(mtt, GFP_KERNEL)
+    }
+
+    pub(crate) fn used(&self) -> u32 {
+        self.used.load(Relaxed)
+    }
+
+    pub(crate) fn held_chunks(&self) -> usize {
+        self.table.as_ref().map_or(0, Table::held_chunks)
     }
 
     /// Reserves room for a list of `count` pages.
@@ -75,6 +92,7 @@ impl Mtt {
             self.taken.put(first);
             return Err(error);
         }
+        self.used.add(entries.end - entries.start, Relaxed);
         Ok(PageList {
             entries,
             mtt: self.clone(),
@@ -151,6 +169,7 @@ impl Drop for PageList {
         if let Some(table) = &self.mtt.table {
             table.release(self.entries.clone());
         }
+        self.mtt.used.fetch_sub(self.capacity(), Relaxed);
         let first = self.entries.start / SEGMENT_ENTRIES;
         self.mtt.taken.put(first as usize);
     }

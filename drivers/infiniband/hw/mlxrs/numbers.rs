@@ -19,6 +19,7 @@ struct Taken {
     /// Where the next search starts. Numbers are used in rotation, so that a late packet, event
     /// or key is unlikely to meet a new object under an old name.
     next: usize,
+    count: u32,
 }
 
 /// The numbers of one kind of object.
@@ -37,6 +38,7 @@ impl Numbers {
         let taken = Taken {
             bits: BitmapVec::new(range.len(), GFP_KERNEL)?,
             next: 0,
+            count: 0,
         };
         let numbers = pin_init!(Self {
             taken <- new_mutex!(taken),
@@ -51,6 +53,14 @@ impl Numbers {
         self.range.end.saturating_sub(self.range.start)
     }
 
+    pub(crate) fn used(&self) -> u32 {
+        self.taken.lock().count
+    }
+
+    pub(crate) fn held_chunks(&self) -> usize {
+        self.tables.iter().map(Table::held_chunks).sum()
+    }
+
     /// Takes a number, and maps its contexts.
     pub(crate) fn take(self: &Arc<Self>) -> Result<Number> {
         let mut taken = self.taken.lock();
@@ -61,6 +71,7 @@ impl Numbers {
         let bit = search(taken.next).or_else(|| search(0)).ok_or(ENOMEM)?;
         taken.bits.set_bit(bit);
         taken.next = bit + 1;
+        taken.count += 1;
         drop(taken);
 
         let mut number = Number {
@@ -102,6 +113,8 @@ impl Drop for Number {
             table.release(self.entry());
         }
         let bit = self.value - source.range.start;
-        source.taken.lock().bits.clear_bit(bit as usize);
+        let mut taken = source.taken.lock();
+        taken.bits.clear_bit(bit as usize);
+        taken.count -= 1;
     }
 }

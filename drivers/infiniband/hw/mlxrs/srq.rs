@@ -2,30 +2,36 @@
 
 //! Shared receive queues.
 
+mod growth;
+mod kernel_srq;
+
+pub(crate) use kernel_srq::{
+    Batch,
+    KernelSrq, //
+};
+
 use crate::{
     abi::{
         self,
         UserQueue, //
     },
     chip::Chip,
+    debugfs::SrqFiles,
     firmware::{
         Command,
         Undo, //
     },
     hardware::Hardware,
     log2,
+    mtt::PageList,
     numbers::Number,
     qp::{
-        wqe::{
-            Unit,
-            Writer, //
-        },
+        wqe::Unit,
         Geometry, //
     },
     records::{
         DoorbellRecords,
-        Doorbells,
-        Queue, //
+        Doorbells, //
     },
     registry::Listing,
     verbs::Verbs, //
@@ -37,28 +43,13 @@ use hca::{
 };
 use kernel::{
     prelude::*,
-    sync::{
-        new_spinlock_irq,
-        Arc,
-        SpinLockIrq, //
-    }, //
+    sync::Arc, //
 };
-use rdma::{
-    srq::{
-        SrqAttr,
-        SrqChange,
-        SrqHandle,
-        SrqInit, //
-    },
-    wr::RecvWrs, //
-};
-use ring::shared::{
-    FreeList,
-    Slot, //
-};
-use support::{
-    barrier::dma_wmb,
-    dma, //
+use rdma::srq::{
+    SrqAttr,
+    SrqChange,
+    SrqHandle,
+    SrqInit, //
 };
 
 /// What goes into the context of a new SRQ.
@@ -70,14 +61,6 @@ pub(crate) struct Setup<'a, C: DoorbellRecords> {
     pub(crate) doorbells: Doorbells,
     /// The EQ of asynchronous events.
     pub(crate) eqn: u8,
-}
-
-/// Requests that have been written, and not yet announced.
-pub(crate) struct Batch {
-    pub(crate) first_slot: u32,
-    pub(crate) count: u32,
-    /// The requests ever posted, these included.
-    pub(crate) total: u16,
 }
 
 /// How a chip's SRQs work. On all of them a request is one unit of header, and a scatter list.
@@ -103,133 +86,30 @@ pub(crate) trait SharedQueues: DoorbellRecords {
     fn ring_srq(hardware: &Hardware<Self>, srq: &KernelSrq<Self>, batch: &Batch)
     where
         Self: Chip;
-}
 
-struct Locked {
-    free: FreeList,
-    slots: KVVec<Slot>,
-    last_posted: u32,
-    total: u16,
-}
+    fn grows_srqs(hardware: &Hardware<Self>) -> bool;
 
-/// The part of a kernel SRQ that posting and polling use.
-#[pin_data]
-pub(crate) struct KernelSrq<C: Chip> {
-    #[pin]
-    locked: SpinLockIrq<Locked>,
-    pub(crate) srqn: u32,
-    pub(crate) geometry: Geometry,
-    pub(crate) records: C::Records,
-    /// How the adapter reaches `pages`, and so dropped before them.
-    map: C::RingMap,
-    pages: dma::Pages,
-}
-
-#[inline(always)]
-fn link<C: Chip>(pages: &dma::Pages, geometry: &Geometry, from: u32, to: u32) {
-    if let Some(header) = geometry.slot(pages, from).first() {
-        C::link_slots(header, geometry, to);
-    }
-}
-
-impl<C: Chip> KernelSrq<C> {
-    fn new(
-        hardware: &Hardware<C>,
-        init: &SrqInit<'_, Verbs<C>>,
-        srqn: u32,
-        geometry: Geometry,
-    ) -> Result<Arc<Self>> {
-        let pages = dma::Pages::new(hardware.function(), geometry.size() as usize)?;
-        let mut slots = KVVec::from_elem(Slot::Free(0), geometry.slots as usize, GFP_KERNEL)?;
-        let locked = Locked {
-            free: FreeList::new(&mut slots, |from, to| {
-                link::<C>(&pages, &geometry, from, to)
-            }),
-            slots,
-            last_posted: geometry.mask(),
-            total: 0,
-        };
-        let srq = try_pin_init!(Self {
-            locked <- new_spinlock_irq!(locked),
-            srqn,
-            geometry,
-            records: C::records(hardware, Queue::Srq, *srqn)?,
-            pages,
-            map: C::map_ring(hardware, pages, Some(init.pd))?,
-        });
-        Arc::pin_init(srq, GFP_KERNEL)
-    }
-
-    #[inline]
-    pub(crate) fn post(&self, hardware: &Hardware<C>, wrs: &mut RecvWrs<'_>) -> Result {
-        let mut guard = self.locked.lock();
-        let locked = &mut *guard;
-        let mut batch = Batch {
-            first_slot: 0,
-            count: 0,
-            total: locked.total,
-        };
-        let ring = |batch: &mut Batch| {
-            dma_wmb();
-            C::ring_srq(hardware, self, batch);
-            batch.count = 0;
-        };
-
-        let result = wrs.try_for_each(|wr| {
-            if wr.sges.len() > self.geometry.max_sge as usize {
-                return Err(EINVAL);
-            }
-            let index = locked
-                .free
-                .post(&mut locked.slots, wr.wr_id)
-                .ok_or(ENOMEM)?;
-            let slot = self.geometry.slot(&self.pages, index);
-            Writer::scatter(slot, 1, wr.sges);
-            let previous = self.geometry.slot(&self.pages, locked.last_posted);
-            if let (Some(header), Some(previous)) = (slot.first(), previous.first()) {
-                C::chain_request(header, previous);
-            }
-            locked.last_posted = index;
-
-            if batch.count == 0 {
-                batch.first_slot = index;
-            }
-            batch.count = batch.count.wrapping_add(1);
-            batch.total = batch.total.wrapping_add(1);
-            if batch.count == C::RECEIVES_PER_DOORBELL {
-                ring(&mut batch);
-            }
-            Ok(())
-        });
-        if batch.count != 0 {
-            ring(&mut batch);
-        }
-        locked.total = batch.total;
-        result
-    }
-
-    /// Frees the slot at the `position` that a completion gives, and returns its request's ID.
-    #[inline]
-    pub(crate) fn complete(&self, position: u32) -> Option<u64> {
-        let index = C::slot_index(position, &self.geometry);
-        let mut guard = self.locked.lock();
-        let Locked { free, slots, .. } = &mut *guard;
-        free.complete(slots, index, |from, to| {
-            link::<C>(&self.pages, &self.geometry, from, to)
-        })
-    }
+    /// Tells the adapter that the ring of `srq` now has `geometry`, and is made of `list`.
+    fn grow_srq(
+        hardware: &Hardware<Self>,
+        srq: &KernelSrq<Self>,
+        geometry: &Geometry,
+        list: &PageList,
+    ) -> Result
+    where
+        Self: Chip;
 }
 
 enum Owner<C: Chip> {
     Kernel(Arc<KernelSrq<C>>),
-    User(UserQueue<C>),
+    User(UserQueue<C>, Geometry),
 }
 
 /// An SRQ as a verbs object. The fields are in the order of teardown.
 pub(crate) struct Srq<C: Chip> {
+    files: Option<SrqFiles>,
     _lent: Undo,
     owner: Owner<C>,
-    geometry: Geometry,
     _listing: Listing<SrqHandle>,
     number: Number,
 }
@@ -254,6 +134,14 @@ fn geometry<C: Chip>(hardware: &Hardware<C>, wanted: &SrqAttr, is_user: bool) ->
     })
 }
 
+fn arm<C>(hardware: &Hardware<C>, srqn: u32, limit: Option<u32>) -> Result {
+    if let Some(limit) = limit {
+        let arm = Command::on(Opcode::ARM_SRQ, srqn).with_parameter(limit.into());
+        hardware.firmware.run(arm)?;
+    }
+    Ok(())
+}
+
 impl<C: Chip> Srq<C> {
     pub(crate) fn new(verbs: &Verbs<C>, init: &mut SrqInit<'_, Verbs<C>>) -> Result<Self> {
         let hardware = &*verbs.hardware;
@@ -267,16 +155,14 @@ impl<C: Chip> Srq<C> {
         let listing = verbs.listeners.srqs.insert(srqn, handle)?;
 
         let owner = match init.user {
-            Some(user) => Owner::User(C::user_srq(
-                hardware,
-                user,
-                init.pd,
-                geometry.size().into(),
-            )?),
-            None => Owner::Kernel(KernelSrq::new(hardware, init, srqn, geometry)?),
+            Some(user) => {
+                let queue = C::user_srq(hardware, user, init.pd, geometry.size().into())?;
+                Owner::User(queue, geometry)
+            }
+            None => Owner::Kernel(KernelSrq::new(hardware, init.pd, srqn, geometry)?),
         };
         let (map, doorbells) = match &owner {
-            Owner::User(queue) => (&queue.map, queue.records.doorbells),
+            Owner::User(queue, _) => (&queue.map, queue.records.doorbells),
             Owner::Kernel(srq) => (&srq.map, hardware.kernel_doorbells(&srq.records)),
         };
         let setup = Setup {
@@ -288,16 +174,19 @@ impl<C: Chip> Srq<C> {
             eqn: verbs.eqs.asynchronous,
         };
         let context = C::srq_context(hardware, &setup);
-        let srq = Self {
+        let mut srq = Self {
+            files: None,
             _lent: hardware.lend([Opcode::SW2HW_SRQ, Opcode::HW2SW_SRQ], srqn, &context)?,
             owner,
-            geometry,
             _listing: listing,
             number,
         };
 
         if let Some(user) = init.user {
             abi::respond_with_number(user.udata, srqn)?;
+        }
+        if let Owner::Kernel(queue) = &srq.owner {
+            srq.files = Some(verbs.files.add_srq(&verbs.hardware, queue, init.owner)?);
         }
         init.attr.max_wr = geometry.capacity;
         init.srq_num = srqn;
@@ -312,32 +201,34 @@ impl<C: Chip> Srq<C> {
     pub(crate) fn kernel(&self) -> Result<&Arc<KernelSrq<C>>> {
         match &self.owner {
             Owner::Kernel(srq) => Ok(srq),
-            Owner::User(_) => Err(EINVAL),
+            Owner::User(..) => Err(EINVAL),
+        }
+    }
+
+    fn geometry(&self) -> Geometry {
+        match &self.owner {
+            Owner::Kernel(srq) => srq.geometry(),
+            Owner::User(_, geometry) => *geometry,
         }
     }
 
     pub(crate) fn modify(&self, hardware: &Hardware<C>, change: &SrqChange) -> Result {
-        if change.max_wr.is_some()
-            || change
-                .limit
-                .is_some_and(|limit| limit > self.geometry.capacity)
-        {
-            return Err(EINVAL);
+        match (change.max_wr, change.limit) {
+            // A library owns its SRQ's ring, and has no way to follow.
+            (Some(max_wr), limit) => self.kernel()?.grow(hardware, max_wr, limit),
+            (None, Some(limit)) if limit > self.geometry().capacity => Err(EINVAL),
+            (None, limit) => arm(hardware, self.number(), limit),
         }
-        if let Some(limit) = change.limit {
-            let arm = Command::on(Opcode::ARM_SRQ, self.number()).with_parameter(limit.into());
-            hardware.firmware.run(arm)?;
-        }
-        Ok(())
     }
 
     pub(crate) fn query(&self, hardware: &Hardware<C>) -> Result<SrqAttr> {
         let context = hardware
             .firmware
             .query(Command::on(Opcode::QUERY_SRQ, self.number()))?;
+        let geometry = self.geometry();
         Ok(SrqAttr {
-            max_wr: self.geometry.capacity,
-            max_sge: self.geometry.max_sge,
+            max_wr: geometry.capacity,
+            max_sge: geometry.max_sge,
             limit: C::srq_limit(&context).into(),
         })
     }

@@ -71,11 +71,15 @@ pub(crate) struct RingMap {
     _pinned: Option<Umem>,
 }
 
+fn ring_pages(list: &PageList) -> RingPages {
+    RingPages::zeroed()
+        .with_log_page_size(RING_PAGE_SHIFT - hca::PAGE_SHIFT)
+        .with_mtt_offset(list.address())
+}
+
 impl RingMap {
     fn pages(&self) -> RingPages {
-        RingPages::zeroed()
-            .with_log_page_size(RING_PAGE_SHIFT - hca::PAGE_SHIFT)
-            .with_mtt_offset(self.list.address())
+        ring_pages(&self.list)
     }
 }
 

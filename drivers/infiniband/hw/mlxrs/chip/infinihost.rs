@@ -40,6 +40,7 @@ use crate::{
         Region,
         RING_PAGE_SHIFT, //
     },
+    mtt::PageList,
     multicast::Multicast,
     qp::{
         wqe::{
@@ -178,6 +179,10 @@ pub(crate) trait Generation: Sized + Send + Sync + 'static {
     fn srq_limit(context: &Self::SrqContext) -> u16;
     fn chain_request(header: &Unit, previous: &Unit);
     fn ring_srq(hardware: &Hca<Self>, srq: &KernelSrq<InfiniHost<Self>>, batch: &Batch);
+    /// No command is known that changes the size in a mem-free chip's context.
+    fn grow_srq(_hardware: &Hca<Self>, _ring: &Region, _length: u32, _list: &PageList) -> Result {
+        Err(EOPNOTSUPP)
+    }
 }
 
 impl<G: Generation> Memory for InfiniHost<G> {

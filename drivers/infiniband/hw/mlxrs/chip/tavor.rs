@@ -29,6 +29,8 @@ use crate::{
         Description,
         Started, //
     },
+    mr::Region,
+    mtt::PageList,
     qp::{
         wqe::{
             NoPrefetch,
@@ -67,8 +69,10 @@ use hca::{
         TavorCqDoorbell,
         TavorDatagramSegment,
         TavorSendDoorbell,
-        TavorSrqContext, //
+        TavorSrqContext,
+        LINK_SHIFT, //
     },
+    memory::Mpt,
     qp::{
         AddressVector,
         LOG_STRIDE_BASE, //
@@ -80,6 +84,7 @@ use hca::{
     wqe::Syndrome, //
 };
 use kernel::{
+    page::PAGE_SIZE,
     prelude::*,
     sync::Arc, //
 };
@@ -399,7 +404,18 @@ impl Generation for Tavor {
 
     #[inline(always)]
     fn ring_srq(hardware: &Hca<Self>, srq: &KernelSrq<Chip>, batch: &Batch) {
-        let address = ring_offset(&srq.geometry, batch.first_slot);
+        let address = batch.first_address >> LINK_SHIFT;
         ring_receives(hardware, srq.srqn, address, 0, batch.count);
+    }
+
+    /// The context has no size: the ring ends where its region does.
+    fn grow_srq(hardware: &Hca<Self>, ring: &Region, length: u32, list: &PageList) -> Result {
+        let command = Command::on(Opcode::MODIFY_MPT, ring.key & !KEY_TAG)
+            .with_modifier(wire::modifier::RESIZE_REGION);
+        let mpt = Mpt::zeroed()
+            .with_length(length.next_multiple_of(PAGE_SIZE as u32).into())
+            .with_mtt_address(list.address());
+        hardware.firmware.send(command, &mpt)?;
+        Ok(())
     }
 }

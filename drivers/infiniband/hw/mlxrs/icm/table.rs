@@ -79,6 +79,12 @@ impl Table {
         self.chunks.lock().release(self.chunks_of(entries));
     }
 
+    /// How many chunks have an entry that is held.
+    pub(crate) fn held_chunks(&self) -> usize {
+        let chunks = self.chunks.lock();
+        chunks.mapped.values().filter(|c| c.holds != 0).count()
+    }
+
     /// Stores `values` in held `entries` of 8 bytes each, until either runs out.
     pub(crate) fn fill(&self, entries: Range<u32>, mut values: impl Iterator<Item = u64>) {
         let mut offset = self.region.offset(entries.start);

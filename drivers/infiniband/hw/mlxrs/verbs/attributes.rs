@@ -116,7 +116,7 @@ impl<C: Chip> Verbs<C> {
         let device: &Device = (**hardware).as_ref();
         let resizes = Arc::new(Statistics::new(), GFP_KERNEL)?;
         let verbs = try_pin_init!(Self {
-            files: Files::new(debugfs, device.name(), &resizes)?,
+            files: Files::new(debugfs, hardware, &resizes)?,
             resizes,
             listeners,
             eqs,

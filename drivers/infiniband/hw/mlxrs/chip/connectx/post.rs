@@ -7,12 +7,16 @@
 //! longer a stamp. Receive queues have no doorbell, only a counter in host memory.
 
 use super::{
+    ring_pages,
     ConnectX,
     RECORD_WORDS, //
 };
 use crate::{
+    firmware::Command,
     hardware::Hardware,
     log2,
+    module_parameters,
+    mtt::PageList,
     qp::{
         wqe::{
             Prefetch,
@@ -32,6 +36,7 @@ use crate::{
     }, //
 };
 use hca::{
+    command::Opcode,
     connectx::{
         ControlSegment,
         ReceiveRecord,
@@ -51,6 +56,7 @@ use hca::{
         UNIT, //
     }, //
 };
+use kernel::error::Result;
 use rdma::wr::Sge;
 use support::{
     barrier::dma_wmb,
@@ -216,5 +222,25 @@ impl SharedQueues for ConnectX {
     #[inline(always)]
     fn ring_srq(_hardware: &Hardware<Self>, srq: &KernelSrq<Self>, batch: &Batch) {
         set_receive_counter(&srq.records, batch.total);
+    }
+
+    fn grows_srqs(hardware: &Hardware<Self>) -> bool {
+        hardware.about.caps.resize_srq() && module_parameters::srq_resize.value()
+    }
+
+    fn grow_srq(
+        hardware: &Hardware<Self>,
+        srq: &KernelSrq<Self>,
+        geometry: &Geometry,
+        list: &PageList,
+    ) -> Result {
+        let context = SrqContext::zeroed()
+            .with_log_size(log2(geometry.slots))
+            .with_log_stride(geometry.log_stride - LOG_STRIDE_BASE)
+            .with_pages(ring_pages(list));
+        hardware
+            .firmware
+            .send(Command::on(Opcode::RESIZE_SRQ, srq.srqn), &context)?;
+        Ok(())
     }
 }

@@ -11,6 +11,7 @@ use super::{
     InfiniHost, //
 };
 use crate::{
+    mtt::PageList,
     qp::{
         wqe::{
             NoPrefetch,
@@ -39,6 +40,7 @@ use hca::{
         SendOpcode, //
     }, //
 };
+use kernel::error::Result;
 use rdma::wr::Sge;
 use support::{
     barrier::dma_wmb,
@@ -183,5 +185,18 @@ impl<G: Generation> SharedQueues for InfiniHost<G> {
     #[inline(always)]
     fn ring_srq(hardware: &Hca<G>, srq: &KernelSrq<Self>, batch: &Batch) {
         G::ring_srq(hardware, srq, batch);
+    }
+
+    fn grows_srqs(_hardware: &Hca<G>) -> bool {
+        !G::MEM_FREE
+    }
+
+    fn grow_srq(
+        hardware: &Hca<G>,
+        srq: &KernelSrq<Self>,
+        geometry: &Geometry,
+        list: &PageList,
+    ) -> Result {
+        G::grow_srq(hardware, &srq.map, geometry.size(), list)
     }
 }
