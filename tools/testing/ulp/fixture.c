@@ -44,14 +44,22 @@ void ulp_release_to(struct ulp_test *t, void *mark)
 	}
 }
 
+static void release_memory(void *memory)
+{
+	kfree(memory);
+}
+
+/* Returns zeroed memory, or NULL. */
+void *ulp_alloc(struct ulp_test *t, size_t size)
+{
+	void *memory = kzalloc(size, GFP_KERNEL);
+
+	return memory && !ulp_defer(t, release_memory, memory) ? memory : NULL;
+}
+
 static void release_pd(void *pd)
 {
 	ib_dealloc_pd(pd);
-}
-
-static void release_buffer(void *buf)
-{
-	kfree(buf);
 }
 
 static void release_mapping(void *test)
@@ -74,9 +82,8 @@ int ulp_open(struct ulp_test *t, unsigned int pd_flags)
 	ULP_TRY(t, PTR_ERR_OR_ZERO(t->pd));
 	ULP_TRY(t, ulp_defer(t, release_pd, t->pd));
 
-	t->buf = kzalloc(ULP_BUF_SIZE, GFP_KERNEL);
+	t->buf = ulp_alloc(t, ULP_BUF_SIZE);
 	ULP_CHECK(t, t->buf, "no memory for the buffer");
-	ULP_TRY(t, ulp_defer(t, release_buffer, t->buf));
 
 	t->dma = ib_dma_map_single(t->dev, t->buf, ULP_BUF_SIZE, DMA_BIDIRECTIONAL);
 	ULP_TRY(t, ib_dma_mapping_error(t->dev, t->dma));
@@ -119,10 +126,24 @@ bool ulp_holds(struct ulp_test *t, u32 offset, u32 length, u32 first)
 	return same;
 }
 
-static void signal_event(struct ib_cq *cq, void *event)
+struct ulp_cq_context {
+	struct ulp_test *t;
+	struct completion *event;
+};
+
+static void signal_event(struct ib_cq *unused, void *context)
 {
-	if (event)
-		complete(event);
+	struct ulp_cq_context *cq = context;
+
+	if (cq->event)
+		complete(cq->event);
+}
+
+static void note_cq_event(struct ib_event *event, void *context)
+{
+	struct ulp_cq_context *cq = context;
+
+	ulp_note_event(event, cq->t);
 }
 
 static void release_cq(void *cq)
@@ -133,9 +154,12 @@ static void release_cq(void *cq)
 /* Each completion event completes @event, which may be NULL and must outlive the CQ. */
 int ulp_create_cq(struct ulp_test *t, u32 cqe, struct completion *event, struct ib_cq **cq)
 {
+	struct ulp_cq_context *context = ulp_alloc(t, sizeof(*context));
 	struct ib_cq_init_attr attr = { .cqe = cqe };
 
-	*cq = ib_create_cq(t->dev, signal_event, NULL, event, &attr);
+	ULP_CHECK(t, context, "no memory");
+	*context = (struct ulp_cq_context){ t, event };
+	*cq = ib_create_cq(t->dev, signal_event, note_cq_event, context, &attr);
 	ULP_TRY(t, PTR_ERR_OR_ZERO(*cq));
 	return ulp_defer(t, release_cq, *cq);
 }
@@ -161,6 +185,24 @@ int ulp_create_qp(struct ulp_test *t, struct ib_qp_init_attr *attr, struct ib_qp
 	*qp = ib_create_qp(t->pd, attr);
 	ULP_TRY(t, PTR_ERR_OR_ZERO(*qp));
 	return ulp_defer(t, release_qp, *qp);
+}
+
+static void release_srq(void *srq)
+{
+	ib_destroy_srq(srq);
+}
+
+int ulp_create_srq(struct ulp_test *t, u32 max_wr, struct ib_srq **srq)
+{
+	struct ib_srq_init_attr attr = {
+		.event_handler = ulp_note_event,
+		.srq_context = t,
+		.attr = { .max_wr = max_wr, .max_sge = 1 },
+	};
+
+	*srq = ib_create_srq(t->pd, &attr);
+	ULP_TRY(t, PTR_ERR_OR_ZERO(*srq));
+	return ulp_defer(t, release_srq, *srq);
 }
 
 struct rdma_ah_attr ulp_own_address(struct ulp_test *t)

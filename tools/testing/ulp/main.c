@@ -18,6 +18,9 @@ static const struct ulp_case *const ulp_suites[] = {
 	ulp_resize_cases,
 	ulp_refusal_cases,
 	ulp_race_cases,
+	ulp_tally_cases,
+	ulp_growth_cases,
+	ulp_soak_cases,
 };
 
 static struct dentry *ulp_root;
@@ -82,6 +85,7 @@ static int __init ulp_init(void)
 	int ret;
 
 	ulp_root = debugfs_create_dir(KBUILD_MODNAME, NULL);
+	debugfs_create_file("fragmented", 0400, ulp_root, NULL, &ulp_fragment_fops);
 	ret = ib_register_client(&ulp_client);
 	if (ret)
 		debugfs_remove(ulp_root);

@@ -11,11 +11,6 @@
 #define SRQ_DEPTH 7
 #define SRQ_LIMIT 3
 
-static void release_srq(void *srq)
-{
-	ib_destroy_srq(srq);
-}
-
 static int post_empty_send(struct ulp_test *t, struct ulp_link *link, u64 wr_id)
 {
 	struct ib_send_wr send = { .wr_id = wr_id, .opcode = IB_WR_SEND };
@@ -27,11 +22,6 @@ static int post_empty_send(struct ulp_test *t, struct ulp_link *link, u64 wr_id)
 
 static int create_srq_link(struct ulp_test *t, struct ulp_link *link)
 {
-	struct ib_srq_init_attr srq_attr = {
-		.event_handler = ulp_note_event,
-		.srq_context = t,
-		.attr = { .max_wr = SRQ_DEPTH, .max_sge = 1 },
-	};
 	struct ib_qp_init_attr attr = {
 		.cap = { .max_send_wr = SRQ_DEPTH, .max_send_sge = 1 },
 		.qp_type = IB_QPT_RC,
@@ -40,9 +30,7 @@ static int create_srq_link(struct ulp_test *t, struct ulp_link *link)
 	ULP_TRY(t, ulp_open(t, 0));
 	ULP_TRY(t, ulp_create_cq(t, 15, NULL, &attr.send_cq));
 	ULP_TRY(t, ulp_create_cq(t, 15, NULL, &attr.recv_cq));
-	attr.srq = ib_create_srq(t->pd, &srq_attr);
-	ULP_TRY(t, PTR_ERR_OR_ZERO(attr.srq));
-	ULP_TRY(t, ulp_defer(t, release_srq, attr.srq));
+	ULP_TRY(t, ulp_create_srq(t, SRQ_DEPTH, &attr.srq));
 	return ulp_link_with(t, link, &attr);
 }
 

@@ -7,8 +7,6 @@
  */
 
 #include <linux/kthread.h>
-#include <linux/prandom.h>
-#include <linux/slab.h>
 
 #include "ulp.h"
 
@@ -28,13 +26,6 @@ struct resizer {
 	int error;
 };
 
-/* One kind of completion, whose wr_ids should count up from 0. */
-struct sequence {
-	u32 next;
-	/* Bit n is set if number next - 1 - n has not arrived. */
-	u64 missing;
-};
-
 struct race {
 	struct ulp_test *t;
 	struct ib_cq *cq;
@@ -44,19 +35,15 @@ struct race {
 	unsigned int nr_resizers;
 	atomic_t started;
 	atomic_t finished;
+	/* Of those finished. The runner knows how many there should be. */
+	atomic_t refused;
 	/* Rises with the traffic. A resizer waits for that before each resize. */
 	atomic_t progress;
 
 	struct ulp_link link;
-	struct sequence sends, receives;
-	u32 completions, skipped, repeated, reordered, corrupt;
+	struct ulp_tally tally;
 	struct ib_wc wcs[BATCH];
 };
-
-static u32 random_below(struct rnd_state *random, u32 limit)
-{
-	return prandom_u32_state(random) % limit;
-}
 
 static int resizer_thread(void *data)
 {
@@ -64,7 +51,7 @@ static int resizer_thread(void *data)
 	struct race *race = resizer->race;
 	unsigned int choice = 0, sizes = NR_SIZES / race->nr_resizers, slots;
 	struct rnd_state random;
-	int progress = 0;
+	int progress = 0, ret;
 
 	prandom_seed_state(&random, resizer->index);
 	while (!kthread_should_stop()) {
@@ -73,10 +60,14 @@ static int resizer_thread(void *data)
 			continue;
 		}
 		/* No size repeats and no two resizers share one, so the ring always changes. */
-		choice = (choice + 1 + random_below(&random, sizes - 1)) % sizes;
+		choice = (choice + 1 + ulp_random(&random, sizes - 1)) % sizes;
 		slots = (MIN_CQE + 1) << (choice * race->nr_resizers + resizer->index);
 		atomic_inc(&race->started);
-		WRITE_ONCE(resizer->error, race->t->resize_cq(race->cq, slots - 1));
+		ret = race->t->resize_cq(race->cq, slots - 1);
+		if (ret == -EINVAL)
+			atomic_inc(&race->refused);
+		else
+			WRITE_ONCE(resizer->error, ret);
 		atomic_inc(&race->finished);
 		progress = atomic_read(&race->progress);
 	}
@@ -88,17 +79,11 @@ static void release_resizer(void *task)
 	kthread_stop(task);
 }
 
-static void release_race(void *race)
-{
-	kfree(race);
-}
-
 static int race_create(struct ulp_test *t, struct race **created)
 {
-	struct race *race = kzalloc_obj(*race);
+	struct race *race = ulp_alloc(t, sizeof(*race));
 
 	ULP_CHECK(t, race, "no memory");
-	ULP_TRY(t, ulp_defer(t, release_race, race));
 	race->t = t;
 	prandom_seed_state(&race->random, 1);
 	*created = race;
@@ -132,50 +117,22 @@ static bool wants_resizes(struct race *race, unsigned int resizes)
 	return race->nr_resizers && atomic_read(&race->finished) < resizes;
 }
 
-static void observe(struct race *race, struct sequence *sequence, u32 number)
-{
-	u32 age = sequence->next - 1 - number;
-
-	if (number >= sequence->next) {
-		for (; sequence->next < number; sequence->next++, race->skipped++)
-			sequence->missing = sequence->missing << 1 | 1;
-		sequence->missing <<= 1;
-		sequence->next++;
-	} else if (age < BITS_PER_TYPE(u64) && (sequence->missing & BIT_ULL(age))) {
-		sequence->missing &= ~BIT_ULL(age);
-		race->reordered++;
-	} else {
-		race->repeated++;
-	}
-}
-
 /* Polls one batch, and returns its size or an errno. */
 static int poll_batch(struct race *race)
 {
-	int count = ib_poll_cq(race->cq, 1 + random_below(&race->random, BATCH), race->wcs);
+	int count = ib_poll_cq(race->cq, 1 + ulp_random(&race->random, BATCH), race->wcs);
 
 	ULP_CHECK(race->t, count >= 0, "polling failed: %d", count);
-	for (struct ib_wc *wc = race->wcs; wc < race->wcs + count; wc++) {
-		u64 number = wc->wr_id & ~ULP_RECEIVE;
-
-		ULP_EXPECT(race->t, wc->status, IB_WC_SUCCESS);
-		if (number >= race->link.produced) {
-			race->corrupt++;
-		} else if (wc->wr_id & ULP_RECEIVE) {
-			observe(race, &race->receives, number);
-			race->corrupt += !ulp_is_message(wc, number);
-		} else {
-			observe(race, &race->sends, number);
-			race->corrupt += wc->opcode != IB_WC_SEND;
-		}
+	for (int i = 0; i < count; i++) {
+		ULP_EXPECT(race->t, race->wcs[i].status, IB_WC_SUCCESS);
+		ulp_tally_add(&race->tally, &race->link, &race->wcs[i]);
 	}
-	race->completions += count;
 	return count;
 }
 
 static bool all_complete(struct race *race)
 {
-	return min(race->sends.next, race->receives.next) == race->link.produced;
+	return ulp_tally_complete(&race->tally, &race->link);
 }
 
 /* Spins until the burst has completed and no resize is under way. */
@@ -235,10 +192,10 @@ static int drive_traffic(struct race *race, int (*collect)(struct race *race))
 		int finished = atomic_read(&race->finished);
 
 		atomic_inc(&race->progress);
-		for (u32 burst = 1 + random_below(&race->random, WINDOW); burst; burst--)
+		for (u32 burst = 1 + ulp_random(&race->random, WINDOW); burst; burst--)
 			ULP_TRY(t, ulp_post_message(t, &race->link));
 		/* Now and then stand back, so that a resizer finds completions pending. */
-		if (race->nr_resizers && !random_below(&race->random, 3))
+		if (race->nr_resizers && !ulp_random(&race->random, 3))
 			ULP_CHECK(t, ulp_await(resized_since(race, finished)),
 				  "a resize is waiting for the poller");
 		ULP_TRY(t, collect(race));
@@ -252,7 +209,6 @@ static int run_traffic(struct ulp_test *t, int (*collect)(struct race *race),
 {
 	struct race *race;
 	void *mark;
-	u32 lost;
 	int ret;
 
 	ULP_TRY(t, race_create(t, &race));
@@ -263,17 +219,9 @@ static int run_traffic(struct ulp_test *t, int (*collect)(struct race *race),
 	ulp_release_to(t, mark);
 	ret = ret ?: check_resizers(race) ?: ulp_expect_empty(t, race->cq);
 
-	lost = race->skipped - race->reordered +
-	       2 * race->link.produced - race->sends.next - race->receives.next;
 	ulp_count(t, "resizes", atomic_read(&race->finished));
-	ulp_count(t, "completions", race->completions);
-	ulp_count(t, "lost", lost);
-	ulp_count(t, "repeated", race->repeated);
-	ulp_count(t, "reordered", race->reordered);
-	ulp_count(t, "corrupt", race->corrupt);
-	ULP_CHECK(t, !lost && !race->repeated && !race->reordered && !race->corrupt,
-		  "completions went wrong");
-	return ret;
+	ulp_count(t, "refused", atomic_read(&race->refused));
+	return ulp_tally_report(t, &race->tally, &race->link) ?: ret;
 }
 
 static int traffic_polled(struct ulp_test *t)
@@ -301,22 +249,6 @@ static int resize_from_two_threads(struct ulp_test *t)
 	return run_traffic(t, collect_by_interrupt, 2);
 }
 
-/* Shows that observe() tells the kinds of fault apart. */
-static int sequence_accounting(struct ulp_test *t)
-{
-	static const u32 arrivals[] = { 0, 2, 2, 5, 1, 1, 0, 6 };
-	struct race *race __free(kfree) = kzalloc_obj(*race);
-
-	ULP_CHECK(t, race, "no memory");
-	for (int i = 0; i < ARRAY_SIZE(arrivals); i++)
-		observe(race, &race->sends, arrivals[i]);
-	ULP_EXPECT(t, race->sends.next, 7);
-	ULP_EXPECT(t, race->skipped - race->reordered, 2);
-	ULP_EXPECT(t, race->reordered, 1);
-	ULP_EXPECT(t, race->repeated, 3);
-	return 0;
-}
-
 #define VICTIMS 50
 
 /* Destroys QPs whose completions lie between a survivor's, which must be all that is left. */
@@ -336,15 +268,16 @@ static int destroy_qps(struct ulp_test *t, unsigned int resizers)
 
 		ULP_TRY(t, ulp_link_on(t, &victim, send_cq, race->cq, WINDOW));
 		for (int i = 0; i < 4; i++) {
-			ULP_TRY(t, ulp_produce(t, &race->link, random_below(&race->random, 5)));
+			ULP_TRY(t, ulp_produce(t, &race->link, ulp_random(&race->random, 5)));
 			atomic_inc(&race->progress);
-			ULP_TRY(t, ulp_produce(t, &victim, 1 + random_below(&race->random, 5)));
+			ULP_TRY(t, ulp_produce(t, &victim, 1 + ulp_random(&race->random, 5)));
 		}
 		atomic_inc(&race->progress);
 		ulp_release_to(t, mark);
 		ULP_CHECK(t, !ulp_drain(t, &race->link), "in round %d", round);
 		ULP_TRY(t, check_resizers(race));
 	}
+	ULP_EXPECT(t, atomic_read(&race->refused), 0);
 	return 0;
 }
 
@@ -374,7 +307,6 @@ static int resize_destroy_cq(struct ulp_test *t)
 }
 
 const struct ulp_case ulp_race_cases[] = {
-	ULP_CASE(sequence_accounting),
 	ULP_CASE(traffic_polled),
 	ULP_CASE(traffic_by_interrupt),
 	ULP_CASE(destroy_qp_pending),

@@ -98,6 +98,47 @@ static int resize_user_cq(struct ulp_test *t)
 	return 0;
 }
 
+static int resize_expecting_failure(struct ulp_test *t, void *cq)
+{
+	ULP_EXPECT(t, t->resize_cq(cq, 63), -EIO);
+	return 0;
+}
+
+/*
+ * To be run while firmware switches rings and never answers. The poller follows
+ * it to the new ring meanwhile, and what is there outlasts the reset.
+ */
+static int resize_unanswered(struct ulp_test *t)
+{
+	struct ulp_thread *resizer;
+	struct ulp_link link;
+
+	ULP_TRY(t, ulp_open(t, 0));
+	ULP_TRY(t, create_busy_link(t, &link));
+	ULP_TRY(t, ulp_spawn(t, resize_expecting_failure, link.recv_cq, &resizer));
+	ULP_TRY(t, ulp_drain(t, &link));
+	for (int round = 0; round < 50; round++) {
+		ULP_TRY(t, ulp_advance(t, &link, 5));
+		msleep(100);
+	}
+	/* More than the old ring holds. */
+	ULP_TRY(t, ulp_produce(t, &link, 30));
+	ULP_TRY(t, ulp_join(t, resizer));
+	return ulp_drain(t, &link);
+}
+
+/* To be run while a ConnectX reports success and writes no marker. */
+static int resize_without_marker(struct ulp_test *t)
+{
+	struct ulp_link link;
+
+	ULP_TRY(t, ulp_open(t, 0));
+	ULP_TRY(t, create_busy_link(t, &link));
+	ULP_TRY(t, resize_expecting_failure(t, link.recv_cq));
+	ULP_CHECK(t, ulp_await(test_bit(IB_EVENT_CQ_ERR, &t->events)), "no CQ error event");
+	return ulp_drain(t, &link);
+}
+
 #define POOL_CLAIM 3000
 
 static void release_claim(void *cq)
@@ -124,36 +165,45 @@ static int resize_pool_cq(struct ulp_test *t)
 #define MAX_ALLOCATIONS 1000
 
 /*
- * Fails each allocation of a resize in turn. failslab and fail_page_alloc must
- * be set to include allocations that may sleep.
+ * Runs @attempt for each allocation of the call that it makes with ulp_failing().
+ * failslab and fail_page_alloc must be set to include allocations that may sleep.
  */
-static int resize_without_memory(struct ulp_test *t)
+int ulp_fail_each_allocation(struct ulp_test *t,
+			     int (*attempt)(struct ulp_test *t, struct ulp_failure *failure))
 {
+	struct ulp_failure failure = { .injected = true };
 	unsigned int refused = 0;
-	bool injected = true;
 
-	ULP_TRY(t, ulp_open(t, 0));
-	for (unsigned int nth = 1; injected; nth++) {
+	for (failure.nth = 1; failure.injected; failure.nth++) {
 		void *mark = ulp_mark(t);
-		struct ulp_link link;
-		int ret;
 
-		ULP_CHECK(t, nth < MAX_ALLOCATIONS, "the allocations never end");
-		ULP_TRY(t, create_busy_link(t, &link));
-		WRITE_ONCE(current->fail_nth, nth);
-		ret = t->resize_cq(link.recv_cq, 1023);
-		injected = !xchg(&current->fail_nth, 0);
-
+		ULP_CHECK(t, failure.nth < MAX_ALLOCATIONS, "the allocations never end");
+		ULP_CHECK(t, !attempt(t, &failure), "after allocation %u failed", failure.nth);
 		/* Some allocations have a fallback, so success is allowed too. */
-		ULP_CHECK(t, !ret || (injected && ret == -ENOMEM), "allocation %u: %d", nth, ret);
-		ULP_CHECK(t, !(ret ? expect_unharmed(t, &link) : ulp_drain(t, &link)),
-			  "after allocation %u failed", nth);
-		refused += !!ret;
+		ULP_CHECK(t, !failure.result || (failure.injected && failure.result == -ENOMEM),
+			  "allocation %u: %d", failure.nth, failure.result);
+		refused += !!failure.result;
 		ulp_release_to(t, mark);
 	}
 	ulp_count(t, "refused", refused);
-	ULP_CHECK(t, refused, "no resize was refused");
+	ULP_CHECK(t, refused, "no attempt was refused");
 	return 0;
+}
+
+static int resize_failing(struct ulp_test *t, struct ulp_failure *failure)
+{
+	struct ulp_link link;
+
+	ULP_TRY(t, create_busy_link(t, &link));
+	if (ulp_failing(failure, t->resize_cq(link.recv_cq, 1023)))
+		return expect_unharmed(t, &link);
+	return ulp_drain(t, &link);
+}
+
+static int resize_without_memory(struct ulp_test *t)
+{
+	ULP_TRY(t, ulp_open(t, 0));
+	return ulp_fail_each_allocation(t, resize_failing);
 }
 #endif
 
@@ -163,6 +213,8 @@ const struct ulp_case ulp_refusal_cases[] = {
 	ULP_RESIZE_CASE(resize_foreign_cq),
 	ULP_RESIZE_CASE(resize_user_cq),
 	ULP_RESIZE_CASE(resize_pool_cq),
+	ULP_RESIZE_CASE(resize_unanswered),
+	ULP_RESIZE_CASE(resize_without_marker),
 #ifdef CONFIG_FAULT_INJECTION
 	ULP_RESIZE_CASE(resize_without_memory),
 #endif

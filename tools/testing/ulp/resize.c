@@ -115,6 +115,20 @@ static int resize_many_pending(struct ulp_test *t)
 	return ulp_drain(t, &link);
 }
 
+static int resize_to_maximum(struct ulp_test *t)
+{
+	struct ulp_link link;
+
+	ULP_TRY(t, ulp_open(t, 0));
+	ULP_TRY(t, ulp_link_create(t, &link, 15, 256));
+	ULP_TRY(t, ulp_produce(t, &link, 9));
+	ULP_TRY(t, ulp_resize(t, link.recv_cq, t->dev->attrs.max_cqe));
+	ULP_TRY(t, ulp_produce(t, &link, 200));
+	ULP_TRY(t, ulp_consume(t, &link, 200));
+	ULP_TRY(t, ulp_resize(t, link.recv_cq, 15));
+	return ulp_exercise(t, &link);
+}
+
 /* ib_core stops polling at the first short batch, so one call must cross the rings. */
 static int resize_then_poll_once(struct ulp_test *t)
 {
@@ -188,6 +202,7 @@ const struct ulp_case ulp_resize_cases[] = {
 	ULP_RESIZE_CASE(resize_every_position),
 	ULP_RESIZE_CASE(resize_back_to_back),
 	ULP_RESIZE_CASE(resize_many_pending),
+	ULP_RESIZE_CASE(resize_to_maximum),
 	ULP_RESIZE_CASE(resize_then_poll_once),
 	ULP_RESIZE_CASE(missed_events),
 	ULP_RESIZE_CASE(resize_keeps_arming),

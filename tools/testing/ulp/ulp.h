@@ -3,6 +3,7 @@
 #define MLXRS_TEST_ULP_H
 
 #include <linux/delay.h>
+#include <linux/prandom.h>
 #include <linux/seq_file.h>
 #include <rdma/ib_verbs.h>
 #include <rdma/mlxrs.h>
@@ -21,7 +22,7 @@ struct ulp_test {
 	typeof(mlxrs_resize_cq) *resize_cq;
 	/* What the case has created, newest first. Released when it returns. */
 	struct list_head resources;
-	/* A bit for each kind of asynchronous event that its QPs and SRQs have had. */
+	/* A bit for each kind of asynchronous event that its queues have had. */
 	unsigned long events;
 	/* For the case to hand to ulp_create_cq(). */
 	struct completion completed;
@@ -33,7 +34,7 @@ struct ulp_test {
 	u32 lid;
 };
 
-/* Only the thread that runs the case may use these, since they write its report. */
+/* Only the thread that @t belongs to may use these, since they write its report. */
 #define ULP_CHECK(t, condition, fmt, ...)					\
 do {										\
 	if (!(condition)) {							\
@@ -69,10 +70,16 @@ static inline void ulp_count(struct ulp_test *t, const char *name, u64 count)
 	seq_printf(t->report, "%s %llu\n", name, count);
 }
 
+static inline u32 ulp_random(struct rnd_state *random, u32 limit)
+{
+	return prandom_u32_state(random) % limit;
+}
+
 /* fixture.c */
 int ulp_defer(struct ulp_test *t, void (*release)(void *), void *object);
 void *ulp_mark(struct ulp_test *t);
 void ulp_release_to(struct ulp_test *t, void *mark);
+void *ulp_alloc(struct ulp_test *t, size_t size);
 int ulp_open(struct ulp_test *t, unsigned int pd_flags);
 struct ib_sge ulp_sge(struct ulp_test *t, u32 offset, u32 length);
 void ulp_fill(struct ulp_test *t, u32 offset, u32 length, u32 first);
@@ -80,6 +87,7 @@ bool ulp_holds(struct ulp_test *t, u32 offset, u32 length, u32 first);
 int ulp_create_cq(struct ulp_test *t, u32 cqe, struct completion *event, struct ib_cq **cq);
 void ulp_note_event(struct ib_event *event, void *test);
 int ulp_create_qp(struct ulp_test *t, struct ib_qp_init_attr *attr, struct ib_qp **qp);
+int ulp_create_srq(struct ulp_test *t, u32 max_wr, struct ib_srq **srq);
 struct rdma_ah_attr ulp_own_address(struct ulp_test *t);
 int ulp_expect_wc(struct ulp_test *t, struct ib_cq *cq, u64 wr_id, enum ib_wc_opcode opcode,
 		  struct ib_wc *wc);
@@ -116,6 +124,52 @@ int ulp_drain(struct ulp_test *t, struct ulp_link *link);
 int ulp_advance(struct ulp_test *t, struct ulp_link *link, u32 count);
 int ulp_exercise(struct ulp_test *t, struct ulp_link *link);
 
+/* tally.c: one kind of completion, whose wr_ids should count up from 0. */
+struct ulp_sequence {
+	u32 next;
+	/* Bit n is set if number next - 1 - n has not arrived. */
+	u64 missing;
+};
+
+struct ulp_tally {
+	struct ulp_sequence sends, receives;
+	u32 completions, skipped, repeated, reordered, corrupt;
+};
+
+void ulp_tally_add(struct ulp_tally *tally, const struct ulp_link *link, const struct ib_wc *wc);
+bool ulp_tally_complete(const struct ulp_tally *tally, const struct ulp_link *link);
+int ulp_tally_report(struct ulp_test *t, const struct ulp_tally *tally, const struct ulp_link *link);
+
+/* thread.c */
+struct ulp_thread;
+
+int ulp_spawn(struct ulp_test *t, int (*run)(struct ulp_test *t, void *data), void *data,
+	      struct ulp_thread **spawned);
+bool ulp_has_ended(struct ulp_thread *thread);
+int ulp_join(struct ulp_test *t, struct ulp_thread *thread);
+
+/* fragment.c */
+extern const struct file_operations ulp_fragment_fops;
+
+/* refusal.c: one attempt at a call, in which allocation number @nth fails. */
+struct ulp_failure {
+	unsigned int nth;
+	/* The call made that many allocations. */
+	bool injected;
+	int result;
+};
+
+#define ulp_failing(failure, call)						\
+({										\
+	WRITE_ONCE(current->fail_nth, (failure)->nth);				\
+	(failure)->result = (call);						\
+	(failure)->injected = !xchg(&current->fail_nth, 0);			\
+	(failure)->result;							\
+})
+
+int ulp_fail_each_allocation(struct ulp_test *t,
+			     int (*attempt)(struct ulp_test *t, struct ulp_failure *failure));
+
 /* datapath.c */
 int ulp_write_with_immediate(struct ulp_test *t, struct ulp_link *link);
 
@@ -137,5 +191,8 @@ extern const struct ulp_case ulp_optional_cases[];
 extern const struct ulp_case ulp_resize_cases[];
 extern const struct ulp_case ulp_refusal_cases[];
 extern const struct ulp_case ulp_race_cases[];
+extern const struct ulp_case ulp_tally_cases[];
+extern const struct ulp_case ulp_growth_cases[];
+extern const struct ulp_case ulp_soak_cases[];
 
 #endif

@@ -32,6 +32,9 @@ enum Command {
         /// Joins the end that listens at this address and TCP port.
         #[arg(long)]
         connect: Option<SocketAddr>,
+        /// Meanwhile creates QPs on each end's CQ, and destroys them with completions pending.
+        #[arg(long)]
+        qp_churn: bool,
     },
 }
 
@@ -63,11 +66,13 @@ fn main() -> Result<()> {
             resizes,
             listen,
             connect,
+            qp_churn,
         } => {
+            let plan = traffic::Plan { resizes, qp_churn };
             let report = match (listen, connect) {
-                (Some(address), _) => traffic::with_peer(accept(address)?, resizes)?,
-                (_, Some(address)) => traffic::with_peer(join(address)?, resizes)?,
-                _ => traffic::on_loopback(resizes)?,
+                (Some(address), _) => traffic::with_peer(accept(address)?, plan)?,
+                (_, Some(address)) => traffic::with_peer(join(address)?, plan)?,
+                _ => traffic::on_loopback(plan)?,
             };
             print!("{report}");
             report.verdict()

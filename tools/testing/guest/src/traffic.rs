@@ -8,7 +8,9 @@
 
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
-use std::{fmt, sync::Arc, time::Instant};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+use std::{fmt, sync::Arc};
 
 use anyhow::{anyhow, ensure, Context, Result};
 
@@ -18,13 +20,23 @@ use crate::sequence::Sequence;
 use crate::verbs::{sys, Address, Completion, Cq, Mr, Operation, Qp, QpSpec};
 
 const SEND_WINDOW: u64 = 16;
-const RECV_WINDOW: u64 = 47;
+const RECV_WINDOW: u64 = 45;
+const DOOMED_REQUESTS: u32 = 2;
 /// The smallest size holds every request that can be outstanding.
 const SIZES: [u32; 6] = [63, 127, 255, 511, 1023, 4095];
 const MESSAGES_PER_RESIZE: u64 = 8;
 const SLOT: usize = 2048;
 /// Marks the `wr_id` of a receive.
 const RECEIVE: u64 = 1 << 63;
+/// The `wr_id` of requests on a short-lived QP, which may or may not be seen to complete.
+const DOOMED: u64 = u64::MAX;
+
+#[derive(Clone, Copy)]
+pub struct Plan {
+    /// At each end.
+    pub resizes: u32,
+    pub qp_churn: bool,
+}
 
 /// What was measured at one end, or at both.
 #[derive(Default)]
@@ -32,6 +44,7 @@ pub struct Report {
     grown: u64,
     shrunk: u64,
     with_pending: u64,
+    qps_destroyed: u64,
     completions: u64,
     lost: u64,
     repeated: u64,
@@ -56,6 +69,7 @@ impl Report {
             grown: self.grown + other.grown,
             shrunk: self.shrunk + other.shrunk,
             with_pending: self.with_pending + other.with_pending,
+            qps_destroyed: self.qps_destroyed + other.qps_destroyed,
             completions: self.completions + other.completions,
             lost: self.lost + other.lost,
             repeated: self.repeated + other.repeated,
@@ -73,6 +87,7 @@ impl fmt::Display for Report {
             ("grown", self.grown),
             ("shrunk", self.shrunk),
             ("with_pending", self.with_pending),
+            ("qps_destroyed", self.qps_destroyed),
             ("completions", self.completions),
             ("lost", self.lost),
             ("repeated", self.repeated),
@@ -103,6 +118,7 @@ fn exchange(peer: &mut (impl Read + Write), ours: u64) -> Result<u64> {
 
 struct End {
     qp: Qp,
+    spec: QpSpec,
     cq: Arc<Cq>,
     outbox: Mr,
     inbox: Mr,
@@ -117,14 +133,16 @@ impl End {
     fn connect(peer: &mut (impl Read + Write)) -> Result<Self> {
         let pd = rig::open()?;
         let cq = Cq::new(&pd.device, SIZES[0])?;
+        let spec = QpSpec {
+            pd: pd.clone(),
+            send_cq: cq.clone(),
+            recv_cq: cq.clone(),
+            srq: None,
+            depth: RECV_WINDOW as u32,
+        };
         let mut end = Self {
-            qp: Qp::reliable(&QpSpec {
-                pd: pd.clone(),
-                send_cq: cq.clone(),
-                recv_cq: cq.clone(),
-                srq: None,
-                depth: RECV_WINDOW as u32,
-            })?,
+            qp: Qp::reliable(&spec)?,
+            spec,
             cq,
             outbox: Mr::new(&pd, SEND_WINDOW as usize * SLOT)?,
             inbox: Mr::new(&pd, RECV_WINDOW as usize * SLOT)?,
@@ -186,7 +204,8 @@ impl End {
     /// Polls once, and tells whether anything was there.
     fn poll(&mut self) -> Result<bool> {
         let batch = self.cq.poll(SEND_WINDOW as usize)?;
-        batch.iter().try_for_each(|wc| self.account(wc))?;
+        let mut ours = batch.iter().filter(|wc| wc.wr_id != DOOMED);
+        ours.try_for_each(|wc| self.account(wc))?;
         self.refill()?;
         Ok(!batch.is_empty())
     }
@@ -251,11 +270,30 @@ impl End {
     }
 }
 
+/// Creates and destroys QPs as `spec` describes until `stop` hangs up, and returns how many.
+fn churn_qps(spec: &QpSpec, stop: &Receiver<()>) -> Result<u64> {
+    let mut destroyed = 0;
+    while stop.recv_timeout(Duration::from_millis(40)) == Err(RecvTimeoutError::Timeout) {
+        let qp = Qp::reliable(spec)?;
+        (0..DOOMED_REQUESTS).try_for_each(|_| qp.receive(DOOMED, &[]))?;
+        qp.move_to_error()?;
+        destroyed += 1;
+    }
+    Ok(destroyed)
+}
+
 /// Runs one end. `peer` leads to the other, and carries only addresses and totals.
-pub fn with_peer(mut peer: impl Read + Write, resizes: u32) -> Result<Report> {
+pub fn with_peer(mut peer: impl Read + Write, plan: Plan) -> Result<Report> {
     let mut end = End::connect(&mut peer)?;
-    let messages_due = exchange(&mut peer, u64::from(resizes) * MESSAGES_PER_RESIZE)?;
-    end.report.failure = end.run(resizes, messages_due).err();
+    let messages_due = exchange(&mut peer, u64::from(plan.resizes) * MESSAGES_PER_RESIZE)?;
+    let (running, stop) = mpsc::channel();
+    let spec = plan.qp_churn.then(|| end.spec.clone());
+    let churn = spec.map(|spec| std::thread::spawn(move || churn_qps(&spec, &stop)));
+    end.report.failure = end.run(plan.resizes, messages_due).err();
+    drop(running);
+    if let Some(churn) = churn {
+        end.report.qps_destroyed = churn.join().map_err(|_| anyhow!("a thread panicked"))??;
+    }
     let sent_to_us = exchange(&mut peer, end.sends_posted)?;
 
     let mut report = end.report;
@@ -272,10 +310,10 @@ pub fn with_peer(mut peer: impl Read + Write, resizes: u32) -> Result<Report> {
 }
 
 /// Runs both ends on one port.
-pub fn on_loopback(resizes: u32) -> Result<Report> {
+pub fn on_loopback(plan: Plan) -> Result<Report> {
     let (left, right) = UnixStream::pair()?;
-    let other = std::thread::spawn(move || with_peer(right, resizes));
-    let ours = with_peer(left, resizes);
+    let other = std::thread::spawn(move || with_peer(right, plan));
+    let ours = with_peer(left, plan);
     let theirs = other.join().map_err(|_| anyhow!("one end panicked"))?;
     Ok(ours?.merge(theirs?))
 }

@@ -12,6 +12,7 @@ use crate::setup::Setup;
 
 /// The limit on any one command. It only has to tell a hang from a busy host.
 const TIMEOUT: Duration = Duration::from_secs(300);
+const SOAK_TIMEOUT: Duration = Duration::from_secs(3600);
 const WAIT_SECONDS: u32 = 60;
 
 /// Where the test ULP lists its cases, in a directory for each device.
@@ -96,7 +97,7 @@ pub struct Hang;
 
 impl std::fmt::Display for Hang {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "no end after {} s", TIMEOUT.as_secs())
+        f.write_str("no end in time")
     }
 }
 
@@ -106,6 +107,7 @@ impl std::error::Error for Hang {}
 pub struct Job {
     job: mlxrs_lab::Job,
     label: String,
+    timeout: Duration,
 }
 
 pub struct Ended {
@@ -114,9 +116,21 @@ pub struct Ended {
 }
 
 impl Job {
+    /// For a command that is meant to run for many minutes.
+    pub fn patient(self) -> Self {
+        Self {
+            timeout: SOAK_TIMEOUT,
+            ..self
+        }
+    }
+
     pub fn wait(self) -> Result<Ended> {
-        let Self { job, label } = self;
-        let output = job.wait(TIMEOUT).with_context(|| label.clone())?;
+        let Self {
+            job,
+            label,
+            timeout,
+        } = self;
+        let output = job.wait(timeout).with_context(|| label.clone())?;
         Ok(Ended { label, output })
     }
 
@@ -152,6 +166,7 @@ impl Guest<'_> {
         Ok(Job {
             job: self.lab.spawn(self.index, &command)?,
             label: format!("guest {}: `{script}` {}", self.index, arguments.join(" ")),
+            timeout: TIMEOUT,
         })
     }
 
@@ -266,6 +281,12 @@ impl Guest<'_> {
     /// The resize counts of mlxrs, over all CQs.
     pub fn resizes(&self) -> Result<Counts> {
         let text = self.run("cat /sys/kernel/debug/mlxrs/*/resizes")?;
+        Ok(Counts::parse(&text))
+    }
+
+    /// How much of each of the adapter's tables mlxrs is using.
+    pub fn resources(&self) -> Result<Counts> {
+        let text = self.run("cat /sys/kernel/debug/mlxrs/*/resources")?;
         Ok(Counts::parse(&text))
     }
 

@@ -67,6 +67,62 @@ impl<'a> Churn<'a> {
     }
 }
 
+/// How often [`under_ipoib_traffic`] pings each target.
+const PINGS: u32 = 50;
+
+/// Runs `meanwhile` during some seconds of iperf3 and lossless ping. Returns the bytes moved.
+pub fn under_ipoib_traffic(
+    client: Guest<'_>,
+    server: Guest<'_>,
+    targets: &[String],
+    meanwhile: impl FnOnce() -> Result<()>,
+) -> Result<u64> {
+    for target in targets {
+        await_reachable(client, target)?;
+    }
+    let sink = server.spawn("iperf3 --server --one-off")?;
+    server.await_listener(5201)?;
+    let pingers: Vec<_> = targets
+        .iter()
+        .map(|target| start_ping(client, target, PINGS, "-i 0.1"))
+        .collect::<Result<_>>()?;
+    // The window fits IPoIB's receive ring, so a dropped ping is a fault and not congestion.
+    let source = client.spawn(&format!(
+        "iperf3 --client {} --bidir --time 5 --window 64K --json",
+        server.address()
+    ))?;
+    // Its control connection, and one for each direction.
+    server.wait_for("test $(cat /proc/net/tcp* | grep -c ':1451 [0-9A-F:]* 01') -ge 3")?;
+    meanwhile()?;
+    let report = source.finish()?;
+    sink.finish()?;
+    pingers
+        .into_iter()
+        .try_for_each(|job| finish_ping(job, PINGS))?;
+    received_bytes(&report)
+}
+
+pub const CONNECTED_MTU: u32 = 16_000;
+
+fn set_ipoib_mode(fabric: &Fabric, mode: &str, mtu: u32) -> Result<()> {
+    let command = format!(
+        "ip link set ib0 down && echo {mode} >/sys/class/net/ib0/mode && \
+         ip link set ib0 mtu {mtu} up"
+    );
+    fabric.guests().try_for_each(|g| g.run(&command).map(drop))
+}
+
+/// Runs `body` with IPoIB in connected mode, and checks that it made RC connections.
+pub fn in_connected_mode(fabric: &Fabric, body: fn(&Fabric) -> Result<()>) -> Result<()> {
+    set_ipoib_mode(fabric, "connected", CONNECTED_MTU)?;
+    let outcome = body(fabric).and_then(|()| {
+        let qps = fabric.guest(0).run("rdma res show qp type RC")?;
+        ensure!(qps.contains("ib_ipoib"), "IPoIB has no RC QP:\n{qps}");
+        Ok(())
+    });
+    outcome.and(set_ipoib_mode(fabric, "datagram", 2044))
+}
+
 pub struct IpoibRun {
     pub bytes: u64,
     pub pings: u32,
@@ -77,7 +133,6 @@ pub struct IpoibRun {
 /// Runs iperf3 and ping between two guests until each has resized its IPoIB CQs `resizes` times.
 pub fn ipoib_under_resize(fabric: &Fabric, resizes: u64) -> Result<IpoibRun> {
     const MAX_ROUNDS: u32 = 12;
-    const PINGS: u32 = 50;
     let guests @ [client, server] = fabric.pair();
     let read_counts = || anyhow::Ok([client.resizes()?, server.resizes()?]);
 
@@ -92,31 +147,13 @@ pub fn ipoib_under_resize(fabric: &Fabric, resizes: u64) -> Result<IpoibRun> {
         }
         targets.push("198.51.100.2".to_owned());
     }
-    for target in &targets {
-        await_reachable(client, target)?;
-    }
 
     let before = read_counts()?;
     let churns = guests.map(|guest| Churn::start(guest, "ib_ipoib", "--pause 5 --while-busy ib0"));
     let (mut bytes, mut pings) = (0, 0);
     for _ in 0..MAX_ROUNDS {
-        let sink = server.spawn("iperf3 --server --one-off")?;
-        server.await_listener(5201)?;
-        let pingers: Vec<_> = targets
-            .iter()
-            .map(|target| start_ping(client, target, PINGS, "-i 0.1"))
-            .collect::<Result<_>>()?;
-        // The window fits IPoIB's receive ring, so a dropped ping is a fault and not congestion.
-        let report = client.run(&format!(
-            "iperf3 --client {} --bidir --time 5 --window 64K --json",
-            server.address()
-        ))?;
-        sink.finish()?;
-        bytes += received_bytes(&report)?;
-        for pinger in pingers {
-            finish_ping(pinger, PINGS)?;
-            pings += PINGS;
-        }
+        bytes += under_ipoib_traffic(client, server, &targets, || Ok(()))?;
+        pings += PINGS * u32::try_from(targets.len())?;
 
         let now = read_counts()?;
         let rises = [now[0].since(&before[0])?, now[1].since(&before[1])?];

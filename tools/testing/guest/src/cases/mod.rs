@@ -59,4 +59,7 @@ pub const CASES: &[Case] = cases![
     resize::resize_over_memlock: ExceptMlx4,
     resize::resize_from_two_threads: Everywhere,
     resize::resize_bad_lkey: RustInfiniHost,
+    resize::resize_bad_response: Everywhere,
+    resize::resize_to_maximum: Everywhere,
+    resize::srq_cannot_grow: Everywhere,
 ];

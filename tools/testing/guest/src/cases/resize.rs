@@ -10,8 +10,8 @@ use nix::sys::resource::{setrlimit, Resource};
 use nix::unistd::{setuid, Uid};
 
 use crate::rig::{self, Feeder, Link, PATIENCE, QUIET};
-use crate::verbs::raw::{self, MthcaPd};
-use crate::verbs::{sys, Cq, Operation, Pd};
+use crate::verbs::raw::{self, MthcaPd, RawCq};
+use crate::verbs::{sys, Cq, Operation, Pd, Srq};
 
 /// Resizes to `size`, which must be one less than a power of two.
 fn resize(cq: &Cq, size: u32) -> Result<()> {
@@ -193,5 +193,56 @@ pub fn resize_bad_lkey() -> Result<()> {
     }
     let outcome = ours.resize_cq(cq, 511, good);
     ensure!(outcome == Ok(511), "a good key gave {outcome:?}");
+    Ok(())
+}
+
+/// The kernel cannot take a resize back once it has failed to report it, so the ring must stay.
+pub fn resize_bad_response() -> Result<()> {
+    const ENTRIES: u32 = 4095;
+    let pinned_kib = || -> Result<u32> {
+        let status = std::fs::read_to_string("/proc/self/status")?;
+        let line = status.lines().find_map(|line| line.strip_prefix("VmPin:"));
+        Ok(line
+            .context("no VmPin")?
+            .trim_end_matches("kB")
+            .trim()
+            .parse()?)
+    };
+    let cq = RawCq::new(127)?;
+    let before = pinned_kib()?;
+    let outcome = cq.resize_unreported(ENTRIES);
+    ensure!(outcome == Err(Errno::EFAULT), "got {outcome:?}");
+    let after = pinned_kib()?;
+    ensure!(after >= before + 100, "pinned {before} KiB, then {after}");
+    let again = cq.resize_without_ring(ENTRIES);
+    ensure!(again == Ok(ENTRIES), "the CQ has not moved: {again:?}");
+    Ok(())
+}
+
+pub fn resize_to_maximum() -> Result<()> {
+    let pd = rig::open()?;
+    let mut feeder = Feeder::new(&pd, 15)?;
+    feeder.produce(9)?;
+    resize(feeder.cq(), pd.device.max_cqe()?)?;
+    feeder.produce(100)?;
+    feeder.drain()?;
+    feeder.produce(9)?;
+    resize(feeder.cq(), 15)?;
+    feeder.exercise()
+}
+
+/// The library owns the ring, and could not follow.
+pub fn srq_cannot_grow() -> Result<()> {
+    let pd = rig::open()?;
+    let flags = pd.device.capability_flags()?;
+    ensure!(
+        flags & sys::IBV_DEVICE_SRQ_RESIZE == 0,
+        "SRQ resize is advertised"
+    );
+    let srq = Srq::new(&pd, 7)?;
+    let outcome = srq.grow(255);
+    ensure!(outcome == Err(Errno::EINVAL), "got {outcome:?}");
+    (0..7).try_for_each(|id| srq.receive(id, &[]))?;
+    ensure!(srq.receive(7, &[]).is_err(), "the SRQ has grown");
     Ok(())
 }

@@ -57,11 +57,19 @@ impl Device {
         unsafe { &(*self.0 .0).ops }
     }
 
-    pub fn max_cqe(&self) -> Result<u32> {
+    fn query(&self) -> Result<sys::ibv_device_attr> {
         let mut attr = sys::ibv_device_attr::default();
         // SAFETY: The context is live and `attr` is writable.
         check(unsafe { sys::ibv_query_device(self.0 .0, &mut attr) })?;
-        Ok(attr.max_cqe.unsigned_abs())
+        Ok(attr)
+    }
+
+    pub fn max_cqe(&self) -> Result<u32> {
+        Ok(self.query()?.max_cqe.unsigned_abs())
+    }
+
+    pub fn capability_flags(&self) -> Result<u32> {
+        Ok(self.query()?.device_cap_flags)
     }
 
     /// The port's own address, or `ENETDOWN` unless it is ACTIVE.

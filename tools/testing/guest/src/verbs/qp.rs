@@ -59,6 +59,15 @@ impl Srq {
         }))
     }
 
+    pub fn grow(&self, max_wr: u32) -> Result<()> {
+        let mut attr = sys::ibv_srq_attr {
+            max_wr,
+            ..Default::default()
+        };
+        // SAFETY: The SRQ is live, and `attr` is writable.
+        check(unsafe { sys::ibv_modify_srq(self.handle.0, &mut attr, sys::IBV_SRQ_MAX_WR as i32) })
+    }
+
     pub fn receive(&self, wr_id: u64, sges: &[Sge]) -> Result<()> {
         let ops = self.pd.device.ops();
         let post = ops.post_srq_recv.ok_or(Errno::EOPNOTSUPP)?;

@@ -18,17 +18,22 @@ const MTHCA_CQE_SIZE: usize = 32;
 /// Sends a command of `fields` after its response pointer, and returns `N` words of response.
 fn command<const N: usize>(device: &Device, opcode: u32, fields: &[u64]) -> Result<[u32; N]> {
     let mut response = [0; N];
+    let address = response.as_mut_ptr().expose_provenance();
+    send(device, opcode, address, N, fields).map(|()| response)
+}
+
+/// The kernel writes `words` of response to the address `response`.
+fn send(device: &Device, opcode: u32, response: usize, words: usize, fields: &[u64]) -> Result<()> {
     let in_words = 4 + 2 * fields.len() as u32;
     let header = [
-        pair(opcode, in_words | ((N as u32) << 16)),
-        response.as_mut_ptr().expose_provenance() as u64,
+        pair(opcode, in_words | ((words as u32) << 16)),
+        response as u64,
     ];
     let words = header.iter().chain(fields);
     let bytes: Vec<u8> = words.flat_map(|word| word.to_le_bytes()).collect();
     // SAFETY: The context is live, and keeps the descriptor open.
     let fd = unsafe { BorrowedFd::borrow_raw((*device.0 .0).cmd_fd) };
-    nix::unistd::write(fd, &bytes)?;
-    Ok(response)
+    nix::unistd::write(fd, &bytes).map(drop)
 }
 
 /// Two consecutive 32-bit fields.
@@ -101,5 +106,49 @@ impl MthcaPd {
     pub fn resize_cq(&self, cq: u32, entries: u32, lkey: u32) -> Result<u32> {
         // libmthca leaves the reserved word uninitialised, so a driver must accept any value.
         resize(&self.device, cq, entries, pair(lkey, 0xdead_beef))
+    }
+}
+
+/// A CQ of either ABI that is never polled, so that its ring can be changed behind its back.
+pub enum RawCq {
+    Mlx4(Arc<Cq>),
+    Mthca(MthcaPd, u32),
+}
+
+impl RawCq {
+    pub fn new(entries: u32) -> Result<Self> {
+        let version = std::fs::read("/sys/class/infiniband_verbs/uverbs0/abi_version");
+        if version.is_ok_and(|version| version == b"1\n") {
+            let pd = MthcaPd::new()?;
+            let cq = pd.create_cq(entries, pd.register_ring(entries as usize + 1)?)?;
+            return Ok(Self::Mthca(pd, cq));
+        }
+        Cq::new(&Device::open()?, entries).map(Self::Mlx4)
+    }
+
+    fn target(&self) -> (&Device, u32) {
+        match self {
+            // SAFETY: The CQ is live.
+            Self::Mlx4(cq) => (&cq.device, unsafe { (*cq.handle.0).handle }),
+            Self::Mthca(pd, cq) => (&pd.device, *cq),
+        }
+    }
+
+    /// Asks for a resize whose response goes to an address that is not mapped.
+    pub fn resize_unreported(&self, entries: u32) -> Result<()> {
+        const LARGEST_CQE: usize = 64;
+        let slots = entries as usize + 1;
+        let ring = match self {
+            Self::Mlx4(_) => leak_pages(slots * LARGEST_CQE, 0).as_mut_ptr() as u64,
+            Self::Mthca(pd, _) => pd.register_ring(slots)?.into(),
+        };
+        let (device, cq) = self.target();
+        send(device, RESIZE_CQ, PAGE_SIZE, 2, &[pair(cq, entries), ring])
+    }
+
+    /// Succeeds only if the CQ has that size already.
+    pub fn resize_without_ring(&self, entries: u32) -> Result<u32> {
+        let (device, cq) = self.target();
+        resize(device, cq, entries, 0)
     }
 }

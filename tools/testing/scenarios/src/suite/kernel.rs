@@ -62,20 +62,22 @@ const ON_MLXRS: &[(&str, Body)] = &[
 
 const CORE: &[&str] = &["resize_every_position", "resize_traffic_polled"];
 
-/// Needs fault injection, which only the debug kernel has.
-const WITHOUT_MEMORY: &str = "resize_without_memory";
+/// Runs `body` for a case of the ULP.
+pub(super) fn scenario(case: &'static str, body: Body) -> Scenario {
+    Scenario {
+        core: CORE.contains(&case),
+        ulp_case: Some(case),
+        ..Scenario::new(format!("kernel_{case}"), move |fabric| body(fabric, case)).local()
+    }
+}
 
 pub fn scenarios() -> Vec<Scenario> {
-    let scenario = |case: &'static str, body: Body| Scenario {
-        core: CORE.contains(&case),
-        ..Scenario::new(format!("kernel_{case}"), move |fabric| body(fabric, case)).local()
-    };
     let mut all = vec![Scenario::new("kernel_cases_listed", cases_listed).local()];
     all.extend(ON_ANY_DRIVER.iter().map(|case| scenario(case, plain)));
     let on_connectx = |case: &&'static str| scenario(case, plain).when(Setup::is_connectx);
     all.extend(ON_CONNECTX.iter().map(on_connectx));
     all.extend(ON_MLXRS.iter().map(|&(c, body)| scenario(c, body).ours()));
-    let without_memory = scenario(WITHOUT_MEMORY, without_memory);
+    let without_memory = scenario("resize_without_memory", without_memory);
     all.push(without_memory.ours().when(Setup::is_debug));
     all
 }
@@ -85,17 +87,15 @@ fn cases_listed(fabric: &Fabric) -> Result<()> {
     let guest = fabric.guest(0);
     guest.load_ulp()?;
     let cases = guest.run(&format!("ls {ULP_CASES}/{}", guest.device()?))?;
+    let scenarios = super::all();
     for case in cases.lines() {
-        let listed = ON_ANY_DRIVER.contains(&case)
-            || ON_CONNECTX.contains(&case)
-            || ON_MLXRS.iter().any(|(name, _)| *name == case)
-            || case == WITHOUT_MEMORY;
+        let listed = scenarios.iter().any(|s| s.ulp_case == Some(case));
         ensure!(listed, "no scenario runs the ULP's case {case}");
     }
     Ok(())
 }
 
-fn plain(fabric: &Fabric, case: &str) -> Result<()> {
+pub(super) fn plain(fabric: &Fabric, case: &str) -> Result<()> {
     ulp_case(fabric.guest(0), case)?.outcome
 }
 
@@ -152,7 +152,8 @@ fn destroy_cq(fabric: &Fabric, case: &str) -> Result<()> {
     run?.outcome
 }
 
-fn without_memory(fabric: &Fabric, case: &str) -> Result<()> {
+/// Needs fault injection, which only the debug kernel has.
+pub(super) fn without_memory(fabric: &Fabric, case: &str) -> Result<()> {
     // These only widen what a task may ask to have failed.
     fabric.guest(0).run(
         "cd /sys/kernel/debug && echo 0 >fail_page_alloc/min-order && \

@@ -6,7 +6,7 @@ use anyhow::{ensure, Context, Result};
 
 use mlxrs_lab::Driver;
 
-use super::Scenario;
+use super::{growth, Scenario};
 use crate::fabric::{Fabric, Guest};
 use crate::workload::ping;
 
@@ -25,6 +25,9 @@ pub fn scenarios() -> Vec<Scenario> {
             .local()
             .disruptive(),
         Scenario::new("reload", reload).local().disruptive().core(),
+        Scenario::new("srq_resize_is_off_by_default", srq_resize_default)
+            .disruptive()
+            .when(|setup| setup.is_connectx() && growth::grows(setup)),
         Scenario::new("readme_own_kernel", readme_own_kernel)
             .local()
             .disruptive()
@@ -92,6 +95,15 @@ fn reload(fabric: &Fabric) -> Result<()> {
     unload(guest, guest.driver())?;
     guest.run("lab-up driver")?;
     rejoin(manager, guest)
+}
+
+fn srq_resize_default(fabric: &Fabric) -> Result<()> {
+    let [manager, guest] = fabric.pair();
+    unload(guest, Driver::Rust)?;
+    guest.run("LAB_MODULE_PARAMS= lab-up driver")?;
+    rejoin(manager, guest)?;
+    growth::unsupported(fabric, "srq_growth_unsupported")?;
+    reload(fabric)
 }
 
 /// The shell block that follows [`README_MARK`].

@@ -4,10 +4,12 @@
 //! them.
 
 mod debugfs;
+mod growth;
 mod kernel;
 mod lifecycle;
 mod network;
 mod ports;
+mod soak;
 mod user;
 
 use anyhow::Result;
@@ -27,6 +29,8 @@ pub struct Scenario {
     pub disruptive: bool,
     /// Setups with an Ethernet port boot without opensm, and run these scenarios alone.
     ethernet: bool,
+    /// The case of the test ULP that it is for.
+    ulp_case: Option<&'static str>,
     pub run: Body,
 }
 
@@ -41,6 +45,7 @@ impl Scenario {
             conditions: Vec::new(),
             disruptive: false,
             ethernet: false,
+            ulp_case: None,
             run: Box::new(run),
         }
     }
@@ -91,6 +96,8 @@ pub fn all() -> Vec<Scenario> {
         user::scenarios(),
         kernel::scenarios(),
         debugfs::scenarios(),
+        growth::scenarios(),
+        soak::scenarios(),
         lifecycle::scenarios(),
     ]
     .into_iter()

@@ -6,22 +6,24 @@ use anyhow::{ensure, Result};
 
 use super::Scenario;
 use crate::fabric::Fabric;
-use crate::workload::{client_server, ipoib_under_resize, ping};
+use crate::workload::{client_server, in_connected_mode, ipoib_under_resize, ping, CONNECTED_MTU};
 
-/// Payloads that fill the MTU of each IPoIB mode.
+/// Fills the MTU of IPoIB's datagram mode.
 const DATAGRAM_PAYLOAD: u32 = 2044 - 28;
-const CONNECTED_MTU: u32 = 16_000;
 
 pub fn scenarios() -> Vec<Scenario> {
     let pingpong = |name, command| Scenario::new(name, move |fabric| pingpong(fabric, command));
     let perftest = |name| Scenario::new(name, move |fabric| perftest(fabric, name));
     vec![
         Scenario::new("ipoib_datagram", ipoib_datagram).core(),
-        Scenario::new("ipoib_connected", |f| connected(f, ipoib_connected)),
+        Scenario::new("ipoib_connected", |f| in_connected_mode(f, ipoib_connected)),
         Scenario::new("ipoib_resize_datagram", ipoib_resize)
             .core()
             .ours(),
-        Scenario::new("ipoib_resize_connected", |f| connected(f, ipoib_resize)).ours(),
+        Scenario::new("ipoib_resize_connected", |f| {
+            in_connected_mode(f, ipoib_resize)
+        })
+        .ours(),
         pingpong("rc_pingpong", "ibv_rc_pingpong --chk"),
         pingpong("rc_pingpong_events", "ibv_rc_pingpong --chk --events").core(),
         pingpong("ud_pingpong", "ibv_ud_pingpong --chk"),
@@ -35,25 +37,6 @@ fn ipoib_datagram(fabric: &Fabric) -> Result<()> {
     fabric
         .pairs()
         .try_for_each(|[a, b]| ping(a, b, DATAGRAM_PAYLOAD))
-}
-
-fn set_mode(fabric: &Fabric, mode: &str, mtu: u32) -> Result<()> {
-    let command = format!(
-        "ip link set ib0 down && echo {mode} >/sys/class/net/ib0/mode && \
-         ip link set ib0 mtu {mtu} up"
-    );
-    fabric.guests().try_for_each(|g| g.run(&command).map(drop))
-}
-
-/// Runs `body` with IPoIB in connected mode, and checks that it made RC connections.
-fn connected(fabric: &Fabric, body: fn(&Fabric) -> Result<()>) -> Result<()> {
-    set_mode(fabric, "connected", CONNECTED_MTU)?;
-    let outcome = body(fabric).and_then(|()| {
-        let qps = fabric.guest(0).run("rdma res show qp type RC")?;
-        ensure!(qps.contains("ib_ipoib"), "IPoIB has no RC QP:\n{qps}");
-        Ok(())
-    });
-    outcome.and(set_mode(fabric, "datagram", 2044))
 }
 
 fn ipoib_connected(fabric: &Fabric) -> Result<()> {
