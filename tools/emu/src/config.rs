@@ -2,10 +2,13 @@
 
 //! Which adapter to emulate, and how its firmware behaves.
 
+mod features;
+
 use std::{str::FromStr, time::Duration};
 
 use anyhow::{anyhow, bail, ensure, Context, Result};
 
+pub(crate) use self::features::Feature;
 use crate::chip::{Family, Model, MODELS};
 
 /// The options of [`Config`], for `--help`.
@@ -26,6 +29,7 @@ connectx3:
   cqe-size=64|32          Largest completion entry offered
   eqe-size=32|64          Largest event entry offered
   blueflame=on|off        Whether requests can be written straight to the adapter
+  srq-resize=on|off       Whether SRQs can grow
   port1=TYPE, port2=TYPE  ib or eth: that protocol only
                           vpi-ib or vpi-eth: both, and firmware suggests that one
                           sense-ib or sense-eth: both; firmware senses that one and
@@ -74,7 +78,7 @@ pub struct Config {
     pub(crate) msix: bool,
     pub(crate) cqe_64: bool,
     pub(crate) eqe_64: bool,
-    pub(crate) blueflame: bool,
+    features: Vec<Feature>,
     pub(crate) hidden_ddr: bool,
     pub(crate) slow_resizes: u8,
     pub(crate) slow_commands: u8,
@@ -85,6 +89,15 @@ pub struct Config {
 impl Config {
     pub(crate) fn family(&self) -> Family {
         self.model.family
+    }
+
+    pub(crate) fn has(&self, feature: Feature) -> bool {
+        self.features.contains(&feature)
+    }
+
+    fn offer(&mut self, feature: Feature, offered: bool) {
+        self.features.retain(|&other| other != feature);
+        self.features.extend(offered.then_some(feature));
     }
 
     fn set(&mut self, name: &str, value: &str) -> Result<()> {
@@ -106,13 +119,15 @@ impl Config {
             ("seed", _) => self.seed = number(value, u64::MAX)?,
             ("cqe-size", Family::ConnectX) => self.cqe_64 = choose(value, &ENTRY_SIZES)?,
             ("eqe-size", Family::ConnectX) => self.eqe_64 = choose(value, &ENTRY_SIZES)?,
-            ("blueflame", Family::ConnectX) => self.blueflame = choose(value, &SWITCH)?,
             ("port1", Family::ConnectX) => self.port_types[0] = choose(value, &PORT_TYPES)?,
             ("port2", Family::ConnectX) => self.port_types[1] = choose(value, &PORT_TYPES)?,
             ("ddr", Family::Tavor) => {
                 self.hidden_ddr = choose(value, &[("visible", false), ("hidden", true)])?
             }
-            _ => bail!("this chip has no such option (see --help)"),
+            (_, family) => match Feature::of(family).find(|&(option, _)| option == name) {
+                Some((_, feature)) => self.offer(feature, choose(value, &SWITCH)?),
+                None => bail!("this chip has no such option (see --help)"),
+            },
         }
         Ok(())
     }
@@ -137,7 +152,7 @@ impl FromStr for Config {
             msix: true,
             cqe_64: family == Family::ConnectX,
             eqe_64: false,
-            blueflame: family == Family::ConnectX,
+            features: Feature::of(family).map(|(_, feature)| feature).collect(),
             hidden_ddr: false,
             slow_resizes: 50,
             slow_commands: 0,

@@ -14,6 +14,7 @@ use hca::{
     Layout,
 };
 
+pub(crate) use objects::existing;
 pub(crate) use start::Stage;
 
 use crate::{
@@ -268,6 +269,7 @@ impl Adapter {
             Opcode::MGID_HASH => Self::hash_group,
             Opcode::SW2HW_MPT => Self::create_mpt,
             Opcode::HW2SW_MPT => Self::destroy_mpt,
+            Opcode::MODIFY_MPT if self.device.config.family() == Family::Tavor => Self::grow_region,
             Opcode::WRITE_MTT => Self::write_mtt,
             // Nothing is cached.
             Opcode::SYNC_TPT => |_: &mut Self, _: &Command| Ok(0),

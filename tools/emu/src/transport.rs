@@ -12,7 +12,7 @@ use hca::wqe::{SendFlags, SendOpcode};
 pub(crate) use qp::{transition, Path, Paths, Qp, Resources};
 
 use crate::{
-    adapter::{Fault, Memory},
+    adapter::{Fault, Memory, Ring},
     violation::Checked,
 };
 
@@ -50,6 +50,11 @@ pub(crate) trait WorkQueue: Send {
     /// Moves past all that one error completion stands for, and returns its doorbell count.
     fn abandon(&mut self, memory: &Memory) -> Result<u16, Fault> {
         self.advance(memory).map(|()| 0)
+    }
+
+    /// Goes on from the same slot of a ring with `2^log_size` slots.
+    fn grow(&mut self, _memory: &Memory, _ring: Ring, _log_size: u8) -> Checked {
+        Err(violation!(BadParameter, "the queue has no size"))
     }
 }
 

@@ -334,19 +334,30 @@ impl Memory {
         if mpt.physical() {
             return Ok(self.resolve(address, length, direction, buffer)?);
         }
+        Ok(self.resolve_region(&mpt, (offset, length), direction, buffer)?)
+    }
+
+    /// Adds `length` bytes to `buffer`, from `offset` bytes into a region that has pages.
+    pub(crate) fn resolve_region(
+        &self,
+        mpt: &Mpt,
+        (offset, length): (u64, u64),
+        direction: Direction,
+        buffer: &mut Buffer,
+    ) -> Checked {
         let page_shift = match self.family {
             Family::ConnectX => mpt.page_shift(),
             _ => u32::from(mpt.log_page_size() + PAGE_SHIFT),
         };
         let first_byte = mpt.start() % (1 << page_shift.min(63));
         let pages = (mpt.mtt_address(), page_shift);
-        Ok(self.resolve_pages(
+        self.resolve_pages(
             pages,
             offset.wrapping_add(first_byte),
             length,
             direction,
             buffer,
-        )?)
+        )
     }
 
     pub(crate) fn ring(

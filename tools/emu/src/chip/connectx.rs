@@ -139,7 +139,7 @@ impl FrontEnd for ConnectX {
             // The request is in its ring too, so the word with the QP's number serves as a doorbell.
             let names_qp =
                 offset % BLUEFLAME_BUFFER == cx::ControlSegment::FIELD.blueflame_qpn.offset;
-            let offered = adapter.device.config.blueflame;
+            let offered = adapter.device.caps.blueflame();
             return offered.then(|| {
                 if names_qp {
                     adapter.ring(uar, qpn, true, words)

@@ -149,4 +149,22 @@ impl WorkQueue for RecordedQueue {
         self.consumed = self.consumed.wrapping_add(1);
         Ok(())
     }
+
+    fn grow(&mut self, memory: &Memory, ring: Ring, log_size: u8) -> Checked {
+        require!(
+            log_size >= self.geometry.log_size,
+            BadParameter,
+            "a queue of {} slots cannot shrink",
+            self.geometry.size()
+        );
+        let length = (self.geometry.stride() as usize) << log_size;
+        let whole = memory.ring(&ring, 0, length, Direction::Read);
+        whole.map_err(|fault| fault.blame(&ring))?;
+        self.geometry = Geometry {
+            ring,
+            log_size,
+            ..self.geometry
+        };
+        Ok(())
+    }
 }

@@ -12,19 +12,21 @@ use hca::{
 use super::{check_modifier, Command, Refusal, Reply};
 use crate::{
     adapter::{Adapter, Kind, Slots},
-    bus::Direction,
+    bus::{Buffer, Direction},
     chip::Family,
     transport::{transition, Qp},
     violation::Checked,
 };
 
 const LOG_MAX_EQ_SIZE: u8 = 22;
+/// Tavor finds a region's pages by segments of at least this many bytes.
+const MTT_SEGMENT_SIZE: u64 = 64;
 
 fn number(command: &Command) -> u32 {
     command.input_modifier & 0xff_ffff
 }
 
-fn existing<T>(kind: Kind, object: Option<T>) -> Checked<T> {
+pub(crate) fn existing<T>(kind: Kind, object: Option<T>) -> Checked<T> {
     object.ok_or_else(|| violation!(ObjectState, "the {kind:?} does not exist"))
 }
 
@@ -107,6 +109,39 @@ impl Adapter {
             self.device.outbox(command)?.put(&mpt)?;
         }
         self.device.memory.release_mpt(mpt, &slot)?;
+        Ok(0)
+    }
+
+    /// Tavor: gives a region more pages under the same key, which is how an SRQ grows there.
+    pub(super) fn grow_region(&mut self, command: &Command) -> Reply {
+        check_modifier(command, &[infinihost::modifier::RESIZE_REGION])?;
+        let request: Mpt = self.device.inbox(command)?.get();
+        let memory = &self.device.memory;
+        let (old, slot) = existing(Kind::Mpt, memory.owned_mpt(command.input_modifier)?)?;
+        let with_new_pages = |mpt: Mpt| {
+            mpt.with_length(request.length())
+                .with_mtt_address(request.mtt_address())
+        };
+        require!(
+            request == with_new_pages(Mpt::zeroed())
+                && request.mtt_address() % MTT_SEGMENT_SIZE == 0,
+            BadParameter,
+            "only the length and the MTT segment can change: {request:x?}"
+        );
+        require!(
+            old.region() && !old.physical() && old.length() <= request.length(),
+            BadParameter,
+            "{old:x?} cannot grow to {:#x} bytes",
+            request.length()
+        );
+        let new = with_new_pages(old);
+        memory.resolve_region(
+            &new,
+            (0, new.length()),
+            Direction::Read,
+            &mut Buffer::default(),
+        )?;
+        slot.store(&new);
         Ok(0)
     }
 

@@ -8,6 +8,7 @@ use hca::{
     command::{Opcode, Status},
     connectx::{self, QueryPort, SensedProtocol},
     firmware::{DeviceCaps, SetPort},
+    memory::Mapping,
     qp::{QpMailbox, Service},
     registers,
 };
@@ -72,6 +73,36 @@ fn a_context_needs_its_memory_for_as_long_as_it_lives() {
         let result = host.run(command(Opcode::SW2HW_CQ, 0, cq.number), &[0; 64]);
         assert_refused(&host, result, Status::ICM_ERROR, Rule::UnmappedContext);
     }
+}
+
+#[test]
+fn a_mapping_may_be_repeated_but_not_changed() {
+    let mut host = Host::alone("arbel").boot();
+    let page = Mapping::zeroed()
+        .with_icm_address(1 << 30)
+        .with_frame(host.allocate(2) >> 12);
+    (0..2).for_each(|_| {
+        assert_eq!(
+            host.run(command(Opcode::MAP_ICM, 0, 1), &page.to_bytes()),
+            Ok(0)
+        )
+    });
+    for changed in [page.with_frame(page.frame() + 1), page.with_log_pages(1)] {
+        let result = host.run(command(Opcode::MAP_ICM, 0, 1), &changed.to_bytes());
+        assert_refused(&host, result, Status::BAD_PARAM, Rule::BadParameter);
+    }
+
+    // The repeat is not counted, so one command undoes both.
+    host.run(
+        command(Opcode::UNMAP_ICM, 0, 1).with_input(page.icm_address()),
+        &[],
+    )
+    .unwrap();
+    host.must(
+        Opcode::MAP_ICM,
+        1,
+        &page.with_frame(page.frame() + 1).to_bytes(),
+    );
 }
 
 #[test]

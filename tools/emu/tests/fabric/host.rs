@@ -27,7 +27,7 @@ use hca::{
     Layout, PAGE_SIZE,
 };
 use mlxrs_emu::{Fabric, Rule};
-pub use queues::{Qp, Wc};
+pub use queues::{Qp, Srq, Wc};
 pub use sm::{GROUP_GID, GROUP_LID, SWITCH_LID};
 use vm_memory::{Bytes, MmapRegion, VolatileMemory};
 
@@ -38,6 +38,7 @@ const RAM_SIZE: usize = 16 << 20;
 const TABLES_SIZE: u64 = 4 << 20;
 pub const CQ_TABLE: u64 = 0x10_0000;
 const MTT_TABLE: u64 = 0x20_0000;
+const MTT_SEGMENT: usize = 8;
 const RECORDS: u64 = 0x30_0000;
 const CMPT: u64 = 1 << 32;
 pub const UAR: u32 = 128;
@@ -509,7 +510,7 @@ impl Host {
                 self.origin + MTT_TABLE
             };
         let count = pages.next_multiple_of(2);
-        self.free_mtt += (count * Mtt::SIZE) as u64;
+        self.free_mtt += (pages.next_multiple_of(MTT_SEGMENT) * Mtt::SIZE) as u64;
         let mut region = Region {
             key: 0,
             mtt,

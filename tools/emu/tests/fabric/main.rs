@@ -8,6 +8,7 @@
 mod completions;
 mod firmware;
 mod garbage;
+mod growth;
 mod host;
 mod keys;
 mod program;

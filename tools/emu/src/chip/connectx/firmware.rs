@@ -5,18 +5,19 @@
 use hca::{
     command::{Opcode, MAILBOX_SIZE},
     connectx::{
-        self as cx, modifier, CmptPart, PortId, QueryPort, SensedProtocol, SetNode, StaticConfig,
+        self as cx, modifier, CmptPart, PortId, QueryPort, SensedProtocol, SetNode, SrqContext,
+        StaticConfig,
     },
     firmware::{DeviceCaps, InitHca, TABLE_BASE_MASK},
-    PAGE_SHIFT,
+    Layout, PAGE_SHIFT,
 };
 
-use super::{LOG_BLUEFLAME_REGISTER, LOG_UAR_AREA_MIB};
+use super::{ring, LOG_BLUEFLAME_REGISTER, LOG_UAR_AREA_MIB};
 use crate::{
     adapter::{Adapter, Area, Kind, Tables},
-    chip::common_caps,
-    config::PortType,
-    firmware::{check_modifier, Command, Reply, Stage},
+    chip::{check_queue_size, common_caps},
+    config::{Feature, PortType},
+    firmware::{check_modifier, existing, Command, Reply, Stage},
     violation::Checked,
     Config,
 };
@@ -35,7 +36,8 @@ pub(super) fn caps(config: &Config) -> DeviceCaps {
         .with_type_2b_windows(true)
         .with_has_reserved_lkey(true)
         .with_reserved_lkey(0x500)
-        .with_blueflame(config.blueflame)
+        .with_blueflame(config.has(Feature::BlueFlame))
+        .with_resize_srq(config.has(Feature::SrqResize))
         .with_log_blueflame_register_size(LOG_BLUEFLAME_REGISTER)
         .with_log_blueflame_registers_per_page(PAGE_SHIFT - LOG_BLUEFLAME_REGISTER)
         .with_log_uar_area_mib(LOG_UAR_AREA_MIB)
@@ -118,6 +120,7 @@ pub(super) fn command(adapter: &mut Adapter, command: &Command) -> Option<Reply>
         Opcode::MOD_STAT_CFG => configure,
         Opcode::SET_NODE => set_node,
         Opcode::DIAG_RPRT => report_diagnostics,
+        Opcode::RESIZE_SRQ if adapter.device.caps.resize_srq() => resize_srq,
         _ => return None,
     };
     let running = adapter.require_stage(Stage::Running..=Stage::Open);
@@ -195,6 +198,32 @@ fn set_node(adapter: &mut Adapter, command: &Command) -> Reply {
         .inbox(command)?
         .get::<SetNode>()
         .description();
+    Ok(0)
+}
+
+/// Moves an SRQ to a larger ring, in which software has given each slot its old number.
+fn resize_srq(adapter: &mut Adapter, command: &Command) -> Reply {
+    check_modifier(command, &[0])?;
+    let device = &mut adapter.device;
+    let request: SrqContext = device.inbox(command)?.get();
+    let srq = existing(Kind::Srq, device.srqs.get_mut(command.input_modifier))?;
+    let old = SrqContext::read_from(&srq.context);
+    let with_new_ring = |context: SrqContext| {
+        context
+            .with_log_size(request.log_size())
+            .with_page_offset(request.page_offset())
+            .with_pages(request.pages())
+    };
+    let bare = with_new_ring(SrqContext::zeroed());
+    require!(
+        request == bare || request == bare.with_log_stride(old.log_stride()),
+        BadParameter,
+        "only the size and the pages can change: {request:x?}"
+    );
+    check_queue_size(request.log_size(), device.caps.log_max_srq_size())?;
+    let ring = ring(request.pages(), u32::from(request.page_offset()) * 64);
+    srq.queue.grow(&device.memory, ring, request.log_size())?;
+    srq.context = with_new_ring(old).to_bytes().into();
     Ok(0)
 }
 

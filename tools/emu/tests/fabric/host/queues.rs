@@ -43,7 +43,8 @@ pub struct Qp {
 
 pub struct Srq {
     pub number: u32,
-    ring: Region,
+    pub ring: Region,
+    pub slots: u32,
     record: Record,
     posted: u32,
 }
@@ -447,19 +448,19 @@ impl Host {
     fn fill(
         &self,
         ring: &Region,
-        start: usize,
+        (start, slots): (usize, u32),
         counter: u32,
         list: &[DataSegment],
         shared: bool,
     ) -> ih::ReceiveDoorbell {
-        let address = |counter: u32| start + (counter % DEPTH) as usize * RECEIVE_STRIDE;
+        let address = |counter: u32| start + (counter % slots) as usize * RECEIVE_STRIDE;
         let link = Link::zeroed()
             .with_address(address(counter + 1) as u32 >> LINK_SHIFT)
             .with_size(4);
         let mut slot = match (self.chip, shared) {
             (Chip::ConnectX, false) => Vec::new(),
             (Chip::ConnectX, true) => {
-                bytes(&cx::SrqLinkSegment::zeroed().with_next(((counter + 1) % DEPTH) as u16))
+                bytes(&cx::SrqLinkSegment::zeroed().with_next(((counter + 1) % slots) as u16))
             }
             _ => bytes(&ih::NextSegment::zeroed().with_next(link.with_doorbell(true))),
         };
@@ -479,7 +480,7 @@ impl Host {
     }
 
     pub fn receive(&self, qp: &mut Qp, list: &[DataSegment]) {
-        let doorbell = self.fill(&qp.ring, RQ_START, qp.received, list, false);
+        let doorbell = self.fill(&qp.ring, (RQ_START, DEPTH), qp.received, list, false);
         qp.received += 1;
         self.announce(
             qp.receive_record,
@@ -529,13 +530,14 @@ impl Host {
         Srq {
             number,
             ring,
+            slots: DEPTH,
             record,
             posted: 0,
         }
     }
 
     pub fn receive_shared(&self, srq: &mut Srq, list: &[DataSegment]) {
-        let doorbell = self.fill(&srq.ring, 0, srq.posted, list, true);
+        let doorbell = self.fill(&srq.ring, (0, srq.slots), srq.posted, list, true);
         srq.posted += 1;
         self.announce(srq.record, srq.posted, doorbell.with_queue(srq.number));
     }
