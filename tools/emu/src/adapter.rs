@@ -4,6 +4,7 @@
 
 mod completions;
 mod contexts;
+mod diagnostics;
 mod events;
 mod groups;
 mod keys;
@@ -17,13 +18,13 @@ use hca::{
     command::Hcr,
     event::{Eqe, EventType, PortChange},
     firmware::{DeviceCaps, InitHca},
-    mad::{NodeInfo, NodeType},
+    mad::{port_capability, NodeInfo, NodeType},
     registers::{self, CONTROL_BAR, UAR_BAR},
     PAGE_SIZE,
 };
 use rustc_hash::FxHashMap;
 
-pub(crate) use completions::{Arm, Arrival, Completion, Consumer, Cq, Outcome};
+pub(crate) use completions::{Arm, Arrival, Completion, Consumer, Cq, Moderation, Outcome};
 pub(crate) use contexts::{Area, Icm, Kind, Tables};
 pub(crate) use events::{Eq, Events};
 pub(crate) use groups::Groups;
@@ -33,8 +34,10 @@ pub(crate) use memory::{
 pub(crate) use schedule::Schedule;
 pub(crate) use table::Table;
 
+use self::diagnostics::ErrorCounts;
 use crate::{
     chip::FrontEnd,
+    config::Feature,
     firmware::Firmware,
     subnet::Agent,
     transport::{Qp, Srq},
@@ -48,6 +51,9 @@ pub(crate) const INTA_PIN: u8 = 24;
 pub(crate) const CLEAR_INTERRUPT: usize = hca::infinihost::CLEAR_INTERRUPT;
 pub(crate) const ERROR_BUFFER: usize = 0x1_f020;
 pub(crate) const ERROR_BUFFER_WORDS: usize = 16;
+
+/// The rate of the clock that timestamps come from.
+pub(crate) const CLOCK_MHZ: u16 = 427;
 
 pub(crate) struct Adapter {
     pub(crate) firmware: Firmware,
@@ -68,6 +74,7 @@ pub(crate) struct Device {
     /// What INIT_HCA was given.
     pub(crate) init: InitHca,
     pub(crate) now: Instant,
+    powered_on: Instant,
     pub(crate) memory: Memory,
     pub(crate) events: Events,
     pub(crate) cqs: Table<Cq>,
@@ -76,7 +83,11 @@ pub(crate) struct Device {
     /// The numbers of port 1's QP0 and QP1. Those of port 2 follow them.
     pub(crate) special_qps: [Option<u32>; 2],
     pub(crate) agent: Agent,
+    /// Of QPs.
     pub(crate) schedule: Schedule,
+    /// Of the CQs whose moderation holds an event back.
+    pub(crate) held_events: Schedule,
+    pub(crate) errors: ErrorCounts,
     pub(crate) violations: Violations,
 }
 
@@ -88,13 +99,17 @@ fn new_agent(config: &Config, index: usize) -> Agent {
         .with_device_id(model.device_id)
         .with_revision(model.revision.into());
     let name = format!("mlxrs-emu {} {index}", model.name);
-    Agent::new(
+    let mut agent = Agent::new(
         node,
         index as u8 + 1,
         &name,
         model.speeds,
         model.family.max_mtu(),
-    )
+    );
+    if config.has(Feature::Migration) {
+        agent.add_capability(port_capability::PATH_MIGRATION);
+    }
+    agent
 }
 
 impl Adapter {
@@ -104,9 +119,12 @@ impl Adapter {
             index,
             config: config.clone(),
             front_end,
-            caps: front_end.caps(config),
+            caps: config
+                .profile
+                .apply(config.family(), front_end.caps(config)),
             init: InitHca::zeroed(),
             now,
+            powered_on: now,
             memory: Memory::new(config.family())?,
             events: Events::new(Function::new(config)),
             cqs: Table::default(),
@@ -115,6 +133,8 @@ impl Adapter {
             special_qps: [None; 2],
             agent: new_agent(config, index),
             schedule: Schedule::default(),
+            held_events: Schedule::default(),
+            errors: ErrorCounts::default(),
             violations: Violations::default(),
         };
         Ok(Self {
@@ -135,6 +155,8 @@ impl Adapter {
         device.groups = Groups::default();
         device.special_qps = [None; 2];
         device.schedule = Schedule::default();
+        device.held_events = Schedule::default();
+        device.errors = ErrorCounts::default();
         device.agent = new_agent(&device.config, device.index);
         device.events.clear();
         device.memory.configure(Tables::default(), None);
@@ -159,6 +181,7 @@ impl Adapter {
             .next_deadline()
             .into_iter()
             .chain(self.device.schedule.next_deadline())
+            .chain(self.device.held_events.next_deadline())
             .min()
     }
 
@@ -251,6 +274,8 @@ impl Adapter {
 
     fn write_doorbell(&mut self, offset: usize, word: u32) -> Checked {
         let (page, offset) = (offset / PAGE_SIZE, offset % PAGE_SIZE);
+        let reserved = usize::from(self.device.caps.reserved_uars());
+        require!(page >= reserved, BadDoorbell, "UAR {page} is firmware's");
         let previous = self.last_doorbell_word.insert(page, word).unwrap_or(0);
         let result =
             self.device
@@ -283,6 +308,14 @@ pub(crate) fn check_uar(number: u32, own: u32, used: u32) -> Checked {
 }
 
 impl Device {
+    /// The ticks since power-on, if firmware offers a clock.
+    pub(crate) fn clock(&self) -> Option<u64> {
+        let nanoseconds = self.now.duration_since(self.powered_on).as_nanos();
+        self.caps
+            .timestamps()
+            .then(|| (nanoseconds * u128::from(CLOCK_MHZ) / 1000) as u64)
+    }
+
     /// Reports an event to the EQ that has asked for its type, if any has.
     pub(crate) fn raise(&mut self, event: Eqe) {
         let result = self.events.raise(&self.memory, event);

@@ -18,6 +18,7 @@ use hca::{
 use crate::{
     adapter::{Adapter, Completion, Cq, Device, Eq, Fault, Memory, Requester, Slots, Tables},
     bus::Buffer,
+    config::Feature,
     firmware::{Command, Mailbox, Reply},
     subnet::{GIDS, PKEYS},
     transport::{Paths, Resources, Srq},
@@ -199,7 +200,13 @@ pub(crate) trait FrontEnd: Sync {
     ) -> Result<DatagramSegment, Fault> {
         Ok(DatagramSegment::read_from(segment))
     }
-    fn write_cqe(&self, entry: &Buffer, completion: &Completion, owner: bool);
+    fn write_cqe(
+        &self,
+        entry: &Buffer,
+        completion: &Completion,
+        timestamp: Option<u64>,
+        owner: bool,
+    );
 }
 
 /// What every chip offers.
@@ -209,9 +216,11 @@ fn common_caps(config: &Config) -> DeviceCaps {
         .with_uc(true)
         .with_ud(true)
         .with_srq(true)
-        .with_atomics(true)
+        .with_atomics(config.has(Feature::Atomics))
+        .with_path_migration(config.has(Feature::Migration))
+        .with_ipoib_checksum(config.has(Feature::Checksums))
         .with_multicast(true)
-        .with_windows(true)
+        .with_windows(config.has(Feature::Windows))
         .with_bad_pkey_counter(true)
         .with_bad_qkey_counter(true)
         .with_address_vector_port_check(true)

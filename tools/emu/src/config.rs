@@ -3,12 +3,14 @@
 //! Which adapter to emulate, and how its firmware behaves.
 
 mod features;
+mod profile;
 
 use std::{str::FromStr, time::Duration};
 
 use anyhow::{anyhow, bail, ensure, Context, Result};
 
 pub(crate) use self::features::Feature;
+use self::profile::{Level, Profile};
 use crate::chip::{Family, Model, MODELS};
 
 /// The options of [`Config`], for `--help`.
@@ -20,6 +22,9 @@ Any chip:
                           arbel: 6282, and the one-port Sinai 6274 and 5e8c
   ports=2|1               Number of ports
   msix=on|off             With off, the adapter has INTx only
+  contexts=usual|large    Sizes of the context tables' entries
+  reserved=usual|few|many How many QPs, CQs, keys and so on firmware keeps for itself
+  limits=usual|low|high   Limits on queues, requests, objects and commands at once
   slow-resizes=50|PERCENT Share of CQ resizes that start and complete late
   slow-commands=0|PERCENT The same for other commands, which then finish out of order
   command-delay=2000|USEC Longest delay of a slow command
@@ -28,8 +33,6 @@ Any chip:
 connectx3:
   cqe-size=64|32          Largest completion entry offered
   eqe-size=32|64          Largest event entry offered
-  blueflame=on|off        Whether requests can be written straight to the adapter
-  srq-resize=on|off       Whether SRQs can grow
   port1=TYPE, port2=TYPE  ib or eth: that protocol only
                           vpi-ib or vpi-eth: both, and firmware suggests that one
                           sense-ib or sense-eth: both; firmware senses that one and
@@ -37,7 +40,23 @@ connectx3:
                           Only a port that ends up as InfiniBand gets a link.
 
 tavor:
-  ddr=visible|hidden      Whether the card's memory has a BAR";
+  ddr=visible|hidden      Whether the card's memory has a BAR
+
+Optional capabilities are on|off. optional=off turns all of them off.
+  atomics                 Atomic operations, which on connectx3 include the masked ones
+  migration               Automatic path migration
+  windows                 Memory windows
+  checksums               IPoIB checksum offload (not tavor)
+Those of connectx3 alone:
+  blueflame               Requests written straight to the adapter
+  fast-registration       Fast registration, and local and remote invalidation
+  lso                     IPoIB large send offload, which needs checksums too
+  management-events       Events for what the subnet manager changes
+  port-diagnostics        Error counters for each port
+  reserved-lkey           The L_Key that stands for bus addresses
+  srq-resize              SRQs that grow
+  timestamps              Completion timestamps, and the clock
+  xrc                     Extended reliable connections";
 
 /// The protocols of a ConnectX port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,6 +86,16 @@ const PORT_TYPES: [(&str, PortType); 6] = [
     ("sense-eth", PortType::new(false, true, true)),
 ];
 const SWITCH: [(&str, bool); 2] = [("on", true), ("off", false)];
+const RESERVED: [(&str, Level); 3] = [
+    ("usual", Level::Usual),
+    ("few", Level::Low),
+    ("many", Level::High),
+];
+const LIMITS: [(&str, Level); 3] = [
+    ("usual", Level::Usual),
+    ("low", Level::Low),
+    ("high", Level::High),
+];
 const ENTRY_SIZES: [(&str, bool); 2] = [("32", false), ("64", true)];
 
 /// One adapter, parsed from `CHIP[,OPTION[=VALUE]...]`. See [`OPTIONS_HELP`].
@@ -79,6 +108,7 @@ pub struct Config {
     pub(crate) cqe_64: bool,
     pub(crate) eqe_64: bool,
     features: Vec<Feature>,
+    pub(crate) profile: Profile,
     pub(crate) hidden_ddr: bool,
     pub(crate) slow_resizes: u8,
     pub(crate) slow_commands: u8,
@@ -111,6 +141,15 @@ impl Config {
             }
             ("ports", _) => self.ports = choose(value, &[("1", 1), ("2", 2)])?,
             ("msix", _) => self.msix = choose(value, &SWITCH)?,
+            ("contexts", _) => {
+                self.profile.large_contexts = choose(value, &[("usual", false), ("large", true)])?
+            }
+            ("reserved", _) => self.profile.reserved = choose(value, &RESERVED)?,
+            ("limits", _) => self.profile.limits = choose(value, &LIMITS)?,
+            ("optional", family) => {
+                let offered = choose(value, &SWITCH)?;
+                Feature::of(family).for_each(|(_, feature)| self.offer(feature, offered));
+            }
             ("slow-resizes", _) => self.slow_resizes = number(value, 100)?,
             ("slow-commands", _) => self.slow_commands = number(value, 100)?,
             ("command-delay", _) => {
@@ -153,6 +192,7 @@ impl FromStr for Config {
             cqe_64: family == Family::ConnectX,
             eqe_64: false,
             features: Feature::of(family).map(|(_, feature)| feature).collect(),
+            profile: Profile::default(),
             hidden_ddr: false,
             slow_resizes: 50,
             slow_commands: 0,

@@ -116,7 +116,10 @@ impl Fabric {
 
     /// Does a bounded amount of the work that is due.
     pub fn run(&mut self) {
-        self.adapters.iter_mut().for_each(Adapter::run_firmware);
+        for adapter in &mut self.adapters {
+            adapter.run_firmware();
+            adapter.device.release_held_events();
+        }
         self.train_links();
         if let Some((port, trap)) = self.switch.due_trap(self.now) {
             self.deliver(port, &trap);

@@ -2,6 +2,7 @@
 
 //! The command register, and the order and timing in which commands run.
 
+mod management;
 mod objects;
 mod ports;
 mod start;
@@ -25,7 +26,8 @@ use crate::{
     Config, Rule, Violation,
 };
 
-pub(crate) const LOG_MAX_COMMANDS: u8 = 4;
+/// Tavor divides its MTT into segments of at least this many bytes.
+const MTT_SEGMENT_SIZE: u64 = 64;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Command {
@@ -201,7 +203,7 @@ impl Adapter {
             "no EQ takes command events"
         );
         require!(
-            self.firmware.in_flight.len() < 1 << LOG_MAX_COMMANDS,
+            self.firmware.in_flight.len() < 1 << self.device.config.profile.log_max_commands(),
             CommandOrder,
             "too many commands at once"
         );
@@ -271,8 +273,8 @@ impl Adapter {
             Opcode::HW2SW_MPT => Self::destroy_mpt,
             Opcode::MODIFY_MPT if self.device.config.family() == Family::Tavor => Self::grow_region,
             Opcode::WRITE_MTT => Self::write_mtt,
-            // Nothing is cached.
-            Opcode::SYNC_TPT => |_: &mut Self, _: &Command| Ok(0),
+            Opcode::QUERY_MPT => Self::query_mpt,
+            Opcode::SYNC_TPT => Self::synchronise_mpts,
             Opcode::SW2HW_EQ => Self::create_eq,
             Opcode::HW2SW_EQ | Opcode::HW2SW_CQ | Opcode::HW2SW_SRQ => Self::destroy_queue,
             Opcode::MAP_EQ => Self::map_eq,

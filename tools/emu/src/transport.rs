@@ -2,6 +2,8 @@
 
 //! The transport engine, which is the same for every chip.
 
+mod migration;
+mod offload;
 mod qp;
 mod requester;
 mod responder;
@@ -9,6 +11,7 @@ mod segments;
 
 use hca::wqe::{SendFlags, SendOpcode};
 
+pub(crate) use offload::IpReport;
 pub(crate) use qp::{transition, Path, Paths, Qp, Resources};
 
 use crate::{
@@ -17,11 +20,16 @@ use crate::{
 };
 
 /// A work request, as fetched from its queue.
+#[derive(Default)]
 pub(crate) struct Wqe {
     /// What its completion calls it.
     pub(crate) id: u32,
     pub(crate) opcode: SendOpcode,
     pub(crate) flags: SendFlags,
+    /// It changes nothing here, where no request starts before the last has ended.
+    pub(crate) fence: bool,
+    /// ConnectX: the LSO header passes the unit of prefetch.
+    pub(crate) big_header: bool,
     /// The segments that follow the chip's own header.
     pub(crate) body: Vec<u8>,
 }
@@ -71,4 +79,6 @@ pub(crate) struct Srq {
     pub(crate) limit: u16,
     /// As the driver gave it.
     pub(crate) context: Vec<u8>,
+    /// Its ring could not be read.
+    pub(crate) failed: bool,
 }

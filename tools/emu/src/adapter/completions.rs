@@ -2,15 +2,19 @@
 
 //! The producer's side of completion queues: writing, notifying, overrunning and resizing.
 
+use std::time::Duration;
+
 use hca::{
     command::Status,
-    connectx::{self, COUNTER_MASK},
+    connectx::{self, CqContext, Diagnostics, COUNTER_MASK},
     event::{CqError, Eqe, EventType},
     wqe::{SendOpcode, Syndrome},
 };
 
 use super::{check_uar, Device, Fault, Memory, Record, Slots};
-use crate::{chip::Family, firmware::Refusal, subnet::Extra, violation::Checked};
+use crate::{
+    chip::Family, firmware::Refusal, subnet::Extra, transport::IpReport, violation::Checked,
+};
 
 /// A message that a receive request took.
 #[derive(Clone, Copy)]
@@ -26,6 +30,7 @@ pub(crate) struct Arrival {
     pub(crate) has_grh: bool,
     pub(crate) pkey_index: u8,
     pub(crate) solicited: bool,
+    pub(crate) ip: IpReport,
 }
 
 #[derive(Clone, Copy)]
@@ -68,10 +73,30 @@ pub(crate) enum Arm {
     Next,
 }
 
+/// An event waits until it stands for `count` entries, but no longer than `period`.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Moderation {
+    count: u32,
+    period: Duration,
+}
+
+impl From<CqContext> for Moderation {
+    fn from(context: CqContext) -> Self {
+        Self {
+            count: context.moderation_count().into(),
+            period: Duration::from_micros(context.moderation_period().into()),
+        }
+    }
+}
+
 pub(crate) struct Cq {
     pub(crate) slots: Slots,
     pub(crate) eqn: u32,
     pub(crate) uar: u32,
+    pub(crate) timestamps: bool,
+    pub(crate) moderation: Moderation,
+    /// Entries whose event moderation is holding back.
+    held: u32,
     consumer: Consumer,
     producer: u32,
     /// Entries written since the last one that was solicited or failed.
@@ -90,6 +115,9 @@ impl Cq {
             eqn,
             uar,
             consumer,
+            timestamps: false,
+            moderation: Moderation::default(),
+            held: 0,
             producer: 0,
             since_solicited: u32::MAX,
             arm: Arm::None,
@@ -178,6 +206,7 @@ impl Device {
     }
 
     fn write_completion(&mut self, cqn: u32, completion: Completion) -> Result<bool, Fault> {
+        let clock = self.clock();
         let Some(cq) = self.cqs.get_mut(cqn) else {
             return Err(
                 violation!(ObjectState, "QP {:#x} outlived CQ {cqn:#x}", completion.qpn).into(),
@@ -189,19 +218,22 @@ impl Device {
         // InfiniHost keeps one slot empty.
         let capacity = cq.slots.count() - u32::from(self.memory.family != Family::ConnectX);
         if cq.pending(&self.memory)? >= capacity {
+            self.errors.count(0, Diagnostics::FIELD.num_cqovf);
             self.fail_cq(cqn, CqError::OVERRUN);
             return Ok(false);
         }
 
         let (entry, owner) = cq.slots.claim(&self.memory, cq.producer)?;
-        self.front_end.write_cqe(&entry, &completion, owner);
+        self.front_end
+            .write_cqe(&entry, &completion, clock.filter(|_| cq.timestamps), owner);
         let solicited = match completion.outcome {
             Outcome::Sent { .. } => false,
             Outcome::Received(arrival) => arrival.solicited,
             Outcome::Failed { .. } => true,
         };
         cq.count_entry(solicited);
-        self.notify_if_due(cqn, 1);
+        let fresh = cq.held + 1;
+        self.notify_if_due(cqn, fresh);
         Ok(true)
     }
 
@@ -228,15 +260,39 @@ impl Device {
             Arm::Solicited => cq.since_solicited < fresh,
             Arm::Next => fresh > 0,
         };
-        if due {
-            cq.arm = Arm::None;
-            cq.events_raised = cq.events_raised.wrapping_add(1);
-            cq.awaits_disarm = true;
-            let event = Eqe::zeroed()
-                .with_kind(EventType::COMPLETION)
-                .with_object(cqn);
-            let result = self.events.post(&self.memory, cq.eqn, event);
-            self.violations.check(result);
+        if !due {
+            return;
+        }
+        if fresh >= cq.moderation.count || cq.moderation.period.is_zero() {
+            return self.notify(cqn);
+        }
+        if cq.held == 0 {
+            self.held_events.set(cqn, self.now + cq.moderation.period);
+        }
+        cq.held = cq.held.max(fresh);
+    }
+
+    fn notify(&mut self, cqn: u32) {
+        let Some(cq) = self.cqs.get_mut(cqn) else {
+            return;
+        };
+        if std::mem::take(&mut cq.held) > 0 {
+            self.held_events.cancel(cqn);
+        }
+        cq.arm = Arm::None;
+        cq.events_raised = cq.events_raised.wrapping_add(1);
+        cq.awaits_disarm = true;
+        let event = Eqe::zeroed()
+            .with_kind(EventType::COMPLETION)
+            .with_object(cqn);
+        let result = self.events.post(&self.memory, cq.eqn, event);
+        self.violations.check(result);
+    }
+
+    /// Raises the events whose moderation period is over.
+    pub(crate) fn release_held_events(&mut self) {
+        while let Some(cqn) = self.held_events.pop_due(self.now) {
+            self.notify(cqn);
         }
     }
 

@@ -143,6 +143,8 @@ pub(crate) struct Tables {
     pub(crate) areas: Vec<Area>,
     /// What MTT addresses are relative to.
     pub(crate) mtt_origin: u64,
+    /// The context addresses of the MTT entries that firmware keeps.
+    pub(crate) reserved_mtts: Range<u64>,
 }
 
 impl Tables {

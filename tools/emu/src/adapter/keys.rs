@@ -48,14 +48,35 @@ impl Memory {
         }
         self.context(area.address(index), Mpt::SIZE, Direction::Write)?
             .store(&mpt);
+        self.released_mpts.remove(&index);
         self.written_mpts.insert(index);
         Ok(())
     }
 
     /// Hands an entry back to software.
-    pub(crate) fn release_mpt(&self, mpt: Mpt, slot: &Buffer) -> Checked {
+    pub(crate) fn release_mpt(&mut self, number: u32, mpt: Mpt, slot: &Buffer) -> Checked {
         self.unbind(&mpt)?;
         slot.store(&mpt.with_state(MptState::SOFTWARE));
+        if let Some(area) = self.tables.of(Kind::Mpt).next() {
+            self.written_mpts.remove(&area.index(number));
+            self.released_mpts.insert(area.index(number));
+        }
+        Ok(())
+    }
+
+    /// Takes over the released entries that software has marked as the adapter's again.
+    pub(crate) fn synchronise_mpts(&mut self) -> Checked {
+        let Some(&area) = self.tables.of(Kind::Mpt).next() else {
+            return Ok(());
+        };
+        for index in self.released_mpts.clone() {
+            let mpt: Mpt = self
+                .context(area.address(index), Mpt::SIZE, Direction::Read)?
+                .load();
+            if mpt.state() != MptState::SOFTWARE {
+                self.adopt_mpt(index, mpt)?;
+            }
+        }
         Ok(())
     }
 
@@ -63,6 +84,7 @@ impl Memory {
     pub(crate) fn forget_mpts(&mut self, indices: Range<u32>) {
         for index in indices {
             self.written_mpts.remove(&index);
+            self.released_mpts.remove(&index);
         }
     }
 

@@ -132,6 +132,8 @@ pub(crate) struct Memory {
     pub(super) family: Family,
     /// The MPT entries that firmware has written. Any other holds what its page held before.
     pub(super) written_mpts: FxHashSet<u32>,
+    /// Those that it has handed back. Software may edit one in place and return it by SYNC_TPT.
+    pub(super) released_mpts: FxHashSet<u32>,
     reserved_lkey: Option<u32>,
     ddr: Option<Arc<MmapRegion>>,
 }
@@ -146,6 +148,7 @@ impl Memory {
             tables: Tables::default(),
             family,
             written_mpts: FxHashSet::default(),
+            released_mpts: FxHashSet::default(),
             reserved_lkey: None,
             ddr: ddr.transpose()?,
         })
@@ -155,6 +158,7 @@ impl Memory {
         self.tables = tables;
         self.reserved_lkey = reserved_lkey;
         self.written_mpts = FxHashSet::default();
+        self.released_mpts = FxHashSet::default();
     }
 
     /// Part of the card's own memory. The caller has checked the range.
@@ -228,11 +232,13 @@ impl Memory {
         direction: Direction,
     ) -> Checked<Buffer> {
         let offset = mtt_address.wrapping_add(skip.wrapping_mul(Mtt::SIZE as u64));
-        self.context(
-            self.tables.mtt_origin.wrapping_add(offset),
-            count * Mtt::SIZE,
-            direction,
-        )
+        let address = self.tables.mtt_origin.wrapping_add(offset);
+        require!(
+            !self.tables.reserved_mtts.contains(&address),
+            ObjectState,
+            "the MTT entry at {offset:#x} is reserved"
+        );
+        self.context(address, count * Mtt::SIZE, direction)
     }
 
     /// Adds `length` bytes to `buffer`, from `offset` bytes into a list of pages.

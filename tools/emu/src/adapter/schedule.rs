@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! When each QP next needs attention.
+//! When each queue of one kind next needs attention.
 
 use std::{collections::BTreeMap, time::Instant};
 
@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 /// A time, and a serial number that serves equal times in turn.
 type Turn = (Instant, u64);
 
-/// Holds each QP at most once.
+/// Holds each queue at most once.
 #[derive(Default)]
 pub(crate) struct Schedule {
     queue: BTreeMap<Turn, u32>,

@@ -21,8 +21,8 @@ use super::{
 };
 use crate::{
     adapter::{
-        Adapter, Completion, Consumer, Cq, Device, Eq, Outcome, Record, Ring, Slots, Tables,
-        CLEAR_INTERRUPT,
+        Adapter, Completion, Consumer, Cq, Device, Eq, Moderation, Outcome, Record, Ring, Slots,
+        Tables, CLEAR_INTERRUPT,
     },
     bus::Buffer,
     firmware::{Command, Mailbox, Reply},
@@ -35,6 +35,8 @@ use crate::{
 const LOG_UAR_AREA_MIB: u8 = 2;
 const UAR_PAGES: u32 = 1 << (20 + LOG_UAR_AREA_MIB - PAGE_SHIFT);
 const LOG_BLUEFLAME_REGISTER: u8 = 9;
+/// In the control BAR, on a page of its own, since user space may map it.
+const CLOCK: usize = 0x7_8f50;
 /// Requests alternate between the halves of a register.
 const BLUEFLAME_BUFFER: usize = 1 << (LOG_BLUEFLAME_REGISTER - 1);
 
@@ -116,6 +118,8 @@ impl FrontEnd for ConnectX {
         match offset {
             cx::OWNERSHIP => Some(std::mem::replace(&mut adapter.claimed, true).into()),
             cx::FLASH_SEMAPHORE => Some(0),
+            CLOCK => Some((adapter.device.clock()? >> 32) as u32),
+            _ if offset == CLOCK + 4 => Some(adapter.device.clock()? as u32),
             _ => None,
         }
     }
@@ -184,6 +188,7 @@ impl FrontEnd for ConnectX {
     fn describe_firmware(&self, common: QueryFw) -> QueryFw {
         common
             .with_interface_revision(3)
+            .with_clock(CLOCK as u64)
             .with_clear_interrupt(CLEAR_INTERRUPT as u64)
     }
 
@@ -212,11 +217,11 @@ impl FrontEnd for ConnectX {
 
     fn decode_cq(&self, device: &Device, mailbox: &Mailbox, _: u32) -> Checked<Cq> {
         let context: CqContext = mailbox.get();
-        let plain = !(context.timestamps() || context.collapsed() || context.ignore_overrun());
+        let plain = !(context.collapsed() || context.ignore_overrun());
         require!(
             plain,
             BadParameter,
-            "timestamps, collapsing and ignoring overruns were not offered"
+            "collapsing and ignoring overruns were not offered"
         );
         require!(
             context.record() % 8 == 0,
@@ -231,12 +236,12 @@ impl FrontEnd for ConnectX {
             context.log_size(),
             stride(device.init.cqe_64()),
         );
-        Ok(Cq::new(
-            slots,
-            context.eqn().into(),
-            context.uar(),
-            Consumer::Record(Record::Bus(context.record())),
-        ))
+        let consumer = Consumer::Record(Record::Bus(context.record()));
+        let mut cq = Cq::new(slots, context.eqn().into(), context.uar(), consumer);
+        // mlx4 passes on a user's wish for timestamps whether or not firmware has them.
+        cq.timestamps = context.timestamps();
+        cq.moderation = Moderation::from(context);
+        Ok(cq)
     }
 
     fn decode_resize(&self, old: &Slots, mailbox: &Mailbox) -> Slots {
@@ -266,6 +271,7 @@ impl FrontEnd for ConnectX {
             xrcd: context.xrcd(),
             limit: context.limit(),
             context: context.to_bytes().into(),
+            failed: false,
         })
     }
 
@@ -334,12 +340,18 @@ impl FrontEnd for ConnectX {
         marked.with_port(marked.schedule_queue())
     }
 
-    fn write_cqe(&self, entry: &Buffer, completion: &Completion, owner: bool) {
+    fn write_cqe(
+        &self,
+        entry: &Buffer,
+        completion: &Completion,
+        timestamp: Option<u64>,
+        owner: bool,
+    ) {
         let cqe = Cqe::zeroed()
             .with_qpn(completion.qpn)
             .with_wqe_index(completion.wqe as u16)
             .with_owner(owner);
-        entry.store(&match completion.outcome {
+        let cqe = match completion.outcome {
             Outcome::Sent { opcode, length } => cqe
                 .with_is_send(true)
                 .with_send_opcode(opcode)
@@ -371,7 +383,21 @@ impl FrontEnd for ConnectX {
                     .with_service_level(arrival.service_level)
                     .with_path_bits(arrival.path_bits)
                     .with_has_grh(arrival.has_grh)
+                    .with_ipv4(arrival.ip.ipv4)
+                    .with_ipv6(arrival.ip.ipv6)
+                    .with_ipv4_options(arrival.ip.options)
+                    .with_ipv4_fragment(arrival.ip.fragment)
+                    .with_tcp(arrival.ip.tcp)
+                    .with_udp(arrival.ip.udp)
+                    .with_ip_ok(arrival.ip.header_ok)
+                    .with_transport_checksum_ok(arrival.ip.all_ok)
+                    .with_checksum(if arrival.ip.all_ok { u16::MAX } else { 0 })
             }
-        });
+        };
+        // A timestamp takes the place of the source LID and the service level.
+        entry.store(&timestamp.map_or(cqe, |time| {
+            cqe.with_timestamp_high((time >> 16) as u32)
+                .with_timestamp_low(time as u16)
+        }));
     }
 }

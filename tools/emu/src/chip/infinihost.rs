@@ -349,6 +349,7 @@ impl FrontEnd for InfiniHost {
             xrcd: 0,
             limit,
             context,
+            failed: false,
         })
     }
 
@@ -473,7 +474,7 @@ impl FrontEnd for InfiniHost {
         Ok(destination)
     }
 
-    fn write_cqe(&self, entry: &Buffer, completion: &Completion, owner: bool) {
+    fn write_cqe(&self, entry: &Buffer, completion: &Completion, _: Option<u64>, owner: bool) {
         let cqe = Cqe::zeroed()
             .with_qpn(completion.qpn)
             .with_wqe(completion.wqe)
@@ -508,7 +509,11 @@ impl FrontEnd for InfiniHost {
                         .with_opcode(CqeOpcode::SEND_ONLY)
                         .with_pkey_index(arrival.pkey_index.into()),
                 };
+                let checksum = if arrival.ip.all_ok { u8::MAX } else { 0 };
                 cqe.with_length(arrival.length)
+                    .with_ip_ok(arrival.ip.header_ok)
+                    .with_checksum_high(checksum)
+                    .with_checksum_low(checksum)
                     .with_source_qpn(arrival.source_qpn)
                     .with_slid(arrival.slid)
                     .with_service_level(arrival.service_level)

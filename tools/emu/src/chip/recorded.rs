@@ -6,7 +6,7 @@ use hca::{
     connectx::SrqLinkSegment,
     infinihost::{Link, LINK_SHIFT},
     qp::LOG_STRIDE_BASE,
-    wqe::{SendFlags, SendOpcode, UNIT},
+    wqe::UNIT,
 };
 
 use crate::{
@@ -125,9 +125,8 @@ impl WorkQueue for RecordedQueue {
             .split_off(header);
         Ok(Some(Wqe {
             id,
-            opcode: SendOpcode::NOP,
-            flags: SendFlags::zeroed(),
             body,
+            ..Wqe::default()
         }))
     }
 

@@ -2,18 +2,43 @@
 
 //! The capabilities that firmware may lack.
 
-use crate::chip::Family::{self, ConnectX};
+use crate::chip::Family::{self, Arbel, ConnectX, Tavor};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Feature {
+    Atomics,
     BlueFlame,
+    Checksums,
+    /// With local and remote invalidation.
+    FastRegistration,
+    Lso,
+    ManagementEvents,
+    Migration,
+    PortDiagnostics,
+    ReservedLkey,
     SrqResize,
+    Timestamps,
+    Windows,
+    Xrc,
 }
+
+const ALL: &[Family] = &[ConnectX, Tavor, Arbel];
 
 /// Each with its option, and the families that can have it.
 const FEATURES: &[(&str, Feature, &[Family])] = &[
+    ("atomics", Feature::Atomics, ALL),
     ("blueflame", Feature::BlueFlame, &[ConnectX]),
+    ("checksums", Feature::Checksums, &[ConnectX, Arbel]),
+    ("fast-registration", Feature::FastRegistration, &[ConnectX]),
+    ("lso", Feature::Lso, &[ConnectX]),
+    ("management-events", Feature::ManagementEvents, &[ConnectX]),
+    ("migration", Feature::Migration, ALL),
+    ("port-diagnostics", Feature::PortDiagnostics, &[ConnectX]),
+    ("reserved-lkey", Feature::ReservedLkey, &[ConnectX]),
     ("srq-resize", Feature::SrqResize, &[ConnectX]),
+    ("timestamps", Feature::Timestamps, &[ConnectX]),
+    ("windows", Feature::Windows, ALL),
+    ("xrc", Feature::Xrc, &[ConnectX]),
 ];
 
 impl Feature {
@@ -21,5 +46,18 @@ impl Feature {
     pub(super) fn of(family: Family) -> impl Iterator<Item = (&'static str, Self)> {
         let possible = FEATURES.iter().filter(move |row| row.2.contains(&family));
         possible.map(|&(name, feature, _)| (name, feature))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_help_names_every_feature() {
+        for (name, ..) in super::FEATURES {
+            assert!(
+                crate::OPTIONS_HELP.contains(&format!("\n  {name} ")),
+                "{name}"
+            );
+        }
     }
 }

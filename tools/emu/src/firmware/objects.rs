@@ -4,14 +4,15 @@
 
 use hca::{
     command::{input_modifier, modifier, Opcode, Status, MAILBOX_SIZE},
-    connectx, infinihost,
+    connectx::{self, CqContext},
+    infinihost,
     memory::{Mpt, Mtt, WriteMtt},
     qp::{QpMailbox, QpState},
 };
 
-use super::{check_modifier, Command, Refusal, Reply};
+use super::{check_modifier, Command, Refusal, Reply, MTT_SEGMENT_SIZE};
 use crate::{
-    adapter::{Adapter, Kind, Slots},
+    adapter::{Adapter, Kind, Moderation, Slots},
     bus::{Buffer, Direction},
     chip::Family,
     transport::{transition, Qp},
@@ -19,8 +20,6 @@ use crate::{
 };
 
 const LOG_MAX_EQ_SIZE: u8 = 22;
-/// Tavor finds a region's pages by segments of at least this many bytes.
-const MTT_SEGMENT_SIZE: u64 = 64;
 
 fn number(command: &Command) -> u32 {
     command.input_modifier & 0xff_ffff
@@ -93,6 +92,22 @@ impl Adapter {
                 "bit 23 of the key is not bit 3"
             );
         }
+        let device = &self.device;
+        require!(
+            mpt.pd() >= device.caps.reserved_pds().into(),
+            ObjectState,
+            "PD {} is reserved",
+            mpt.pd()
+        );
+        let windows = match device.config.family() {
+            Family::ConnectX => device.init.windows(),
+            _ => device.caps.windows(),
+        };
+        require!(
+            mpt.region() || windows,
+            BadParameter,
+            "windows are not enabled"
+        );
         self.device.memory.adopt_mpt(command.input_modifier, mpt)?;
         Ok(0)
     }
@@ -108,7 +123,22 @@ impl Adapter {
         if command.modifier & modifier::NO_OUTPUT == 0 {
             self.device.outbox(command)?.put(&mpt)?;
         }
-        self.device.memory.release_mpt(mpt, &slot)?;
+        self.device
+            .memory
+            .release_mpt(command.input_modifier, mpt, &slot)?;
+        Ok(0)
+    }
+
+    pub(super) fn query_mpt(&mut self, command: &Command) -> Reply {
+        let (mpt, _) = existing(
+            Kind::Mpt,
+            self.device.memory.owned_mpt(command.input_modifier)?,
+        )?;
+        self.device.outbox(command)?.put(&mpt)
+    }
+
+    pub(super) fn synchronise_mpts(&mut self, _: &Command) -> Reply {
+        self.device.memory.synchronise_mpts()?;
         Ok(0)
     }
 
@@ -198,7 +228,10 @@ impl Adapter {
         }
         let (device, number) = (&mut self.device, number(command));
         let existed = match command.opcode {
-            Opcode::HW2SW_CQ => device.cqs.remove(number).is_some(),
+            Opcode::HW2SW_CQ => {
+                device.held_events.cancel(number);
+                device.cqs.remove(number).is_some()
+            }
             Opcode::HW2SW_SRQ => device.srqs.remove(number).is_some(),
             _ => {
                 device.events.route(u64::MAX, number, false);
@@ -229,8 +262,10 @@ impl Adapter {
         let mailbox = device.inbox(command)?;
         let cq = existing(Kind::Cq, device.cqs.get_mut(number(command)))?;
         match (device.config.family(), command.modifier) {
-            // Moderation allows an event to wait, and does not require it to.
-            (Family::ConnectX, connectx::modifier::MODERATE_CQ) => return Ok(0),
+            (Family::ConnectX, connectx::modifier::MODERATE_CQ) => {
+                cq.moderation = Moderation::from(mailbox.get::<CqContext>());
+                return Ok(0);
+            }
             (Family::ConnectX, _) => check_modifier(command, &[connectx::modifier::RESIZE_CQ])?,
             _ => check_modifier(command, &[infinihost::modifier::RESIZE_CQ])?,
         }
@@ -284,9 +319,11 @@ impl Adapter {
         let (from, to) = transition(command.opcode).unwrap_or_default();
         let state = qp.state();
         if from.is_some_and(|from| from != state) {
-            // The driver cannot know that a QP has just failed.
+            // The driver cannot know that a QP has just failed, or has yet to drain.
             return Err(match state {
-                QpState::ERROR | QpState::SQ_ERROR => Status::BAD_QP_STATE.into(),
+                QpState::ERROR | QpState::SQ_ERROR | QpState::SQ_DRAINING => {
+                    Status::BAD_QP_STATE.into()
+                }
                 _ => Refusal::blaming(
                     Status::BAD_QP_STATE,
                     violation!(ObjectState, "the QP is in {state}"),

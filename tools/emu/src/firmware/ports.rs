@@ -4,13 +4,14 @@
 
 use hca::{
     command::{modifier, Opcode, Status},
+    event::Eqe,
     firmware::SetPort,
     infinihost,
     mad::{Mad, Method},
     multicast::GroupHash,
 };
 
-use super::{check_modifier, Command, Reply};
+use super::{check_modifier, management, Command, Reply};
 use crate::{
     adapter::{Adapter, Kind},
     chip::Family,
@@ -86,11 +87,18 @@ impl Adapter {
         if command.modifier & modifier::IGNORE_M_KEY == 0 && !agent.admits(port, &mad) {
             return Err(Status::BAD_PKT.into());
         }
-        match mad.method() {
-            // The adapter has sent no trap, so there is none to stop.
-            Method::TRAP_REPRESS => outbox.put(&mad),
-            _ => outbox.put(&agent.respond(port, &mad)),
+        // The adapter has sent no trap, so there is none to stop.
+        if mad.method() == Method::TRAP_REPRESS {
+            return outbox.put(&mad);
         }
+        let watched = self.device.caps.port_management_events() && management::is_subnet_set(&mad);
+        let before = watched.then(|| agent.respond(port, &mad.with_method(Method::GET)));
+        let response = agent.respond(port, &mad);
+        if let Some(event) = before.and_then(|before| management::change(port, &before, &response))
+        {
+            self.device.raise(Eqe::from_words(*event.words()));
+        }
+        outbox.put(&response)
     }
 
     pub(super) fn configure_special_qps(&mut self, command: &Command) -> Reply {

@@ -7,15 +7,16 @@ use std::ops::{Range, RangeInclusive};
 use hca::{
     command::{Opcode, MAILBOX_SIZE},
     firmware::{InitHca, QueryAdapter, QueryFw, TABLE_BASE_MASK},
-    memory::{Mapping, Mpt},
+    memory::{Mapping, Mpt, Mtt},
     multicast::Group,
     Layout, PAGE_SHIFT,
 };
 
-use super::{Command, Reply, LOG_MAX_COMMANDS};
+use super::{Command, Reply, MTT_SEGMENT_SIZE};
 use crate::{
     adapter::{
-        Adapter, Area, Groups, Kind, Table, Tables, ERROR_BUFFER, ERROR_BUFFER_WORDS, INTA_PIN,
+        Adapter, Area, Groups, Kind, Table, Tables, CLOCK_MHZ, ERROR_BUFFER, ERROR_BUFFER_WORDS,
+        INTA_PIN,
     },
     bus::Direction,
     chip::Family,
@@ -80,7 +81,7 @@ impl Adapter {
             Opcode::QUERY_DEV_CAP => (Running..=Open, |a, c| {
                 a.device.outbox(c)?.put(&a.device.caps)
             }),
-            Opcode::QUERY_HCA => (Open..=Open, |a, c| a.device.outbox(c)?.put(&a.device.init)),
+            Opcode::QUERY_HCA => (Open..=Open, Self::query_hca),
             Opcode::INIT_HCA => (Running..=Running, Self::open),
             Opcode::CLOSE_HCA => (Open..=Open, |adapter, _| {
                 adapter.close();
@@ -111,12 +112,24 @@ impl Adapter {
             .with_major(major)
             .with_minor(minor)
             .with_subminor(subminor)
-            .with_log_max_commands(LOG_MAX_COMMANDS)
+            .with_log_max_commands(self.device.config.profile.log_max_commands())
             .with_error_buffer(ERROR_BUFFER as u64)
             .with_error_buffer_words(ERROR_BUFFER_WORDS as u32);
         self.device
             .outbox(command)?
             .put(&self.device.front_end.describe_firmware(common))
+    }
+
+    fn query_hca(&mut self, command: &Command) -> Reply {
+        let device = &self.device;
+        let rate = if device.caps.timestamps() {
+            CLOCK_MHZ
+        } else {
+            0
+        };
+        device
+            .outbox(command)?
+            .put(&device.init.with_clock_mhz(rate))
     }
 
     fn query_adapter(&mut self, command: &Command) -> Reply {
@@ -293,16 +306,14 @@ impl Adapter {
             BadParameter,
             "big-endian guests are not emulated"
         );
-        require!(
-            caps.cqe_64() || !init.cqe_64(),
-            BadParameter,
-            "64-byte CQEs were not offered"
-        );
-        require!(
-            caps.eqe_64() || !init.eqe_64(),
-            BadParameter,
-            "64-byte EQEs were not offered"
-        );
+        for (what, asked, offered) in [
+            ("64-byte CQEs", init.cqe_64(), caps.cqe_64()),
+            ("64-byte EQEs", init.eqe_64(), caps.eqe_64()),
+            ("checksums", init.ipoib_checksum(), caps.ipoib_checksum()),
+            ("windows", init.windows(), caps.windows()),
+        ] {
+            require!(offered || !asked, BadParameter, "{what} were not offered");
+        }
 
         device.init = init;
         device.memory.configure(
@@ -327,7 +338,17 @@ impl Adapter {
             "multicast entries of {group_size} bytes"
         );
 
-        let mut tables = Tables::default();
+        let mtt_unit = match self.device.config.family() {
+            Family::Tavor => MTT_SEGMENT_SIZE << init.log_mtt_segment_size(),
+            _ => Mtt::SIZE as u64,
+        };
+        let first_free_mtt = init
+            .mtt_base()
+            .saturating_add(mtt_unit << caps.log_reserved_mtts());
+        let mut tables = Tables {
+            reserved_mtts: init.mtt_base()..first_free_mtt,
+            ..Tables::default()
+        };
         for (kind, base, entry_size, log_entries, limit) in [
             (
                 Kind::Qp,
@@ -367,7 +388,7 @@ impl Adapter {
             (
                 Kind::Mpt,
                 init.mpt_base(),
-                Mpt::SIZE as u64,
+                u64::from(caps.mpt_entry_size()).max(Mpt::SIZE as u64),
                 init.log_mpts(),
                 caps.log_max_mpts(),
             ),

@@ -56,6 +56,13 @@ impl Agent {
         }
     }
 
+    /// Sets a bit in the capability mask of every port.
+    pub(crate) fn add_capability(&mut self, bit: u32) {
+        for Port { info, .. } in &mut self.ports {
+            *info = info.with_capabilities(info.capabilities() | bit);
+        }
+    }
+
     fn is_switch(&self) -> bool {
         self.info.node_type() == NodeType::SWITCH
     }

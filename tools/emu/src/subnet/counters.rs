@@ -15,6 +15,7 @@ pub(crate) struct Traffic {
 const TRANSMITTED: usize = 0;
 const RECEIVED: usize = 1;
 /// Bits of [`PortCounters::select`].
+const SELECT_LINK_DOWNED: u16 = 1 << 2;
 const SELECT_DISCARDS: u16 = 1 << 6;
 const SELECT_TRAFFIC_SHIFT: u32 = 12;
 
@@ -25,6 +26,7 @@ pub(crate) struct Counters {
     basic: [u64; 4],
     extended: [u64; 8],
     pub(super) discards: u16,
+    pub(super) link_downed: u8,
 }
 
 impl Counters {
@@ -48,6 +50,9 @@ impl Counters {
     pub(super) fn basic(&mut self, request: PortCounters, clear: bool) -> PortCounters {
         let select = if clear { request.select() } else { 0 };
         clear_selected(&mut self.basic, select >> SELECT_TRAFFIC_SHIFT);
+        if select & SELECT_LINK_DOWNED != 0 {
+            self.link_downed = 0;
+        }
         if select & SELECT_DISCARDS != 0 {
             self.discards = 0;
         }
@@ -57,6 +62,7 @@ impl Counters {
         PortCounters::zeroed()
             .with_port(request.port())
             .with_select(request.select())
+            .with_link_downed(self.link_downed)
             .with_transmit_discards(self.discards)
             .with_transmitted_words(counters[0])
             .with_received_words(counters[1])

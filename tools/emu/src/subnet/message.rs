@@ -49,6 +49,19 @@ impl Payload {
         }
     }
 
+    /// Adds at most `length` bytes to `target`, from `offset` on.
+    pub(crate) fn append_to(&self, target: &mut Vec<u8>, offset: usize, length: usize) {
+        let length = length.min(self.len().saturating_sub(offset));
+        match self {
+            Self::Bytes(bytes) => target.extend(bytes.iter().skip(offset).take(length)),
+            Self::Memory(buffer) => {
+                let start = target.len();
+                target.resize(start + length, 0);
+                buffer.read(offset, &mut target[start..]);
+            }
+        }
+    }
+
     pub(crate) fn to_vec(&self) -> Vec<u8> {
         match self {
             Self::Bytes(bytes) => bytes.clone(),
@@ -131,6 +144,8 @@ pub(crate) struct Message {
     /// Of the first packet.
     pub(crate) psn: u32,
     pub(crate) solicited: bool,
+    /// Connections only: the sender's path is in the migrated state.
+    pub(crate) migrated: bool,
     /// Datagrams only.
     pub(crate) qkey: u32,
     /// XRC only.
@@ -155,6 +170,7 @@ impl Message {
             source_qpn: 0,
             psn: 0,
             solicited: false,
+            migrated: true,
             qkey: 0,
             srqn: 0,
             operation: Operation::Send(Extra::None),
@@ -203,9 +219,12 @@ impl Message {
 pub(crate) enum Response {
     /// Nothing comes back.
     Silence,
-    Ack,
-    /// The result of a read or an atomic.
-    Data(Payload),
+    Ack {
+        /// The result of a read or an atomic.
+        data: Payload,
+        /// As in a [`Message`].
+        migrated: bool,
+    },
     /// No receive is posted; the code says how long to wait.
     NotReady(u8),
     OutOfSequence,
@@ -217,7 +236,7 @@ impl Response {
     pub(crate) fn traffic(&self, request: &Message) -> Option<Traffic> {
         match self {
             Self::Silence => None,
-            Self::Data(payload) => Some(request.traffic_of(payload.len())),
+            Self::Ack { data, .. } => Some(request.traffic_of(data.len())),
             _ => Some(request.traffic_of(0)),
         }
     }

@@ -177,6 +177,10 @@ impl Port {
                 PhysicalState::DISABLED => (PortState::DOWN, PhysicalState::DISABLED),
                 _ => (PortState::DOWN, PhysicalState::POLLING),
             };
+            port.counters.link_downed = port
+                .counters
+                .link_downed
+                .saturating_add(port.is_up().into());
             let speed = 1 << speeds.checked_ilog2().unwrap_or(0);
             port.info = port
                 .info

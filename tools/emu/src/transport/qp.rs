@@ -7,7 +7,7 @@ use std::time::Duration;
 use hca::{
     command::Opcode,
     event::EventType,
-    qp::{AddressVector, OptionalParams, QpContext, QpMailbox, QpState, Service},
+    qp::{AddressVector, MigrationState, OptionalParams, QpContext, QpMailbox, QpState, Service},
     wqe::Syndrome,
 };
 
@@ -51,6 +51,10 @@ pub(crate) struct Resources {
 /// The progress of the oldest send request.
 #[derive(Default)]
 pub(super) struct Attempts {
+    /// Part of it has been sent.
+    pub(super) started: bool,
+    /// Of a large send: the datagrams sent.
+    pub(super) frames: usize,
     pub(super) timeouts: u8,
     pub(super) not_ready: u8,
     /// It waits for a timer, which a doorbell does not cut short.
@@ -70,6 +74,8 @@ pub(crate) struct Qp {
     pub(super) established: bool,
     /// The result of the last atomic, in case it is asked for again.
     pub(super) last_atomic: [u8; 8],
+    /// An event is due when the send queue has drained.
+    report_drained: bool,
     poll_interval: Duration,
 }
 
@@ -108,7 +114,9 @@ impl Qp {
         }
         Ok(Self {
             number,
-            context: context.with_state(QpState::INIT),
+            context: context
+                .with_state(QpState::INIT)
+                .with_migration_state(MigrationState::MIGRATED),
             paths,
             resources: device
                 .front_end
@@ -117,6 +125,7 @@ impl Qp {
             attempts: Attempts::default(),
             established: false,
             last_atomic: [0; 8],
+            report_drained: false,
             poll_interval: FIRST_POLL,
         })
     }
@@ -139,6 +148,10 @@ impl Qp {
 
     pub(super) fn is_datagram(&self) -> bool {
         matches!(self.context.service(), Service::UD | Service::MLX)
+    }
+
+    pub(super) fn offloads_checksums(&self, device: &Device) -> bool {
+        self.context.service() == Service::UD && device.init.ipoib_checksum()
     }
 
     pub(super) fn requester(&self) -> Requester {
@@ -191,7 +204,9 @@ impl Qp {
         }
 
         let marked = device.front_end.translate_marks(marked);
-        let marked = marked.with_port(marked.port() && self.special.is_none());
+        let marked = marked
+            .with_port(marked.port() && self.special.is_none())
+            .with_migration_state(marked.migration_state() && device.caps.path_migration());
         let paths = merge_paths(self.paths, &device.front_end.decode_paths(&new), marked);
         let port = paths.primary.address.port();
         require!(
@@ -201,14 +216,29 @@ impl Qp {
         );
 
         let draining = self.state() == QpState::RTS && to == QpState::SQ_DRAINED;
+        let was_armed = self.is_armed();
         self.paths = paths;
         self.context = merge_context(context, &new, marked).with_state(to);
-        if draining && report_drained {
-            // No request is ever half sent.
-            device.raise_for(EventType::SQ_DRAINED, self.number);
+        if was_armed && self.is_migrated() {
+            self.migrate(device);
+        }
+        if draining {
+            self.context = self.context.with_state(QpState::SQ_DRAINING);
+            self.report_drained = report_drained;
+            self.finish_draining(device);
         }
         self.wake(device);
         Ok(())
+    }
+
+    /// A send queue has drained once no request is under way.
+    pub(super) fn finish_draining(&mut self, device: &mut Device) {
+        if self.state() == QpState::SQ_DRAINING && !self.attempts.started {
+            self.context = self.context.with_state(QpState::SQ_DRAINED);
+            if self.report_drained {
+                device.raise_for(EventType::SQ_DRAINED, self.number);
+            }
+        }
     }
 
     pub(super) fn wake(&self, device: &mut Device) {
@@ -250,6 +280,12 @@ impl Qp {
         wqe: u32,
         outcome: Outcome,
     ) -> bool {
+        if let Outcome::Failed {
+            is_send, syndrome, ..
+        } = outcome
+        {
+            device.errors.count_failure(self.port(), is_send, syndrome);
+        }
         let written = device.complete(
             cqn,
             Completion {

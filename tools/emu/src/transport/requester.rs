@@ -5,13 +5,20 @@
 use std::time::Duration;
 
 use hca::{
-    connectx::{InvalidateSegment, MaskedAtomicSegment},
+    connectx::{Diagnostics, InvalidateSegment, LsoSegment, MaskedAtomicSegment, PREFETCH_SIZE},
     packet::{self, Bth, Deth, Grh, Lrh},
     qp::{AddressVector, QpState, Service},
-    wqe::{AtomicSegment, DatagramSegment, SendOpcode, Syndrome},
+    wqe::{AtomicSegment, DatagramSegment, SendOpcode, Syndrome, UNIT},
+    Layout,
 };
 
-use super::{qp::Attempts, segments::Segments, Qp, Wqe};
+use super::{
+    migration::Route,
+    offload::{self, Cut},
+    qp::Attempts,
+    segments::Segments,
+    Qp, Wqe,
+};
 use crate::{
     adapter::{Adapter, Device, Fault, Outcome},
     bus::Buffer,
@@ -30,8 +37,16 @@ const MAX_OVERHEAD: usize = Lrh::SIZE + Grh::SIZE + Bth::SIZE + Deth::SIZE + 4 +
 pub(crate) struct Request {
     pub(crate) port: u8,
     wqe: Wqe,
-    /// Where the result of a read or an atomic goes.
-    sink: Buffer,
+    sequel: Sequel,
+}
+
+/// What follows a message that succeeds.
+enum Sequel {
+    Complete,
+    /// The result of a read or an atomic goes here.
+    Store(Buffer),
+    /// The next datagram of a large send.
+    NextFrame,
 }
 
 fn rnr_wait(code: u8) -> Duration {
@@ -52,7 +67,7 @@ impl Adapter {
             .filter(|_| device.memory.bus.mastering)?;
         qp.attempts.waiting = false;
         let started = match qp.state() {
-            QpState::RTS => qp.start(device),
+            QpState::RTS | QpState::SQ_DRAINING => qp.start(device),
             QpState::SQ_ERROR | QpState::ERROR => qp.flush(device).map(|()| None),
             _ => Ok(None),
         };
@@ -86,16 +101,14 @@ impl Qp {
         let Some(wqe) = sq.peek(&device.memory)? else {
             return Ok(None);
         };
+        if self.attempts.timeouts > self.context.retry_count() && self.is_armed() {
+            self.migrate(device);
+        }
         match self.prepare(device, &wqe) {
-            Ok(Some((message, sink))) => {
-                return Ok(Some((
-                    Request {
-                        port: self.port(),
-                        wqe,
-                        sink,
-                    },
-                    message,
-                )))
+            Ok(Some((message, sequel))) => {
+                self.attempts.started = true;
+                let port = self.port();
+                return Ok(Some((Request { port, wqe, sequel }, message)));
             }
             Ok(None) => self.succeed(device, &wqe, 0)?,
             Err(syndrome) => self.fail_send(device, syndrome)?,
@@ -110,10 +123,31 @@ impl Qp {
         message: &Message,
         response: Response,
     ) -> Result<(), Fault> {
+        let counter = match response {
+            Response::NotReady(_) => Some(Diagnostics::FIELD.sq_num_rnr),
+            Response::OutOfSequence => Some(Diagnostics::FIELD.sq_num_oos),
+            Response::Silence => Some(Diagnostics::FIELD.sq_num_to),
+            _ => None,
+        };
+        if let Some(counter) = counter.filter(|_| self.is_reliable()) {
+            device.errors.count(request.port, counter);
+        }
+
         match response {
             _ if !self.is_reliable() => {}
-            Response::Ack => {}
-            Response::Data(payload) => payload.copy_to(&request.sink, 0),
+            Response::Ack { data, migrated } => {
+                let route = Route {
+                    port: request.port,
+                    own_lid: message.slid,
+                    peer_lid: message.dlid,
+                };
+                if !self.follow_peer(device, route, migrated) {
+                    return self.finish(device, request, message, Response::Silence);
+                }
+                if let Sequel::Store(sink) = &request.sequel {
+                    data.copy_to(sink, 0);
+                }
+            }
             Response::Nak(syndrome) => return self.fail_send(device, syndrome),
             Response::NotReady(_) if self.attempts.not_ready >= self.paths.rnr_retry => {
                 return self.fail_send(device, Syndrome::RNR_RETRY_EXCEEDED)
@@ -140,6 +174,11 @@ impl Qp {
             }
         }
         self.context = self.context.with_send_psn(message.next_psn());
+        if let Sequel::NextFrame = request.sequel {
+            self.attempts.frames += 1;
+            self.wake(device);
+            return Ok(());
+        }
         self.succeed(device, &request.wqe, message.length() as u32)
     }
 
@@ -172,6 +211,7 @@ impl Qp {
                 },
             );
         }
+        self.finish_draining(device);
         Ok(())
     }
 
@@ -185,6 +225,7 @@ impl Qp {
             self.fail(device, None);
         } else {
             self.context = self.context.with_state(QpState::SQ_ERROR);
+            self.attempts = Attempts::default();
             self.wake(device);
         }
         self.retire(device, true, syndrome).map(drop)
@@ -195,22 +236,29 @@ impl Qp {
         &self,
         device: &mut Device,
         wqe: &Wqe,
-    ) -> Result<Option<(Message, Buffer)>, Syndrome> {
+    ) -> Result<Option<(Message, Sequel)>, Syndrome> {
         use SendOpcode as Op;
 
         if self.attempts.timeouts > self.context.retry_count() {
             return Err(Syndrome::RETRY_EXCEEDED);
         }
-        let extended = device.config.family() == Family::ConnectX;
+        let caps = &device.caps;
+        let (connected, reliable) = (!self.is_datagram(), self.is_reliable());
         let allowed = match wqe.opcode {
             Op::NOP | Op::SEND | Op::SEND_IMMEDIATE => true,
-            Op::WRITE | Op::WRITE_IMMEDIATE | Op::BIND_WINDOW => !self.is_datagram(),
-            Op::READ | Op::COMPARE_SWAP | Op::FETCH_ADD => self.is_reliable(),
-            Op::SEND_INVALIDATE | Op::MASKED_COMPARE_SWAP | Op::MASKED_FETCH_ADD => {
-                extended && self.is_reliable()
+            Op::WRITE | Op::WRITE_IMMEDIATE => connected,
+            Op::READ => reliable,
+            Op::COMPARE_SWAP | Op::FETCH_ADD => reliable && caps.atomics(),
+            Op::MASKED_COMPARE_SWAP | Op::MASKED_FETCH_ADD => {
+                reliable && caps.atomics() && device.config.family() == Family::ConnectX
             }
-            Op::LOCAL_INVALIDATE => extended && !self.is_datagram(),
-            Op::FAST_REGISTER => self.resources.fast_registration && !self.is_datagram(),
+            Op::BIND_WINDOW => connected && caps.windows(),
+            Op::SEND_INVALIDATE => reliable && caps.remote_invalidate(),
+            Op::LOCAL_INVALIDATE => connected && caps.local_invalidate(),
+            Op::FAST_REGISTER => {
+                connected && caps.fast_registration() && self.resources.fast_registration
+            }
+            Op::LSO => self.context.service() == Service::UD && caps.log_max_lso_size() != 0,
             _ => false,
         };
         if !allowed {
@@ -226,7 +274,7 @@ impl Qp {
                 memory.invalidate(who, segments.take::<InvalidateSegment>()?.key(), false)
             }
             _ if self.special.is_some() => {
-                return Ok(Some((self.raw_message(device, wqe)?, Buffer::default())))
+                return Ok(Some((self.raw_message(device, wqe)?, Sequel::Complete)))
             }
             _ => return self.message(device, wqe).map(Some),
         };
@@ -260,7 +308,7 @@ impl Qp {
         })
     }
 
-    fn message(&self, device: &mut Device, wqe: &Wqe) -> Result<(Message, Buffer), Syndrome> {
+    fn message(&self, device: &mut Device, wqe: &Wqe) -> Result<(Message, Sequel), Syndrome> {
         let (mut segments, who) = (Segments(&wqe.body), self.requester());
         let destination = self.destination(device, &mut segments)?;
         let operation = operation(wqe, &mut segments)?;
@@ -270,19 +318,27 @@ impl Qp {
         } else {
             u64::MAX
         });
-        let (payload, sink) = match operation {
+        let (mut payload, sequel) = match operation {
             Operation::Read(_, length) if length as u64 > limit => {
                 return Err(Syndrome::LOCAL_LENGTH)
             }
-            Operation::Read(_, length) => {
-                (Payload::default(), segments.scatter(device, who, length)?)
-            }
+            Operation::Read(_, length) => (
+                Payload::default(),
+                Sequel::Store(segments.scatter(device, who, length)?),
+            ),
             Operation::Atomic(..) => (
                 Payload::default(),
-                segments.scatter(device, who, size_of::<u64>())?,
+                Sequel::Store(segments.scatter(device, who, size_of::<u64>())?),
             ),
-            _ => (segments.gather(device, who, limit)?, Buffer::default()),
+            _ if wqe.opcode == SendOpcode::LSO => self.next_frame(device, wqe, segments)?,
+            _ => (segments.gather(device, who, limit)?, Sequel::Complete),
         };
+        let (ip, transport) = (wqe.flags.ip_checksum(), wqe.flags.transport_checksum());
+        if (ip || transport) && self.offloads_checksums(device) {
+            let mut frame = payload.to_vec();
+            offload::fill_checksums(&mut frame, ip, transport);
+            payload = Payload::Bytes(frame);
+        }
 
         let address = destination.address();
         let port = device
@@ -304,12 +360,59 @@ impl Qp {
             source_qpn: self.number,
             psn: self.context.send_psn(),
             solicited: wqe.flags.solicited(),
+            migrated: self.is_migrated(),
             qkey: destination.qkey(),
             srqn: wqe.flags.srqn(),
             operation,
             payload,
         };
-        Ok((message, sink))
+        Ok((message, sequel))
+    }
+
+    /// Cuts the next datagram from a large send.
+    fn next_frame(
+        &self,
+        device: &mut Device,
+        wqe: &Wqe,
+        mut segments: Segments,
+    ) -> Result<(Payload, Sequel), Syndrome> {
+        let lso = LsoSegment::read_from(segments.0);
+        let (header_size, step) = (
+            usize::from(lso.header_size()),
+            usize::from(lso.segment_size()),
+        );
+        let end = LsoSegment::SIZE + header_size;
+        let mut frame = segments.bytes(end.next_multiple_of(UNIT))?[LsoSegment::SIZE..end].to_vec();
+        if step == 0 || wqe.big_header != (end > PREFETCH_SIZE) {
+            return Err(Syndrome::LOCAL_QP_OPERATION);
+        }
+        if header_size + step > mtu_bytes(self.context.mtu()) {
+            return Err(Syndrome::LOCAL_LENGTH);
+        }
+
+        let log_limit = self
+            .context
+            .log_max_message()
+            .min(device.caps.log_max_lso_size());
+        let data = segments.gather(device, self.requester(), 1 << log_limit)?;
+        let (index, offset) = (self.attempts.frames, self.attempts.frames * step);
+        let is_last = offset + step >= data.len();
+        data.append_to(&mut frame, offset, step);
+        offload::adapt_headers(
+            &mut frame,
+            &Cut {
+                index,
+                offset,
+                is_last,
+            },
+        )
+        .ok_or(Syndrome::LOCAL_QP_OPERATION)?;
+        let sequel = if is_last {
+            Sequel::Complete
+        } else {
+            Sequel::NextFrame
+        };
+        Ok((Payload::Bytes(frame), sequel))
     }
 
     /// The message of QP0 or QP1, whose request holds a whole packet.
@@ -350,7 +453,10 @@ fn operation(wqe: &Wqe, segments: &mut Segments) -> Result<Operation, Syndrome> 
     };
     if matches!(
         wqe.opcode,
-        SendOpcode::SEND | SendOpcode::SEND_IMMEDIATE | SendOpcode::SEND_INVALIDATE
+        SendOpcode::SEND
+            | SendOpcode::SEND_IMMEDIATE
+            | SendOpcode::SEND_INVALIDATE
+            | SendOpcode::LSO
     ) {
         return Ok(Operation::Send(extra));
     }

@@ -3,13 +3,14 @@
 //! The receive side: from a message to memory, a completion and a response.
 
 use hca::{
+    connectx::Diagnostics,
     event::EventType,
     packet::{Grh, MULTICAST_QPN, PERMISSIVE_LID},
     qp::{QpState, Service},
     wqe::{RemoteSegment, Syndrome},
 };
 
-use super::{segments::Segments, Qp, Srq, WorkQueue, Wqe};
+use super::{migration::Route, offload, segments::Segments, IpReport, Qp, Srq, WorkQueue, Wqe};
 use crate::{
     adapter::{Access, Adapter, Arrival, Device, Fault, Outcome, Requester, Table},
     bus::Buffer,
@@ -21,6 +22,7 @@ const DUPLICATE_WINDOW: u32 = 1 << 23;
 
 /// Why a message was not carried out.
 enum Rejection {
+    OutOfSequence,
     NotReady,
     InvalidRequest,
     Access,
@@ -28,6 +30,8 @@ enum Rejection {
     Failed(Syndrome),
     /// The receive queue cannot be read.
     Queue(Fault),
+    /// The same of a shared one.
+    SharedQueue,
 }
 
 impl From<Fault> for Rejection {
@@ -98,7 +102,7 @@ impl Adapter {
 
 impl Qp {
     /// Checks the headers. Returns the index of the P_Key that lets the message in.
-    fn admit(&self, device: &mut Device, port: u8, message: &Message) -> Option<u8> {
+    fn admit(&mut self, device: &mut Device, port: u8, message: &Message) -> Option<u8> {
         let listening = !matches!(self.state(), QpState::INIT | QpState::ERROR);
         let service = if self.is_datagram() {
             Service::UD
@@ -106,11 +110,16 @@ impl Qp {
             self.context.service()
         };
         let is_qp0 = self.special == Some(0);
-        if !listening
-            || port != self.port()
-            || message.service != service
-            || message.management != is_qp0
-        {
+        if !listening || message.service != service || message.management != is_qp0 {
+            return None;
+        }
+        let route = Route {
+            port,
+            own_lid: message.dlid,
+            peer_lid: message.slid,
+        };
+        let on_course = self.is_datagram() || self.follow_peer(device, route, message.migrated);
+        if !on_course || port != self.port() {
             return None;
         }
         if is_qp0 {
@@ -145,20 +154,31 @@ impl Qp {
         }
 
         let behind = self.context.receive_psn().wrapping_sub(message.psn) & 0xff_ffff;
+        if behind != 0 && self.is_reliable() {
+            let counter = match behind {
+                DUPLICATE_WINDOW.. => Diagnostics::FIELD.rq_num_oos,
+                _ => Diagnostics::FIELD.rq_num_dup,
+            };
+            device.errors.count(port, counter);
+        }
         let result = match (behind, message.operation) {
             _ if behind == 0 || !self.is_reliable() => {
                 self.execute(device, message, pkey_index).inspect(|_| {
                     self.context = self.context.with_receive_psn(message.next_psn());
                 })
             }
-            (DUPLICATE_WINDOW.., _) => Ok(Response::OutOfSequence),
+            (DUPLICATE_WINDOW.., _) => Err(Rejection::OutOfSequence),
             (_, Operation::Read(..)) => self.execute(device, message, pkey_index),
-            (_, Operation::Atomic(..)) => {
-                Ok(Response::Data(Payload::Bytes(self.last_atomic.into())))
-            }
-            _ => Ok(Response::Ack),
+            (_, Operation::Atomic(..)) => Ok(Payload::Bytes(self.last_atomic.into())),
+            _ => Ok(Payload::default()),
         };
-        let response = result.unwrap_or_else(|rejection| self.reject(device, rejection));
+        let response = match result {
+            Ok(data) => Response::Ack {
+                data,
+                migrated: self.is_migrated(),
+            },
+            Err(rejection) => self.reject(device, rejection),
+        };
 
         // The response goes to the QP's peer, whoever asked.
         if self.is_reliable() && self.context.remote_qpn() == message.source_qpn {
@@ -169,13 +189,30 @@ impl Qp {
     }
 
     fn reject(&mut self, device: &mut Device, rejection: Rejection) -> Response {
+        let field = Diagnostics::FIELD;
+        match rejection {
+            Rejection::NotReady if self.is_datagram() => {
+                device.errors.count(0, field.rq_num_udsdprd)
+            }
+            Rejection::NotReady if self.is_reliable() => {
+                device.errors.count(self.port(), field.rq_num_rnr)
+            }
+            Rejection::InvalidRequest => device.errors.count(self.port(), field.rq_num_rire),
+            Rejection::Access => device.errors.count(self.port(), field.rq_num_rae),
+            _ => {}
+        }
         let (event, syndrome) = match rejection {
             Rejection::Queue(fault) => {
                 self.lose_queues(device, fault);
                 return Response::Nak(Syndrome::REMOTE_OPERATION);
             }
+            Rejection::SharedQueue => {
+                self.fail(device, Some(EventType::QP_FATAL));
+                return Response::Nak(Syndrome::REMOTE_OPERATION);
+            }
             Rejection::Failed(syndrome) => return Response::Nak(syndrome),
             _ if !self.is_reliable() => return Response::Silence,
+            Rejection::OutOfSequence => return Response::OutOfSequence,
             Rejection::NotReady => return Response::NotReady(self.context.min_rnr_timer()),
             Rejection::InvalidRequest => (
                 EventType::QP_INVALID_REQUEST,
@@ -234,17 +271,33 @@ impl Qp {
         Ok(target)
     }
 
+    /// Carries a message out, and returns the data of its response.
     fn execute(
         &mut self,
         device: &mut Device,
         message: &Message,
         pkey_index: u8,
-    ) -> Result<Response, Rejection> {
+    ) -> Result<Payload, Rejection> {
         let mtu = mtu_bytes(self.context.mtu());
         if !self.is_datagram() && mtu != message.mtu && message.length() > mtu.min(message.mtu) {
             return Err(Rejection::InvalidRequest);
         }
         let target = self.target(device, message, pkey_index)?;
+        match (self.operate(device, message, target), target.srqn) {
+            (Err(Rejection::Queue(fault)), Some(srqn)) => {
+                device.fail_srq(srqn, fault);
+                Err(Rejection::SharedQueue)
+            }
+            (result, _) => result,
+        }
+    }
+
+    fn operate(
+        &mut self,
+        device: &mut Device,
+        message: &Message,
+        target: Target,
+    ) -> Result<Payload, Rejection> {
         match message.operation {
             Operation::Send(extra) => self.take_send(device, message, target, extra)?,
             Operation::Write(remote, extra) => {
@@ -265,9 +318,9 @@ impl Qp {
             }
             Operation::Read(remote, length) => {
                 let buffer = self.reach(device, target, Access::RemoteRead, remote, length)?;
-                return Ok(Response::Data(Payload::Memory(buffer)));
+                return Ok(Payload::Memory(buffer));
             }
-            Operation::Atomic(remote, _) if remote.address() % 8 != 0 => {
+            Operation::Atomic(remote, _) if remote.address() % 8 != 0 || !device.caps.atomics() => {
                 return Err(Rejection::InvalidRequest)
             }
             Operation::Atomic(remote, atomic) => {
@@ -284,10 +337,10 @@ impl Qp {
                 if atomic.apply(old) != old {
                     buffer.write(0, &atomic.apply(old).to_le_bytes());
                 }
-                return Ok(Response::Data(Payload::Bytes(self.last_atomic.into())));
+                return Ok(Payload::Bytes(self.last_atomic.into()));
             }
         }
-        Ok(Response::Ack)
+        Ok(Payload::default())
     }
 
     /// Finds the memory that a remote request names.
@@ -355,7 +408,10 @@ impl Qp {
         target: Target,
     ) -> Result<&'a mut Box<dyn WorkQueue>, Rejection> {
         let queue = match target.srqn {
-            Some(srqn) => srqs.get_mut(srqn).map(|srq| &mut srq.queue),
+            Some(srqn) => match srqs.get_mut(srqn) {
+                Some(srq) if !srq.failed => Some(&mut srq.queue),
+                _ => return Err(Rejection::SharedQueue),
+            },
             None => self.resources.rq.as_mut(),
         };
         queue.ok_or(Rejection::NotReady)
@@ -384,6 +440,10 @@ impl Qp {
             .agent
             .port(self.port())
             .map_or(0, |port| port.path_bits(message.dlid));
+        let ip = match self.offloads_checksums(device) {
+            true => offload::inspect(&message.payload.to_vec()),
+            false => IpReport::default(),
+        };
         let queue = self.receive_queue(&mut device.srqs, target)?;
         let outcome = match result {
             Ok(length) => {
@@ -402,6 +462,7 @@ impl Qp {
                     has_grh: message.grh.is_some(),
                     pkey_index: target.pkey_index,
                     solicited: message.solicited,
+                    ip,
                 })
             }
             Err(syndrome) => {
@@ -431,6 +492,15 @@ impl Qp {
 }
 
 impl Device {
+    /// The SRQ stays failed, and takes down each QP that next needs it.
+    fn fail_srq(&mut self, srqn: u32, fault: Fault) {
+        self.note(fault);
+        if let Some(srq) = self.srqs.get_mut(srqn) {
+            srq.failed = true;
+            self.raise_for(EventType::SRQ_FATAL, srqn);
+        }
+    }
+
     fn check_srq_limit(&mut self, srqn: u32) {
         let Some(srq) = self.srqs.get_mut(srqn).filter(|srq| srq.limit > 0) else {
             return;

@@ -2,18 +2,21 @@
 
 //! Completion queues: ownership, arming, overrun and the three resize protocols.
 
-use std::sync::atomic::Ordering;
+use std::{sync::atomic::Ordering, time::Duration};
 
 use hca::{
-    command::Status,
+    command::{Opcode, Status},
+    connectx::{modifier::MODERATE_CQ, Clock, CqContext, Cqe},
     event::{CqError, EventType},
+    firmware::{InitHca, QueryFw},
     infinihost::CqCommand,
     qp::{QpContext, QpState, Service},
     wqe::{SendFlags, SendOpcode},
+    Layout,
 };
 use mlxrs_emu::Rule;
 
-use crate::host::{pair, Chip, Host, Qp, Wc, CHIPS};
+use crate::host::{command, pair, Chip, Host, Qp, Wc, CHIPS};
 
 /// An adapter, and a QP whose requests complete at once on a CQ of `2^log_size` slots.
 fn producer(config: &str, log_size: u8) -> (Host, Qp) {
@@ -203,5 +206,64 @@ fn infinihost_checks_what_software_hands_back() {
         host.violations(),
         [Rule::BadRing],
         "the owner bit was never set again"
+    );
+}
+
+#[test]
+fn moderation_holds_an_event_until_its_count_or_its_period() {
+    let (mut host, mut qp) = producer("connectx3", 4);
+    let moderation = CqContext::zeroed()
+        .with_moderation_count(3)
+        .with_moderation_period(100);
+    host.run(
+        command(Opcode::MODIFY_CQ, MODERATE_CQ, qp.cq.number),
+        &moderation.to_bytes(),
+    )
+    .unwrap();
+    let events_after = |host: &mut Host, microseconds| {
+        host.wait(Duration::from_micros(microseconds));
+        host.events().len()
+    };
+
+    host.arm(&qp.cq, 1, false);
+    produce(&host, &mut qp, 2);
+    assert_eq!(events_after(&mut host, 50), 0);
+    produce(&host, &mut qp, 1);
+    assert_eq!([0, 500].map(|time| events_after(&mut host, time)), [1, 0]);
+
+    // The period runs from the first entry, which here is older than the arming.
+    host.poll(&mut qp);
+    produce(&host, &mut qp, 1);
+    host.arm(&qp.cq, 2, false);
+    assert_eq!(events_after(&mut host, 60), 0);
+    produce(&host, &mut qp, 1);
+    assert_eq!(
+        [39, 1, 500].map(|time| events_after(&mut host, time)),
+        [0, 1, 0]
+    );
+
+    host.arm(&qp.cq, 3, false);
+    host.must(Opcode::HW2SW_CQ, qp.cq.number, &[]);
+    assert_eq!(host.world.borrow().fabric.next_deadline(), None);
+}
+
+#[test]
+fn timestamps_come_from_a_clock_that_runs_at_the_reported_rate() {
+    let (mut host, mut qp) = producer("connectx3", 4);
+    host.add_timestamps(&qp.cq);
+    host.must(Opcode::QUERY_HCA, 0, &[]);
+    let rate = u64::from(host.output::<InitHca>().clock_mhz());
+    host.must(Opcode::QUERY_FW, 0, &[]);
+    let register = host.output::<QueryFw>().clock() as usize;
+
+    host.wait(Duration::from_secs(60));
+    produce(&host, &mut qp, 1);
+    let clock = Clock::read_from(&host.read_register(register, Clock::SIZE));
+    let cqe = Cqe::read_from(&host.poll(&mut qp)[0].entry);
+    let ticks = (u64::from(clock.high()) << 32) | u64::from(clock.low());
+    assert!(clock.high() > 0 && ticks == 60_000_000 * rate);
+    assert_eq!(
+        (u64::from(cqe.timestamp_high()) << 16) | u64::from(cqe.timestamp_low()),
+        ticks
     );
 }

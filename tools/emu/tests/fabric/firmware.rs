@@ -80,7 +80,7 @@ fn a_mapping_may_be_repeated_but_not_changed() {
     let mut host = Host::alone("arbel").boot();
     let page = Mapping::zeroed()
         .with_icm_address(1 << 30)
-        .with_frame(host.allocate(2) >> 12);
+        .with_frame((host.outbox >> 12) & !1);
     (0..2).for_each(|_| {
         assert_eq!(
             host.run(command(Opcode::MAP_ICM, 0, 1), &page.to_bytes()),

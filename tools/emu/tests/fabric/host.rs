@@ -28,7 +28,7 @@ use hca::{
 };
 use mlxrs_emu::{Fabric, Rule};
 pub use queues::{Qp, Srq, Wc};
-pub use sm::{GROUP_GID, GROUP_LID, SWITCH_LID};
+pub use sm::{GROUP_GID, GROUP_LID, SECOND_PORT_LIDS, SWITCH_LID};
 use vm_memory::{Bytes, MmapRegion, VolatileMemory};
 
 /// Above 4 GiB, so that the upper half of every address matters.
@@ -39,6 +39,9 @@ const TABLES_SIZE: u64 = 4 << 20;
 pub const CQ_TABLE: u64 = 0x10_0000;
 const MTT_TABLE: u64 = 0x20_0000;
 const MTT_SEGMENT: usize = 8;
+/// Beyond the entries that any chip usually reserves.
+const FIRST_FREE_MTT: u64 = 1024;
+const MPT_TABLE: u64 = 0x14_0000;
 const RECORDS: u64 = 0x30_0000;
 const CMPT: u64 = 1 << 32;
 pub const UAR: u32 = 128;
@@ -256,7 +259,7 @@ impl Host {
             firmware: QueryFw::zeroed(),
             toggle: false,
             free_ram: inbox + 2 * PAGE_SIZE as u64,
-            free_mtt: 0,
+            free_mtt: FIRST_FREE_MTT,
             serial: 0,
             eq: None,
             events_seen: 0,
@@ -438,7 +441,7 @@ impl Host {
             .with_log_group_entry_size(8)
             .with_group_hash_size(if connectx { 3 } else { 8 })
             .with_log_groups(4)
-            .with_mpt_base(at(0x14_0000))
+            .with_mpt_base(at(MPT_TABLE))
             .with_log_mpts(11)
             .with_mtt_base(at(MTT_TABLE))
             .with_cmpt_base(CMPT)
@@ -449,12 +452,13 @@ impl Host {
     pub fn boot(mut self) -> Self {
         self.start_firmware();
         self.must(Opcode::QUERY_DEV_CAP, 0, &[]);
-        let large_cqes = self.output::<hca::firmware::DeviceCaps>().cqe_64();
-        self.must(
-            Opcode::INIT_HCA,
-            0,
-            &self.tables().with_cqe_64(large_cqes).to_bytes(),
-        );
+        let caps: hca::firmware::DeviceCaps = self.output();
+        let init = self
+            .tables()
+            .with_cqe_64(caps.cqe_64())
+            .with_ipoib_checksum(caps.ipoib_checksum())
+            .with_windows(caps.windows() && self.chip == Chip::ConnectX);
+        self.must(Opcode::INIT_HCA, 0, &init.to_bytes());
 
         let ring = self.entry_ring(LOG_EQ_SIZE, Eqe::SIZE);
         let context = match self.chip {
@@ -546,6 +550,11 @@ impl Host {
             index_to_key(index)
         };
         region
+    }
+
+    /// ConnectX and Arbel: where an entry of the MPT lies in RAM.
+    pub fn mpt_address(&self, index: u32) -> u64 {
+        RAM + MPT_TABLE + u64::from(index) * Mpt::SIZE as u64
     }
 
     /// Takes the new events, and arms the EQ.

@@ -8,7 +8,7 @@ use hca::{
     event::EventType,
     memory::{key_to_index, Mpt, MptState, Mtt, WriteMtt},
     qp::{OptionalParams, Service},
-    wqe::{BindSegment, RemoteSegment, SendFlags, SendOpcode as Op, Syndrome},
+    wqe::{AtomicSegment, BindSegment, RemoteSegment, SendFlags, SendOpcode as Op, Syndrome},
 };
 use mlxrs_emu::Rule;
 
@@ -224,4 +224,115 @@ fn a_fast_registration_lasts_until_either_side_invalidates_it() {
         [None, Some(Syndrome::WINDOW_BIND)],
         "it is valid already"
     );
+}
+
+#[test]
+fn a_type_2_window_belongs_to_its_qp_until_it_is_invalidated() {
+    let [mut a, mut b] = pair("connectx3");
+    let (source, region) = (a.register(1), b.register(1));
+    let free = Mpt::zeroed()
+        .with_pd(PD)
+        .with_state(MptState::FREE)
+        .with_bound_to_qp(true)
+        .with_local_invalidate(true);
+    let window = b.register_as(1, free);
+    let (mut far, mut own) = a.connect_to(&mut b, Service::RC);
+    let bind = BindSegment::zeroed()
+        .with_type_2(true)
+        .with_zero_based(true)
+        .with_window_key(window.key)
+        .with_region_key(region.key)
+        .with_remote_write(true)
+        .with_address(100)
+        .with_length(8)
+        .to_bytes();
+    let invalidate = InvalidateSegment::zeroed().with_key(window.key).to_bytes();
+    a.write(&source, 0, b"contents");
+    let request = [window.remote(0).to_bytes(), source.local(0, 8).to_bytes()].concat();
+
+    b.send(&mut own, Op::BIND_WINDOW, &[&bind]);
+    a.send(&mut far, Op::WRITE, &[&request]);
+    assert_eq!(b.read(&region, 100, 8), b"contents");
+    assert_eq!(
+        write(&mut a, &mut b, window.remote(0)),
+        Some(Syndrome::REMOTE_ACCESS)
+    );
+
+    let (mut other, _) = b.connect_to(&mut a, Service::RC);
+    b.send(&mut other, Op::BIND_WINDOW, &[&bind]);
+    assert_eq!(b.errors(&mut other), [Some(Syndrome::WINDOW_BIND)]);
+
+    b.send(&mut own, Op::LOCAL_INVALIDATE, &[&invalidate]);
+    a.send(&mut far, Op::WRITE, &[&request]);
+    assert_eq!(b.errors(&mut own), [None, None]);
+    assert_eq!(a.errors(&mut far), [None, Some(Syndrome::REMOTE_ACCESS)]);
+}
+
+#[test]
+fn a_region_that_is_edited_in_place_returns_with_sync_tpt() {
+    let [mut a, mut b] = pair("connectx3");
+    let region = b.register_as(1, all_rights().with_remote_write(false));
+    let index = key_to_index(region.key);
+    b.must(Opcode::QUERY_MPT, index, &[]);
+    let old: Mpt = b.output();
+    assert_eq!((old.state(), old.length()), (MptState::VALID, 4096));
+
+    b.must(Opcode::HW2SW_MPT, index, &[]);
+    b.poke(
+        b.mpt_address(index),
+        &old.with_remote_write(true).with_start(0x7000).to_bytes(),
+    );
+    assert_eq!(
+        write(&mut a, &mut b, region.remote(0x7000)),
+        Some(Syndrome::REMOTE_ACCESS)
+    );
+    b.must(Opcode::SYNC_TPT, 0, &[]);
+    assert_eq!(write(&mut a, &mut b, region.remote(0x7000)), None);
+    assert_eq!(b.read(&region, 0, 8), b"contents");
+}
+
+#[test]
+fn reads_and_atomics_need_their_own_rights_and_atomics_their_alignment() {
+    for chip in CHIPS {
+        let [mut a, mut b] = pair(chip);
+        let operands = AtomicSegment::zeroed().to_bytes();
+        for (opcode, rights, address, syndrome) in [
+            (
+                Op::READ,
+                all_rights().with_remote_read(false),
+                0,
+                Syndrome::REMOTE_ACCESS,
+            ),
+            (
+                Op::FETCH_ADD,
+                all_rights().with_atomic(false),
+                0,
+                Syndrome::REMOTE_ACCESS,
+            ),
+            (
+                Op::FETCH_ADD,
+                all_rights(),
+                4,
+                Syndrome::REMOTE_INVALID_REQUEST,
+            ),
+        ] {
+            let (mut qp, _) = a.connect_to(&mut b, Service::RC);
+            let (own, far) = (a.register(1), b.register_as(1, rights));
+            let operands = if opcode == Op::READ {
+                &[][..]
+            } else {
+                &operands
+            };
+            a.send(
+                &mut qp,
+                opcode,
+                &[
+                    &far.remote(address).to_bytes(),
+                    operands,
+                    &own.local(0, 8).to_bytes(),
+                ],
+            );
+            assert_eq!(a.errors(&mut qp), [Some(syndrome)]);
+        }
+    }
 }

@@ -6,11 +6,15 @@
 //! the hardware is for Linux's C drivers to judge, in the lab.
 
 mod completions;
+mod diagnostics;
 mod firmware;
 mod garbage;
 mod growth;
 mod host;
 mod keys;
+mod migration;
+mod offload;
+mod profiles;
 mod program;
 mod subnet;
 mod transport;

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use hca::{
     command::{Opcode, Status},
-    event::PortChange,
+    event::{EventType, ManagementEqe, PortChange},
     mad::{
         Attribute, Class, Mad, MadStatus, Method, NodeInfo, NodeType, Notice, PhysicalState,
-        PortCountersExtended, PortInfo, PortState,
+        PortCounters, PortCountersExtended, PortInfo, PortState,
     },
     packet::{Grh, MULTICAST_QPN},
     qp::{AddressVector, Service},
@@ -27,7 +27,7 @@ fn set_port(info: PortInfo) -> Mad {
 
 #[test]
 fn a_port_follows_its_state_machine() {
-    let mut host = Host::alone("connectx3").boot();
+    let mut host = Host::alone("connectx3,management-events=off").boot();
     assert_eq!(host.port_info().state(), PortState::DOWN);
     host.must(Opcode::INIT_PORT, 1, &[]);
     assert_eq!(host.port_info().state(), PortState::INIT);
@@ -140,6 +140,11 @@ fn a_disabled_switch_port_takes_the_link_down_and_raises_a_trap() {
 
     a.set_switch(Attribute::PORT_INFO, 3, &physical(PhysicalState::POLLING));
     assert_eq!(b.port_info().state(), PortState::INIT);
+    let query = Mad::get(Attribute::PORT_COUNTERS, 0).with_class(Class::PERFORMANCE);
+    assert_eq!(
+        b.local_mad(query).payload::<PortCounters>().link_downed(),
+        1
+    );
 }
 
 #[test]
@@ -233,4 +238,105 @@ fn counters_count_packets_until_they_are_cleared() {
         (3, 1)
     );
     assert_eq!(counters.transmitted_words(), 1025 + 3 * 6);
+}
+
+#[test]
+fn two_limited_members_of_a_partition_cannot_talk() {
+    for (receiver, arrives) in [([0x80, 5], true), ([0, 5], false)] {
+        let [mut a, mut b] = pair("tavor");
+        a.set_own(Attribute::PKEY_TABLE, 0, &[0, 5]);
+        b.set_own(Attribute::PKEY_TABLE, 0, &receiver);
+        let (mut from, mut to) = a.connect_to(&mut b, Service::UC);
+        b.receive(&mut to, &[]);
+        a.send(&mut from, SendOpcode::SEND, &[]);
+        assert_eq!(
+            (b.poll(&mut to).len(), b.port_info().pkey_violations()),
+            (arrives.into(), (!arrives).into())
+        );
+    }
+}
+
+#[test]
+fn a_global_header_carries_the_chosen_gid_and_must_name_one_of_the_port() {
+    let gid = |guid: u8| u128::from(guid).to_be_bytes();
+    for chip in CHIPS {
+        let [mut a, mut b] = pair(chip);
+        a.set_own(Attribute::GUID_INFO, 0, &gid(0xa));
+        b.set_own(Attribute::GUID_INFO, 0, &gid(0xb));
+        let (mut from, mut to) = a.connect_to(&mut b, Service::UD);
+        let target = b.register(1);
+        b.receive(&mut to, &[target.local(0, 64)]);
+        let global = AddressVector::zeroed()
+            .with_dlid(b.lid())
+            .with_has_grh(true)
+            .with_gid_index(1)
+            .with_flow_label(77);
+        for (guid, arrivals) in [(0xc, 0), (0xb, 1)] {
+            let address = a.datagram(global.with_dgid(gid(guid)), to.number);
+            a.send(&mut from, SendOpcode::SEND, &[&address]);
+            assert_eq!(b.poll(&mut to).len(), arrivals);
+        }
+        let grh = Grh::read_from(&b.read(&target, 0, Grh::SIZE));
+        assert_eq!(
+            (grh.sgid(), grh.dgid(), grh.flow_label()),
+            (gid(0xa), gid(0xb), 77)
+        );
+    }
+}
+
+#[test]
+fn firmware_reports_what_the_subnet_manager_changes_and_nothing_else() {
+    let [_, mut host] = pair("connectx3");
+    let any = ManagementEqe::zeroed()
+        .with_kind(EventType::PORT_MANAGEMENT_CHANGE)
+        .with_port(1);
+    let (info, about) = (PortInfo::zeroed().with_lid(2), any.with_lid(2));
+    let mut set = |attribute, modifier, value: &[u8], expected: Option<ManagementEqe>| {
+        host.set_own(attribute, modifier, value);
+        let events = host.events();
+        let events = events
+            .iter()
+            .map(|event| ManagementEqe::from_words(*event.words()));
+        assert_eq!(
+            Vec::from_iter(events),
+            Vec::from_iter(expected.map(|event| event.with_attribute(attribute)))
+        );
+    };
+
+    for (info, expected) in [
+        (info, None),
+        (
+            info.with_client_reregister(true),
+            Some(about.with_client_reregister(true)),
+        ),
+        (
+            info.with_sm_lid(7),
+            Some(about.with_sm_lid(7).with_sm_lid_changed(true)),
+        ),
+        (
+            info.with_sm_lid(7).with_lid(5).with_gid_prefix(9),
+            Some(
+                any.with_sm_lid(7)
+                    .with_lid(5)
+                    .with_lid_changed(true)
+                    .with_gid_prefix(9)
+                    .with_gid_prefix_changed(true),
+            ),
+        ),
+    ] {
+        set(Attribute::PORT_INFO, 1, &info.to_bytes(), expected);
+    }
+    set(Attribute::PKEY_TABLE, 0, &[0xff, 0xff], None);
+    set(
+        Attribute::PKEY_TABLE,
+        1,
+        &[0, 0, 0, 0, 0x80, 1],
+        Some(any.with_block(1).with_changed_entries(0b100)),
+    );
+    set(
+        Attribute::GUID_INFO,
+        0,
+        &[1; 16],
+        Some(any.with_changed_entries(0b10)),
+    );
 }

@@ -5,13 +5,14 @@
 use std::time::Duration;
 
 use hca::{
-    command::Opcode,
-    connectx::MaskedAtomicSegment,
+    command::{input_modifier::SQ_DRAINED_EVENT, Opcode, Status},
+    connectx::{self as cx, MaskedAtomicSegment},
     event::EventType,
-    qp::{AddressVector, OptionalParams, QpContext, QpState, Service},
-    wqe::{AtomicSegment, SendFlags, SendOpcode as Op, Syndrome},
+    qp::{AddressVector, OptionalParams, QpContext, QpMailbox, QpState, Service},
+    wqe::{AtomicSegment, RemoteSegment, SendFlags, SendOpcode as Op, Syndrome},
     PAGE_SIZE,
 };
+use mlxrs_emu::Rule;
 
 use crate::host::{command, pair, Chip, Host, World, CHIPS};
 
@@ -289,12 +290,8 @@ fn datagrams_need_the_right_qkey_and_must_fit_the_mtu() {
 fn a_drained_send_queue_holds_its_requests() {
     let [mut a, mut b] = pair("tavor");
     let (mut qp, _) = a.connect_to(&mut b, Service::UC);
-    let mailbox = hca::qp::QpMailbox::zeroed().to_bytes();
-    a.must(
-        Opcode::RTS2SQD_QP,
-        qp.number | hca::command::input_modifier::SQ_DRAINED_EVENT,
-        &mailbox,
-    );
+    let mailbox = QpMailbox::zeroed().to_bytes();
+    a.must(Opcode::RTS2SQD_QP, qp.number | SQ_DRAINED_EVENT, &mailbox);
     a.send(&mut qp, Op::SEND, &[]);
     assert_eq!(
         (a.event_kinds(), a.errors(&mut qp)),
@@ -303,6 +300,137 @@ fn a_drained_send_queue_holds_its_requests() {
 
     a.must(Opcode::SQD2RTS_QP, qp.number, &mailbox);
     assert_eq!(a.errors(&mut qp), [None]);
+}
+
+#[test]
+fn a_send_queue_drains_only_when_its_started_request_ends() {
+    for chip in CHIPS {
+        let [mut a, mut b] = pair(chip);
+        let (mut from, mut to) = a.connect_to(&mut b, Service::RC);
+        (0..2).for_each(|_| a.send(&mut from, Op::SEND, &[]));
+        let mailbox = QpMailbox::zeroed().to_bytes();
+        a.must(Opcode::RTS2SQD_QP, from.number | SQ_DRAINED_EVENT, &mailbox);
+        assert_eq!(
+            (a.state(&from), a.event_kinds()),
+            (QpState::SQ_DRAINING, vec![])
+        );
+        let resume = command(Opcode::SQD2RTS_QP, 0, from.number);
+        assert_eq!(a.run(resume, &mailbox), Err(Status::BAD_QP_STATE));
+
+        (0..2).for_each(|_| b.receive(&mut to, &[]));
+        a.wait(10 * MILLISECOND);
+        assert_eq!(
+            (a.state(&from), a.event_kinds()),
+            (QpState::SQ_DRAINED, vec![EventType::SQ_DRAINED])
+        );
+        assert_eq!(a.errors(&mut from), [None]);
+    }
+}
+
+/// That is all that a fence asks for.
+#[test]
+fn a_request_waits_for_the_data_of_an_earlier_read() {
+    for chip in CHIPS {
+        let [mut a, mut b] = pair(chip);
+        let (mut qp, _) = a.connect_to(&mut b, Service::RC);
+        let (own, far) = (a.register(1), b.register(1));
+        b.write(&far, 0, b"relayed");
+        a.modify(&qp, Opcode::RTS2SQD_QP, OptionalParams::zeroed());
+        for (opcode, address) in [(Op::READ, 0), (Op::WRITE, 64)] {
+            a.send(
+                &mut qp,
+                opcode,
+                &[&far.remote(address).to_bytes(), &own.local(0, 7).to_bytes()],
+            );
+        }
+        a.modify(&qp, Opcode::SQD2RTS_QP, OptionalParams::zeroed());
+        assert_eq!(b.read(&far, 64, 7), b"relayed");
+    }
+}
+
+#[test]
+fn packets_must_have_the_size_that_the_receiver_expects() {
+    for chip in CHIPS {
+        let [mut a, mut b] = pair(chip);
+        let (mut from, to) = (a.create_qp(Service::RC), b.create_qp(Service::RC));
+        a.connect(&from, b.lid(), to.number);
+        b.connect_with(
+            &to,
+            AddressVector::zeroed().with_dlid(a.lid()),
+            from.number,
+            1,
+        );
+        let (source, target) = (a.register(1), b.register(1));
+        for length in [256, 257] {
+            a.send(
+                &mut from,
+                Op::WRITE,
+                &[
+                    &target.remote(0).to_bytes(),
+                    &source.local(0, length).to_bytes(),
+                ],
+            );
+        }
+        assert_eq!(
+            a.errors(&mut from),
+            [None, Some(Syndrome::REMOTE_INVALID_REQUEST)]
+        );
+        assert_eq!(b.event_kinds(), [EventType::QP_INVALID_REQUEST]);
+    }
+}
+
+#[test]
+fn the_first_packet_to_a_qp_that_cannot_send_yet_is_reported() {
+    let [mut a, mut b] = pair("connectx3");
+    let (mut from, to) = (a.create_qp(Service::RC), b.create_qp(Service::RC));
+    a.connect(&from, b.lid(), to.number);
+    let shared = QpContext::zeroed().with_mtu(4).with_remote_qpn(from.number);
+    let path = cx::Path::zeroed().with_address(AddressVector::zeroed().with_dlid(a.lid()));
+    let context = cx::QpContext::zeroed()
+        .with_shared(shared)
+        .with_primary_path(path);
+    b.must(
+        Opcode::INIT2RTR_QP,
+        to.number,
+        &QpMailbox::zeroed()
+            .with_context(context.shared())
+            .to_bytes(),
+    );
+
+    (0..2).for_each(|_| a.send(&mut from, Op::WRITE, &[&RemoteSegment::zeroed().to_bytes()]));
+    assert_eq!(a.errors(&mut from), [None, None]);
+    assert_eq!(b.event_kinds(), [EventType::COMMUNICATION_ESTABLISHED]);
+}
+
+#[test]
+fn a_broken_srq_fails_once_and_takes_down_each_qp_that_needs_it() {
+    let [mut a, mut b] = pair("connectx3");
+    let mut srq = b.create_srq(0);
+    b.receive_shared(&mut srq, &[]);
+    b.write(
+        &srq.ring,
+        0,
+        &cx::SrqLinkSegment::zeroed().with_next(99).to_bytes(),
+    );
+
+    let events = [
+        EventType::SRQ_FATAL,
+        EventType::QP_FATAL,
+        EventType::LAST_WQE_REACHED,
+    ];
+    for expected in [&events, &events[1..]] {
+        let to = b.create_qp_with(
+            QpContext::zeroed().with_has_srq(true).with_srqn(srq.number),
+            4,
+        );
+        let mut from = a.create_qp(Service::RC);
+        a.connect(&from, b.lid(), to.number);
+        b.connect(&to, a.lid(), from.number);
+        a.send(&mut from, Op::SEND, &[]);
+        assert_eq!(a.errors(&mut from), [Some(Syndrome::REMOTE_OPERATION)]);
+        assert_eq!(b.event_kinds(), expected);
+    }
+    assert_eq!(b.violations(), [Rule::BadRing]);
 }
 
 #[test]

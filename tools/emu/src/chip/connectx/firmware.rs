@@ -3,7 +3,7 @@
 //! What ConnectX firmware offers, and the commands that only it has.
 
 use hca::{
-    command::{Opcode, MAILBOX_SIZE},
+    command::Opcode,
     connectx::{
         self as cx, modifier, CmptPart, PortId, QueryPort, SensedProtocol, SetNode, SrqContext,
         StaticConfig,
@@ -22,22 +22,37 @@ use crate::{
     Config,
 };
 
+/// 2.5, 5, 10, 20, 30 and 40 Gb/s, each at the bit of its code.
+const STATIC_RATES: u16 = 0x3f << 7;
+const LOG_MAX_LSO_SIZE: u8 = 17;
+
 pub(super) fn caps(config: &Config) -> DeviceCaps {
+    let has = |feature| config.has(feature);
+    // Only invalidation unbinds them.
+    let type_2_windows = has(Feature::Windows) && has(Feature::FastRegistration);
+    let lso = has(Feature::Lso) && has(Feature::Checksums);
     common_caps(config)
-        .with_xrc(true)
+        .with_xrc(has(Feature::Xrc))
+        .with_log_max_lso_size(if lso { LOG_MAX_LSO_SIZE } else { 0 })
+        .with_big_lso_headers(lso)
+        .with_timestamps(has(Feature::Timestamps))
+        .with_user_clock(has(Feature::Timestamps))
+        .with_port_management_events(has(Feature::ManagementEvents))
+        .with_diagnostics_per_port(has(Feature::PortDiagnostics))
+        .with_static_rates(STATIC_RATES)
         .with_mixed_ports(true)
         .with_sense_port(true)
         .with_cqe_64(config.cqe_64)
         .with_eqe_64(config.eqe_64)
-        .with_fast_registration(true)
-        .with_local_invalidate(true)
-        .with_remote_invalidate(true)
-        .with_type_2_windows(true)
-        .with_type_2b_windows(true)
-        .with_has_reserved_lkey(true)
-        .with_reserved_lkey(0x500)
-        .with_blueflame(config.has(Feature::BlueFlame))
-        .with_resize_srq(config.has(Feature::SrqResize))
+        .with_fast_registration(has(Feature::FastRegistration))
+        .with_local_invalidate(has(Feature::FastRegistration))
+        .with_remote_invalidate(has(Feature::FastRegistration))
+        .with_type_2_windows(type_2_windows)
+        .with_type_2b_windows(type_2_windows)
+        .with_has_reserved_lkey(has(Feature::ReservedLkey))
+        .with_reserved_lkey(if has(Feature::ReservedLkey) { 0x500 } else { 0 })
+        .with_blueflame(has(Feature::BlueFlame))
+        .with_resize_srq(has(Feature::SrqResize))
         .with_log_blueflame_register_size(LOG_BLUEFLAME_REGISTER)
         .with_log_blueflame_registers_per_page(PAGE_SHIFT - LOG_BLUEFLAME_REGISTER)
         .with_log_uar_area_mib(LOG_UAR_AREA_MIB)
@@ -227,13 +242,18 @@ fn resize_srq(adapter: &mut Adapter, command: &Command) -> Reply {
     Ok(0)
 }
 
-/// mlx4 will not register without these counters. None of them is kept.
 fn report_diagnostics(adapter: &mut Adapter, command: &Command) -> Reply {
     check_modifier(command, &[modifier::TRANSPORT_COUNTERS])?;
-    adapter
-        .device
+    if command.input_modifier != 0 {
+        require!(
+            adapter.device.caps.diagnostics_per_port(),
+            BadParameter,
+            "counters for each port were not offered"
+        );
+        adapter.port_of(command)?;
+    }
+    let device = &adapter.device;
+    device
         .outbox(command)?
-        .0
-        .write(0, &[0; MAILBOX_SIZE]);
-    Ok(0)
+        .put(&device.errors.of(command.input_modifier as u8))
 }

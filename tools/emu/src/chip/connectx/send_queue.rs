@@ -65,6 +65,8 @@ impl WorkQueue for SendQueue {
             id: self.counter,
             opcode,
             flags: control.flags(),
+            fence: control.fence(),
+            big_header: control.big_lso_header(),
             body,
         }))
     }

@@ -111,7 +111,9 @@ impl WorkQueue for Chain {
             Style::TavorSend => {
                 let doorbell = TavorSendDoorbell::from_words(words);
                 (
-                    link(doorbell.address(), doorbell.size()).with_opcode(doorbell.opcode()),
+                    link(doorbell.address(), doorbell.size())
+                        .with_opcode(doorbell.opcode())
+                        .with_fence(doorbell.fence()),
                     1,
                 )
             }
@@ -129,7 +131,9 @@ impl WorkQueue for Chain {
                 self.counter = self.check_arbel(memory, &doorbell, record)?;
                 let address = geometry.address(doorbell.counter().into()) >> LINK_SHIFT;
                 (
-                    link(address, doorbell.size()).with_opcode(doorbell.opcode()),
+                    link(address, doorbell.size())
+                        .with_opcode(doorbell.opcode())
+                        .with_fence(doorbell.fence()),
                     doorbell.count().into(),
                 )
             }
@@ -164,6 +168,8 @@ impl WorkQueue for Chain {
             id: (self.next.address() << LINK_SHIFT) | u32::from(size),
             opcode: self.next.opcode(),
             flags: request.load::<NextSegment>().flags(),
+            fence: self.next.fence(),
+            big_header: false,
             body: request.to_vec().split_off(NextSegment::SIZE),
         }))
     }

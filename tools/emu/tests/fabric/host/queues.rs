@@ -65,6 +65,8 @@ pub struct Wc {
     pub immediate: u32,
     pub doorbells: u16,
     pub is_marker: bool,
+    /// As the chip wrote it.
+    pub entry: [u8; 32],
 }
 
 impl Host {
@@ -135,6 +137,17 @@ impl Host {
         cq
     }
 
+    /// ConnectX: creates an unused CQ again, with timestamps.
+    pub fn add_timestamps(&mut self, cq: &Cq) {
+        let context = cx::CqContext::read_from(&self.cq_context(cq, &cq.ring, cq.log_size));
+        self.must(Opcode::HW2SW_CQ, cq.number, &[]);
+        self.must(
+            Opcode::SW2HW_CQ,
+            cq.number,
+            &context.with_timestamps(true).to_bytes(),
+        );
+    }
+
     /// Asks for a new ring, and returns it. `cq` goes on describing the old one.
     pub fn resize(&mut self, cq: &Cq, log_size: u8) -> Result<Region, Status> {
         let ring = self.entry_ring(log_size, cq.stride);
@@ -198,6 +211,7 @@ impl Host {
                 immediate: cqe.immediate(),
                 doorbells: 0,
                 is_marker: cqe.opcode() == cx::CqeOpcode::RESIZE,
+                entry: cqe.to_bytes(),
             }
         } else {
             let cqe = Some(ih::Cqe::read_from(&entry)).filter(|cqe| !cqe.owner())?;
@@ -215,6 +229,7 @@ impl Host {
                 immediate: cqe.immediate(),
                 doorbells: if failed { cqe.doorbell_count() } else { 0 },
                 is_marker: false,
+                entry: cqe.to_bytes(),
             }
         };
         cq.consumed += 1;
@@ -301,9 +316,12 @@ impl Host {
 
     /// Takes a QP to RTS. It waits about 4 ms for an answer and 1 ms after RNR, and tries thrice.
     pub fn connect(&mut self, qp: &Qp, dlid: u16, remote_qpn: u32) {
-        let address = AddressVector::zeroed().with_dlid(dlid);
+        self.connect_with(qp, AddressVector::zeroed().with_dlid(dlid), remote_qpn, 4);
+    }
+
+    pub fn connect_with(&mut self, qp: &Qp, address: AddressVector, remote_qpn: u32, mtu: u8) {
         let shared = QpContext::zeroed()
-            .with_mtu(4)
+            .with_mtu(mtu)
             .with_log_max_message(30)
             .with_remote_qpn(remote_qpn)
             .with_min_rnr_timer(13)
@@ -351,9 +369,13 @@ impl Host {
         );
     }
 
-    pub fn state(&mut self, qp: &Qp) -> QpState {
+    pub fn context(&mut self, qp: &Qp) -> QpContext {
         self.must(Opcode::QUERY_QP, qp.number, &[]);
-        self.output::<QpMailbox>().context().state()
+        self.output::<QpMailbox>().context()
+    }
+
+    pub fn state(&mut self, qp: &Qp) -> QpState {
+        self.context(qp).state()
     }
 
     /// The segment that addresses a datagram.

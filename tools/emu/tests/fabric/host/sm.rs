@@ -17,6 +17,8 @@ use hca::{
 use super::{bytes, Chip, Host, Qp, World};
 
 pub const SWITCH_LID: u16 = 9;
+/// Port 2 has the LID of port 1, plus this.
+pub const SECOND_PORT_LIDS: u16 = 16;
 pub const GROUP_LID: u16 = packet::FIRST_MULTICAST_LID;
 pub const GROUP_GID: [u8; 16] = *b"\xff\x12 a test group.";
 const QP0: u32 = 1024;
@@ -28,26 +30,16 @@ impl Host {
     pub fn bring_up<const N: usize>(world: &Rc<RefCell<World>>, configs: [&str; N]) -> [Host; N] {
         let mut hosts: [Host; N] =
             std::array::from_fn(|index| Host::new(world, index, configs[index]).boot());
-        for host in &mut hosts {
-            host.must(Opcode::INIT_PORT, 1, &[]);
-        }
+        hosts[0].must(Opcode::INIT_PORT, 1, &[]);
         hosts[0].open_qp0();
+        Self::activate(&mut hosts, 1);
+
         let (mut routes, mut members) = ([0xff; 64], 0u16);
-        for index in 0..N {
-            let (lid, switch_port) = (hosts[index].lid(), 2 * index as u8 + 1);
-            routes[usize::from(lid)] = switch_port;
+        for host in &hosts {
+            let switch_port = 2 * host.index as u8 + 1;
+            routes[usize::from(host.lid())] = switch_port;
+            routes[usize::from(host.lid() + SECOND_PORT_LIDS)] = switch_port + 1;
             members |= 1 << switch_port;
-            for state in [PortState::ARMED, PortState::ACTIVE] {
-                let info = PortInfo::zeroed().with_lid(lid).with_state(state);
-                assert_eq!(
-                    hosts[index]
-                        .local_mad(set(Attribute::PORT_INFO, 1).with_payload(&info))
-                        .status(),
-                    MadStatus::OK
-                );
-                hosts[0].set_switch(Attribute::PORT_INFO, switch_port.into(), &info.to_bytes());
-            }
-            hosts[index].events();
         }
         let sm = &mut hosts[0];
         sm.set_switch(
@@ -63,6 +55,32 @@ impl Host {
         sm.set_switch(Attribute::LINEAR_FORWARDING, 0, &routes);
         sm.set_switch(Attribute::MULTICAST_FORWARDING, 0, &members.to_be_bytes());
         hosts
+    }
+
+    /// Makes one port of each adapter active.
+    pub fn activate(hosts: &mut [Host], port: u32) {
+        for index in 0..hosts.len() {
+            hosts[index].must(Opcode::INIT_PORT, port, &[]);
+            let lid = hosts[index].lid() + if port == 2 { SECOND_PORT_LIDS } else { 0 };
+            for state in [PortState::ARMED, PortState::ACTIVE] {
+                let info = PortInfo::zeroed().with_lid(lid).with_state(state);
+                let response =
+                    hosts[index].local_mad(set(Attribute::PORT_INFO, port).with_payload(&info));
+                assert_eq!(response.status(), MadStatus::OK);
+                hosts[0].set_switch(
+                    Attribute::PORT_INFO,
+                    2 * index as u32 + port,
+                    &info.to_bytes(),
+                );
+            }
+            hosts[index].events();
+        }
+    }
+
+    /// Sets the first bytes of an attribute of port 1, and zeroes the rest.
+    pub fn set_own(&mut self, attribute: Attribute, modifier: u32, value: &[u8]) {
+        let response = self.local_mad(set(attribute, modifier).with_data(padded(value)));
+        assert_eq!(response.status(), MadStatus::OK);
     }
 
     pub fn local_mad(&mut self, mad: Mad) -> Mad {
@@ -147,9 +165,8 @@ impl Host {
     }
 
     pub fn set_switch(&mut self, attribute: Attribute, modifier: u32, value: &[u8]) {
-        let mut data = [0; 64];
-        data[..value.len()].copy_from_slice(value);
-        let response = self.exchange_directed(&[1], set(attribute, modifier).with_data(data));
+        let response =
+            self.exchange_directed(&[1], set(attribute, modifier).with_data(padded(value)));
         assert_eq!(response.map(|mad| mad.status()), Some(MadStatus::OK));
     }
 
@@ -189,4 +206,10 @@ impl Host {
 
 fn set(attribute: Attribute, modifier: u32) -> Mad {
     Mad::get(attribute, modifier).with_method(Method::SET)
+}
+
+fn padded(value: &[u8]) -> [u8; 64] {
+    let mut data = [0; 64];
+    data[..value.len()].copy_from_slice(value);
+    data
 }
