@@ -7,6 +7,7 @@ mod contexts;
 mod diagnostics;
 mod events;
 mod groups;
+mod health;
 mod keys;
 mod memory;
 mod schedule;
@@ -28,6 +29,7 @@ pub(crate) use completions::{Arm, Arrival, Completion, Consumer, Cq, Moderation,
 pub(crate) use contexts::{Area, Icm, Kind, Tables};
 pub(crate) use events::{Eq, Events};
 pub(crate) use groups::Groups;
+pub(crate) use health::Health;
 pub(crate) use memory::{
     Access, Fault, Memory, Record, Requester, Ring, Slots, DDR_SIZE, DDR_START,
 };
@@ -39,6 +41,7 @@ use crate::{
     chip::FrontEnd,
     config::Feature,
     firmware::Firmware,
+    injection::Injector,
     subnet::Agent,
     transport::{Qp, Srq},
     violation::{Checked, Violations},
@@ -51,6 +54,8 @@ pub(crate) const INTA_PIN: u8 = 24;
 pub(crate) const CLEAR_INTERRUPT: usize = hca::infinihost::CLEAR_INTERRUPT;
 pub(crate) const ERROR_BUFFER: usize = 0x1_f020;
 pub(crate) const ERROR_BUFFER_WORDS: usize = 16;
+/// What the error buffer holds after a catastrophe. Drivers only print it.
+const ERROR_CODE: u32 = 0x0bad_0bad;
 
 /// The rate of the clock that timestamps come from.
 pub(crate) const CLOCK_MHZ: u16 = 427;
@@ -61,6 +66,7 @@ pub(crate) struct Adapter {
     pub(crate) device: Device,
     /// ConnectX: the ownership lock, which outlives a software reset.
     pub(crate) claimed: bool,
+    pub(crate) health: Health,
     /// By UAR page, the word last written: the first half of a 64-bit doorbell.
     last_doorbell_word: FxHashMap<usize, u32>,
 }
@@ -89,6 +95,7 @@ pub(crate) struct Device {
     pub(crate) held_events: Schedule,
     pub(crate) errors: ErrorCounts,
     pub(crate) violations: Violations,
+    pub(crate) injector: Injector,
 }
 
 fn new_agent(config: &Config, index: usize) -> Agent {
@@ -136,14 +143,18 @@ impl Adapter {
             held_events: Schedule::default(),
             errors: ErrorCounts::default(),
             violations: Violations::default(),
+            injector: Injector::new(index, &config.faults),
         };
-        Ok(Self {
+        let mut adapter = Self {
             firmware: Firmware::new(config),
             qps: Table::default(),
             device,
             claimed: false,
+            health: Health::Well,
             last_doorbell_word: FxHashMap::default(),
-        })
+        };
+        adapter.apply_lasting_faults();
+        Ok(adapter)
     }
 
     /// Forgets all that came with or after INIT_HCA.
@@ -167,11 +178,17 @@ impl Adapter {
         self.close();
         self.firmware = Firmware::new(&self.device.config);
         self.device.memory.icm = Icm::default();
+        self.health = Health::Well;
     }
 
     pub(crate) fn power_cycle(&mut self) {
         self.reset();
         self.claimed = false;
+        self.lose_config_space();
+        self.apply_lasting_faults();
+    }
+
+    fn lose_config_space(&mut self) {
         self.device.events.function.reset(&self.device.config);
         self.device.memory.bus.mastering = false;
     }
@@ -207,6 +224,9 @@ impl Adapter {
 
     pub(crate) fn read_bar(&mut self, bar: u8, offset: usize, data: &mut [u8]) {
         data.fill(0xff);
+        if !self.answers() {
+            return;
+        }
         let result = self.check_access(bar, offset, data.len()).and_then(|()| {
             if bar == hca::infinihost::DDR_BAR {
                 self.device.memory.ddr(offset, data.len()).read(0, data);
@@ -224,6 +244,9 @@ impl Adapter {
     }
 
     pub(crate) fn write_bar(&mut self, bar: u8, offset: usize, data: &[u8]) {
+        if !self.answers() {
+            return;
+        }
         let result = self.check_access(bar, offset, data.len()).and_then(|()| {
             if bar == hca::infinihost::DDR_BAR {
                 self.device.memory.ddr(offset, data.len()).write(0, data);
@@ -232,6 +255,7 @@ impl Adapter {
             for (offset, word) in (offset..).step_by(4).zip(data.chunks_exact(4)) {
                 let word = [word[0], word[1], word[2], word[3]];
                 match bar {
+                    UAR_BAR if self.health == Health::Halted => {}
                     UAR_BAR => self.write_doorbell(offset, u32::from_ne_bytes(word))?,
                     _ => self.write_register(offset, u32::from_be_bytes(word))?,
                 }
@@ -245,7 +269,11 @@ impl Adapter {
         if let Some(word) = hcr_word(offset) {
             Some(u32::from_be(self.firmware.hcr.words()[word]))
         } else if (ERROR_BUFFER..ERROR_BUFFER + 4 * ERROR_BUFFER_WORDS).contains(&offset) {
-            Some(0)
+            Some(if self.health == Health::Halted {
+                ERROR_CODE
+            } else {
+                0
+            })
         } else {
             self.device.front_end.read_register(self, offset)
         }
@@ -256,13 +284,21 @@ impl Adapter {
         if let Some(word) = hcr_word(offset) {
             self.write_hcr(word, value)
         } else if (offset, value) == (registers::RESET, registers::RESET_VALUE) {
-            self.reset();
+            self.reset_by_software();
             Ok(())
         } else if (offset, value) == (CLEAR_INTERRUPT + pin_word, pin_mask) {
             self.device.events.function.clear_intx();
             Ok(())
         } else {
             let result = self.device.front_end.write_register(self, offset, value);
+            // A driver that has yet to notice a catastrophe goes on using its EQs.
+            let result = result.map(|result| {
+                if self.health == Health::Halted {
+                    Ok(())
+                } else {
+                    result
+                }
+            });
             result.unwrap_or_else(|| {
                 Err(violation!(
                     BadRegister,

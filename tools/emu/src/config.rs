@@ -11,7 +11,10 @@ use anyhow::{anyhow, bail, ensure, Context, Result};
 
 pub(crate) use self::features::Feature;
 use self::profile::{Level, Profile};
-use crate::chip::{Family, Model, MODELS};
+use crate::{
+    chip::{Family, Model, MODELS},
+    injection::{Injection, Occasion},
+};
 
 /// The options of [`Config`], for `--help`.
 pub const OPTIONS_HELP: &str = "\
@@ -29,6 +32,7 @@ Any chip:
   slow-commands=0|PERCENT The same for other commands, which then finish out of order
   command-delay=2000|USEC Longest delay of a slow command
   seed=1|NUMBER           Decides which commands are slow, and how slow
+  fault=FAULT             Injects a fault; may be repeated
 
 connectx3:
   cqe-size=64|32          Largest completion entry offered
@@ -56,7 +60,24 @@ Those of connectx3 alone:
   reserved-lkey           The L_Key that stands for bus addresses
   srq-resize              SRQs that grow
   timestamps              Completion timestamps, and the clock
-  xrc                     Extended reliable connections";
+  xrc                     Extended reliable connections
+
+FAULT is EFFECT[:KEY=VALUE...]. These strike any command, or those of :command=NAME:
+  refuse:status=NAME      It fails without running
+  drop, mute              It is never answered; with drop it does not run either
+  delay:ms=N              It runs late
+  delay-reply:ms=N        It runs at once, and is answered late
+These need :command=NAME, unless a guest asks for them:
+  catastrophe             The adapter reports a fatal error, and stops until it is reset
+  vanish                  The adapter stops, and reads as all ones
+These strike at what they name:
+  no-marker               A ConnectX CQ is resized without its marker
+  stray-qp, stray-index   A completion names a QP, or a request, that does not exist
+  lose-message            A message that the adapter sends is lost, unless it is QP0's
+  slow-reset:ms=N         A reset takes that long, and clears configuration space
+All of those let :skip=0 chances pass, then take :every=1, :count=1|all times. These last:
+  cut-cable:port=N        The port has no link
+  lose-interrupts         MSI-X messages do not arrive";
 
 /// The protocols of a ConnectX port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,6 +135,7 @@ pub struct Config {
     pub(crate) slow_commands: u8,
     pub(crate) command_delay: Duration,
     pub(crate) seed: u64,
+    pub(crate) faults: Vec<Injection>,
 }
 
 impl Config {
@@ -156,6 +178,14 @@ impl Config {
                 self.command_delay = Duration::from_micros(number(value, 600_000_000)?)
             }
             ("seed", _) => self.seed = number(value, u64::MAX)?,
+            ("fault", _) => {
+                let fault: Injection = value.parse()?;
+                ensure!(
+                    fault.occasion != Occasion::Request,
+                    "at start this fault needs command="
+                );
+                self.faults.push(fault);
+            }
             ("cqe-size", Family::ConnectX) => self.cqe_64 = choose(value, &ENTRY_SIZES)?,
             ("eqe-size", Family::ConnectX) => self.eqe_64 = choose(value, &ENTRY_SIZES)?,
             ("port1", Family::ConnectX) => self.port_types[0] = choose(value, &PORT_TYPES)?,
@@ -198,6 +228,7 @@ impl FromStr for Config {
             slow_commands: 0,
             command_delay: Duration::from_millis(2),
             seed: 1,
+            faults: Vec::new(),
         };
         for option in parts {
             let (name, value) = option.split_once('=').unwrap_or((option, "on"));

@@ -8,6 +8,7 @@ use anyhow::{ensure, Result};
 
 use crate::{
     adapter::Adapter,
+    injection::{Effect, Injector, Occasion},
     subnet::{Forwarding, Message, Port, Response, Switch},
     Bus, Config, Function, Violation,
 };
@@ -55,10 +56,15 @@ impl Fabric {
         &mut self.adapters[adapter].device.memory.bus
     }
 
+    /// Reads an adapter's configuration space.
+    pub fn read_config(&self, adapter: usize, offset: usize, data: &mut [u8]) {
+        self.adapters[adapter].read_config(offset, data);
+    }
+
     /// Writes an adapter's configuration space.
     pub fn write_config(&mut self, adapter: usize, offset: usize, data: &[u8]) {
-        self.function(adapter).write_config(offset, data);
-        self.bus(adapter).mastering = self.function(adapter).is_bus_master();
+        self.adapters[adapter].write_config(offset, data);
+        self.train_links();
     }
 
     /// Reads from a BAR.
@@ -78,10 +84,12 @@ impl Fabric {
         self.run();
     }
 
-    /// Forgets an adapter's guest.
+    /// Forgets an adapter's guest, and the faults that it asked for.
     pub fn unplug(&mut self, adapter: usize) {
-        *self.bus(adapter) = Bus::default();
-        *self.function(adapter) = Function::new(&self.adapters[adapter].device.config);
+        let device = &mut self.adapters[adapter].device;
+        device.memory.bus = Bus::default();
+        device.events.function = Function::new(&device.config);
+        device.injector = Injector::new(adapter, &device.config.faults);
         self.reset(adapter);
     }
 
@@ -155,6 +163,9 @@ impl Fabric {
 
     fn transmit(&mut self, index: usize, port: u8, message: &Message) -> Response {
         let adapter = &mut self.adapters[index];
+        if !message.management && adapter.device.injector.strike(Occasion::Message).is_some() {
+            return Response::Silence;
+        }
         let Some(source) = adapter.device.agent.port_mut(port) else {
             return Response::Silence;
         };
@@ -226,9 +237,14 @@ impl Fabric {
 
     fn train_links(&mut self) {
         for switch_port in 1..=2 * self.adapters.len() as u8 {
+            let (adapter, port) = far_end(switch_port);
+            let cut = self.adapters[adapter]
+                .device
+                .injector
+                .holds(Effect::CutCable(port));
             let changed = self
                 .cable(switch_port)
-                .is_some_and(|(near, far)| Port::train(near, far));
+                .is_some_and(|(near, far)| Port::train(near, far, cut));
             if changed {
                 self.switch.link_changed(self.now);
             }

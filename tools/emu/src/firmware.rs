@@ -19,9 +19,10 @@ pub(crate) use objects::existing;
 pub(crate) use start::Stage;
 
 use crate::{
-    adapter::{Adapter, Device},
+    adapter::{Adapter, Device, Health},
     bus::{Buffer, Direction},
     chip::Family,
+    injection::{Effect, Occasion},
     violation::Checked,
     Config, Rule, Violation,
 };
@@ -116,11 +117,19 @@ impl Device {
     }
 }
 
-/// What is left to do of a command that reports by event.
+/// How a command's outcome reaches the driver.
+#[derive(Clone, Copy)]
+enum Channel {
+    Register,
+    /// With the command's token.
+    Event(u16),
+}
+
+/// What is left to do of a command.
 enum Step {
-    /// Run it, and report after the delay.
-    Run(Command, u16, Duration),
-    Report(Eqe),
+    /// Run it, and report after the delay, if there is one.
+    Run(Command, Channel, Option<Duration>),
+    Report(Channel, Status, u64),
 }
 
 pub(crate) struct Firmware {
@@ -168,7 +177,7 @@ impl Adapter {
         self.firmware.hcr.words_mut()[word] = value.to_be();
         let hcr = self.firmware.hcr;
         let control = hcr.control();
-        if word != Hcr::FIELD.control.word() || !control.go() {
+        if word != Hcr::FIELD.control.word() || !control.go() || self.health == Health::Halted {
             return Ok(());
         }
 
@@ -186,19 +195,11 @@ impl Adapter {
             "{} repeats the toggle",
             command.opcode
         );
-        let done = control.with_go(false);
-        self.firmware.hcr = hcr.with_control(done);
-
-        if !control.event() {
-            // At once, since a guest that spins on a register slows itself badly.
-            let (status, output) = self.execute(&command);
-            self.firmware.hcr = hcr
-                .with_output(output)
-                .with_control(done.with_status(status));
-            return Ok(());
+        if control.event() {
+            self.firmware.hcr = hcr.with_control(control.with_go(false));
         }
         require!(
-            self.device.events.is_routed(EventType::COMMAND),
+            !control.event() || self.device.events.is_routed(EventType::COMMAND),
             CommandOrder,
             "no EQ takes command events"
         );
@@ -207,12 +208,42 @@ impl Adapter {
             CommandOrder,
             "too many commands at once"
         );
-        let (before, after) = self.firmware.delays(&self.device.config, command.opcode);
-        self.firmware.in_flight.push((
-            self.device.now + before,
-            Step::Run(command, hcr.token(), after),
-        ));
+        let channel = if control.event() {
+            Channel::Event(hcr.token())
+        } else {
+            Channel::Register
+        };
+        self.accept(command, channel);
         Ok(())
+    }
+
+    /// Decides when a command runs and is answered, and whether.
+    fn accept(&mut self, command: Command, channel: Channel) {
+        let (before, after) = match channel {
+            // At once, since a guest that spins on a register slows itself badly.
+            Channel::Register => Default::default(),
+            Channel::Event(_) => self.firmware.delays(&self.device.config, command.opcode),
+        };
+        let run = |reply_delay| Step::Run(command, channel, reply_delay);
+        let (delay, step) = match self
+            .device
+            .injector
+            .strike(Occasion::Command(Some(command.opcode)))
+        {
+            None => (before, run(Some(after))),
+            Some(Effect::Refuse(status)) => (before, Step::Report(channel, status, 0)),
+            Some(Effect::Mute) => (before, run(None)),
+            Some(Effect::Delay(time)) => (time, run(Some(Duration::ZERO))),
+            Some(Effect::DelayReply(time)) => (Duration::ZERO, run(Some(time))),
+            Some(effect @ (Effect::Catastrophe | Effect::Vanish)) => {
+                self.stop(effect);
+                return;
+            }
+            Some(_) => return,
+        };
+        self.firmware
+            .in_flight
+            .push((self.device.now + delay, step));
     }
 
     /// Runs and reports the commands whose time has come.
@@ -225,15 +256,25 @@ impl Adapter {
             .position(|&(due, _)| due <= now)
         {
             match self.firmware.in_flight.remove(index).1 {
-                Step::Run(command, token, delay) => {
+                Step::Run(command, channel, delay) => {
                     let (status, output) = self.execute(&command);
+                    let report = Step::Report(channel, status, output);
+                    self.firmware
+                        .in_flight
+                        .extend(delay.map(|delay| (now + delay, report)));
+                }
+                Step::Report(Channel::Event(token), status, output) => {
                     let event = Eqe::zeroed()
                         .with_kind(EventType::COMMAND)
                         .with_token(token);
-                    let report = Step::Report(event.with_status(status).with_output(output));
-                    self.firmware.in_flight.push((now + delay, report));
+                    self.device
+                        .raise(event.with_status(status).with_output(output));
                 }
-                Step::Report(event) => self.device.raise(event),
+                Step::Report(Channel::Register, status, output) => {
+                    let hcr = self.firmware.hcr;
+                    let control = hcr.control().with_go(false).with_status(status);
+                    self.firmware.hcr = hcr.with_output(output).with_control(control);
+                }
             }
         }
     }

@@ -42,6 +42,8 @@ pub struct Function {
     vectors: Vec<Vector>,
     intx: Option<Signal>,
     intx_masked: bool,
+    /// An injected fault: MSI-X messages do not arrive.
+    pub(crate) loses_messages: bool,
 }
 
 impl Function {
@@ -60,6 +62,7 @@ impl Function {
             vectors: (0..vectors).map(|_| Vector::default()).collect(),
             intx: None,
             intx_masked: false,
+            loses_messages: false,
         };
         function.declare_header(config);
         function.declare_capabilities(config);
@@ -143,7 +146,7 @@ impl Function {
     }
 
     /// Reads configuration space. Bytes beyond it read as ones.
-    pub fn read_config(&self, offset: usize, data: &mut [u8]) {
+    pub(crate) fn read_config(&self, offset: usize, data: &mut [u8]) {
         let mut bytes = self.space.iter().skip(offset);
         data.fill_with(|| bytes.next().copied().unwrap_or(0xff));
     }
@@ -212,7 +215,7 @@ impl Function {
                 "MSI-X is on, but an EQ has vector {vector:?}"
             ));
         };
-        vector.pending = true;
+        vector.pending |= !self.loses_messages;
         vector.deliver();
         Ok(())
     }

@@ -200,7 +200,7 @@ impl ServerBackend for Backend {
     fn region_read(&mut self, region: u32, offset: u64, data: &mut [u8]) -> io::Result<()> {
         let offset = offset as usize;
         self.shared.with(|fabric| match region {
-            VFIO_PCI_CONFIG_REGION_INDEX => fabric.function(self.index).read_config(offset, data),
+            VFIO_PCI_CONFIG_REGION_INDEX => fabric.read_config(self.index, offset, data),
             bar => fabric.read_bar(self.index, bar as u8, offset, data),
         });
         Ok(())

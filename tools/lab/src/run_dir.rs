@@ -72,6 +72,7 @@ impl RunDir {
         copy(&agent, &lab.join("lab-agent"))?;
         symlink("lab-agent", lab.join("lab-barrier"))?;
         write_script(&lab.join("lab-up"), include_str!("../guest/lab-up"))?;
+        write_script(&lab.join("lab-fault"), include_str!("../guest/lab-fault"))?;
         write_script(&lab.join("lab-leaks"), include_str!("../guest/lab-leaks"))?;
         if config
             .guests

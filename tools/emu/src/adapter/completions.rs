@@ -13,8 +13,16 @@ use hca::{
 
 use super::{check_uar, Device, Fault, Memory, Record, Slots};
 use crate::{
-    chip::Family, firmware::Refusal, subnet::Extra, transport::IpReport, violation::Checked,
+    chip::Family,
+    firmware::Refusal,
+    injection::{Effect, Injector, Occasion},
+    subnet::Extra,
+    transport::IpReport,
+    violation::Checked,
 };
+
+/// Near the end of any table, which drivers fill from its start.
+const STRAY_QPN: u32 = 0xff_fffe;
 
 /// A message that a receive request took.
 #[derive(Clone, Copy)]
@@ -157,7 +165,12 @@ impl Cq {
     }
 
     /// Moves to a new ring. The pending entries stay where they are, for software to carry over.
-    pub(crate) fn resize(&mut self, memory: &Memory, new: Slots) -> Result<(), Refusal> {
+    pub(crate) fn resize(
+        &mut self,
+        memory: &Memory,
+        new: Slots,
+        injector: &mut Injector,
+    ) -> Result<(), Refusal> {
         if self.failed {
             return Err(Status::BAD_RES_STATE.into());
         }
@@ -173,11 +186,13 @@ impl Cq {
                 new.adopt(memory, self.producer.wrapping_add(1))?;
                 // No source says what else a marker holds, so nothing else in it is usable.
                 let marker = connectx::Cqe::from_words([u32::MAX; 8]);
-                entry.store(
-                    &marker
-                        .with_opcode(connectx::CqeOpcode::RESIZE)
-                        .with_owner(owner),
-                );
+                if injector.strike(Occasion::Marker).is_none() {
+                    entry.store(
+                        &marker
+                            .with_opcode(connectx::CqeOpcode::RESIZE)
+                            .with_owner(owner),
+                    );
+                }
                 self.count_entry(false);
             }
             Family::Tavor => {
@@ -224,6 +239,17 @@ impl Device {
         }
 
         let (entry, owner) = cq.slots.claim(&self.memory, cq.producer)?;
+        let completion = match self.injector.strike(Occasion::Completion) {
+            Some(Effect::StrayQp) => Completion {
+                qpn: STRAY_QPN,
+                ..completion
+            },
+            Some(_) => Completion {
+                wqe: u32::MAX,
+                ..completion
+            },
+            None => completion,
+        };
         self.front_end
             .write_cqe(&entry, &completion, clock.filter(|_| cq.timestamps), owner);
         let solicited = match completion.outcome {

@@ -271,7 +271,7 @@ impl Adapter {
         }
         let slots = device.front_end.decode_resize(&cq.slots, &mailbox);
         check_size(&slots, device.caps.log_max_cq_size())?;
-        cq.resize(&device.memory, slots)?;
+        cq.resize(&device.memory, slots, &mut device.injector)?;
         Ok(0)
     }
 

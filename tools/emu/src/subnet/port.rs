@@ -163,11 +163,11 @@ impl Port {
     }
 
     /// Brings the link between two ports up or down as they wish, and says whether it changed.
-    pub(crate) fn train(a: &mut Self, b: &mut Self) -> bool {
+    pub(crate) fn train(a: &mut Self, b: &mut Self, cable_cut: bool) -> bool {
         let speeds = a.info.speeds_enabled() & b.info.speeds_enabled();
         let willing =
             |port: &Self| port.open && port.info.physical_state() != PhysicalState::DISABLED;
-        let up = willing(a) && willing(b) && speeds != 0;
+        let up = willing(a) && willing(b) && speeds != 0 && !cable_cut;
         if a.is_up() == up && b.is_up() == up && !a.retrain && !b.retrain {
             return false;
         }

@@ -7,6 +7,7 @@
 
 mod completions;
 mod diagnostics;
+mod faults;
 mod firmware;
 mod garbage;
 mod growth;

@@ -134,6 +134,7 @@ fn low_limits_apply() {
     (0..3).for_each(|_| host.post(nop.with_control(nop.control().with_event(true)), &[]));
     assert_eq!(host.violations(), [Rule::CommandOrder]);
 
+    host.wait(std::time::Duration::from_secs(1));
     let srq = cx::SrqContext::zeroed().with_log_size(12);
     let result = host.run(command(Opcode::SW2HW_SRQ, 0, 99), &srq.to_bytes());
     assert_eq!(

@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The injected faults that stop a whole adapter, and configuration space, where they are asked for.
+
+use std::time::Instant;
+
+use super::Adapter;
+use crate::injection::{Effect, Occasion, FAULT_CONSOLE};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Health {
+    Well,
+    /// It has had a catastrophic error, and obeys nothing but a reset.
+    Halted,
+    /// It does not answer on the bus before then.
+    Resetting(Instant),
+    /// It does not answer until the faults are cleared.
+    Gone,
+}
+
+impl Adapter {
+    /// Whether accesses reach it. Otherwise reads give all ones.
+    pub(super) fn answers(&self) -> bool {
+        match self.health {
+            Health::Well | Health::Halted => true,
+            Health::Resetting(end) => end <= self.device.now,
+            Health::Gone => false,
+        }
+    }
+
+    /// Stops all work and takes the links down, for a catastrophe or for good.
+    pub(crate) fn stop(&mut self, effect: Effect) {
+        let stuck = self.firmware.hcr;
+        self.reset();
+        self.firmware.hcr = stuck;
+        self.health = if effect == Effect::Vanish {
+            Health::Gone
+        } else {
+            Health::Halted
+        };
+    }
+
+    pub(super) fn reset_by_software(&mut self) {
+        self.reset();
+        if let Some(Effect::SlowReset(time)) = self.device.injector.strike(Occasion::Reset) {
+            self.lose_config_space();
+            self.health = Health::Resetting(self.device.now + time);
+        }
+    }
+
+    pub(crate) fn read_config(&self, offset: usize, data: &mut [u8]) {
+        data.fill(0xff);
+        if FAULT_CONSOLE.contains(&offset) {
+            let console = &self.device.injector.console[offset - FAULT_CONSOLE.start..];
+            data.iter_mut()
+                .zip(console)
+                .for_each(|(to, from)| *to = *from);
+        } else if self.answers() {
+            self.device.events.function.read_config(offset, data);
+        }
+    }
+
+    pub(crate) fn write_config(&mut self, offset: usize, data: &[u8]) {
+        if FAULT_CONSOLE.contains(&offset) {
+            if let Some(line) = self
+                .device
+                .injector
+                .type_in(offset - FAULT_CONSOLE.start, data)
+            {
+                self.obey(&line);
+            }
+        } else if self.answers() {
+            let function = &mut self.device.events.function;
+            function.write_config(offset, data);
+            self.device.memory.bus.mastering = function.is_bus_master();
+        }
+    }
+
+    fn obey(&mut self, line: &str) {
+        self.device.injector.obey(line);
+        if line == "clear" && self.health == Health::Gone {
+            self.reset();
+        }
+        if let Some(effect) = self.device.injector.strike(Occasion::Request) {
+            self.stop(effect);
+        }
+        self.apply_lasting_faults();
+    }
+
+    pub(crate) fn apply_lasting_faults(&mut self) {
+        self.device.events.function.loses_messages =
+            self.device.injector.holds(Effect::LoseInterrupts);
+    }
+}
