@@ -46,6 +46,8 @@ pub struct Field {
     pub size: usize,
     /// The most and least significant bit within those words, unless it fills them.
     pub bits: Option<(u32, u32)>,
+    /// The fields within it, if it is a structure itself.
+    pub parts: &'static [Field],
 }
 
 impl Field {
@@ -268,6 +270,7 @@ macro_rules! layout {
                         offset: $offset,
                         size: layout!(@size $ty $($high)?),
                         bits: layout!(@bits $($high $($low)?)?),
+                        parts: layout!(@parts $ty $($high)?),
                     }.checked($size, 8 * core::mem::size_of::<$ty>()),
                 )*};
             }
@@ -311,6 +314,12 @@ macro_rules! layout {
     (@bits) => { None };
     (@bits $bit:literal) => { Some(($bit, $bit)) };
     (@bits $high:literal $low:literal) => { Some(($high, $low)) };
+
+    (@parts $ty:tt $high:literal) => { &[] };
+    (@parts u32) => { &[] };
+    (@parts u64) => { &[] };
+    (@parts [u8; $n:literal]) => { &[] };
+    (@parts $nested:ident) => { <$nested as $crate::Layout>::FIELDS };
 
     (@size u64 $($high:literal)?) => { 8 };
     (@size $ty:tt $high:literal) => { 4 };

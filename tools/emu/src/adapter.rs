@@ -43,6 +43,7 @@ use crate::{
     firmware::Firmware,
     injection::Injector,
     subnet::Agent,
+    trace::Tracer,
     transport::{Qp, Srq},
     violation::{Checked, Violations},
     Config, Function,
@@ -96,6 +97,7 @@ pub(crate) struct Device {
     pub(crate) errors: ErrorCounts,
     pub(crate) violations: Violations,
     pub(crate) injector: Injector,
+    pub(crate) tracer: Tracer,
 }
 
 fn new_agent(config: &Config, index: usize) -> Agent {
@@ -144,6 +146,7 @@ impl Adapter {
             errors: ErrorCounts::default(),
             violations: Violations::default(),
             injector: Injector::new(index, &config.faults),
+            tracer: Tracer::new(index, config.trace),
         };
         let mut adapter = Self {
             firmware: Firmware::new(config),

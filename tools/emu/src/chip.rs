@@ -21,6 +21,7 @@ use crate::{
     config::Feature,
     firmware::{Command, Mailbox, Reply},
     subnet::{GIDS, PKEYS},
+    trace::Tracer,
     transport::{Paths, Resources, Srq},
     violation::Checked,
     Config,
@@ -187,6 +188,7 @@ pub(crate) trait FrontEnd: Sync {
         context: &QpContext,
         qpn: u32,
     ) -> Checked<Resources>;
+    fn trace_qp(&self, tracer: Tracer, context: QpContext);
     fn decode_paths(&self, context: &QpContext) -> Paths;
     fn encode_paths(&self, context: QpContext, paths: &Paths) -> QpContext;
     /// Makes `port` and `rnr_retry` mean those of the primary path.

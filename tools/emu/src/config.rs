@@ -33,6 +33,7 @@ Any chip:
   command-delay=2000|USEC Longest delay of a slow command
   seed=1|NUMBER           Decides which commands are slow, and how slow
   fault=FAULT             Injects a fault; may be repeated
+  trace=off|on            Logs each command and work request, field by field
 
 connectx3:
   cqe-size=64|32          Largest completion entry offered
@@ -135,6 +136,7 @@ pub struct Config {
     pub(crate) slow_commands: u8,
     pub(crate) command_delay: Duration,
     pub(crate) seed: u64,
+    pub(crate) trace: bool,
     pub(crate) faults: Vec<Injection>,
 }
 
@@ -178,6 +180,7 @@ impl Config {
                 self.command_delay = Duration::from_micros(number(value, 600_000_000)?)
             }
             ("seed", _) => self.seed = number(value, u64::MAX)?,
+            ("trace", _) => self.trace = choose(value, &SWITCH)?,
             ("fault", _) => {
                 let fault: Injection = value.parse()?;
                 ensure!(
@@ -228,6 +231,7 @@ impl FromStr for Config {
             slow_commands: 0,
             command_delay: Duration::from_millis(2),
             seed: 1,
+            trace: false,
             faults: Vec::new(),
         };
         for option in parts {

@@ -23,6 +23,7 @@ use crate::{
     bus::{Buffer, Direction},
     chip::Family,
     injection::{Effect, Occasion},
+    trace::Tracer,
     violation::Checked,
     Config, Rule, Violation,
 };
@@ -82,18 +83,19 @@ impl From<Violation> for Refusal {
 }
 
 /// A command's page of input or output.
-pub(crate) struct Mailbox(pub(crate) Buffer);
+pub(crate) struct Mailbox {
+    memory: Buffer,
+    tracer: Tracer,
+}
 
 impl Mailbox {
     pub(crate) fn get<T: Layout>(&self) -> T {
-        let value = self.0.load();
-        log::debug!("  in: {value:x?}");
-        value
+        self.tracer.input(self.memory.load())
     }
 
     pub(crate) fn put<T: Layout>(&self, value: &T) -> Reply {
-        log::debug!("  out: {value:x?}");
-        self.0.store(value);
+        self.tracer.output(value);
+        self.memory.store(value);
         Ok(0)
     }
 }
@@ -105,7 +107,10 @@ impl Device {
         self.memory
             .bus
             .buffer(address, MAILBOX_SIZE, direction)
-            .map(Mailbox)
+            .map(|memory| Mailbox {
+                memory,
+                tracer: self.tracer,
+            })
     }
 
     pub(crate) fn inbox(&self, command: &Command) -> Checked<Mailbox> {
@@ -280,11 +285,15 @@ impl Adapter {
     }
 
     fn execute(&mut self, command: &Command) -> (Status, u64) {
-        log::debug!("hca{}: {command:x?}", self.device.index);
+        self.device.tracer.line(format_args!(
+            "command {} modifier={:#x} input={:#x} input_modifier={:#x}",
+            command.opcode, command.modifier, command.input, command.input_modifier
+        ));
         match self.dispatch(command) {
             Ok(output) => (Status::OK, output),
             Err(Refusal { status, violation }) => {
-                log::debug!("  refused: {status}");
+                self.device.tracer.line(format_args!("  refused {status}"));
+                log::debug!("hca{}: {command:x?} failed: {status}", self.device.index);
                 if let Some(Violation { rule, detail }) = violation {
                     let detail =
                         format!("{} {:#x}: {detail}", command.opcode, command.input_modifier);

@@ -22,6 +22,7 @@ mod injection;
 mod pci;
 pub mod server;
 mod subnet;
+mod trace;
 mod transport;
 
 pub use bus::Bus;

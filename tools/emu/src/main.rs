@@ -10,8 +10,8 @@ use mlxrs_emu::{server::Emulator, Config, OPTIONS_HELP};
 
 /// Emulates Mellanox InfiniBand adapters, joined by one switch, for QEMU's vfio-user-pci device.
 ///
-/// Prints `ready` once every socket listens. RUST_LOG=debug traces firmware commands with
-/// their decoded mailboxes, and RUST_LOG=trace adds every message.
+/// Prints `ready` once every socket listens. RUST_LOG=debug adds failed commands and requests to
+/// the log, and RUST_LOG=trace all that the trace option shows, and every message.
 #[derive(Parser)]
 #[command(version, after_help = OPTIONS_HELP)]
 struct Arguments {

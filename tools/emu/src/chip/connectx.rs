@@ -27,6 +27,7 @@ use crate::{
     bus::Buffer,
     firmware::{Command, Mailbox, Reply},
     subnet::Extra,
+    trace::Tracer,
     transport::{Path, Paths, Resources, Srq},
     violation::Checked,
     Config,
@@ -285,7 +286,7 @@ impl FrontEnd for ConnectX {
 
     fn decode_resources(&self, device: &Device, shared: &QpContext, _: u32) -> Checked<Resources> {
         let context = cx::QpContext::zeroed().with_shared(*shared);
-        log::debug!("  in: {:x?}", context);
+
         check_user_page(shared.uar())?;
         require!(
             !context.inline_receive(),
@@ -316,6 +317,10 @@ impl FrontEnd for ConnectX {
                 RecordedQueue::boxed(Format::ConnectXRq, rq, Record::Bus(context.record()))
             }),
         })
+    }
+
+    fn trace_qp(&self, tracer: Tracer, shared: QpContext) {
+        tracer.input(cx::QpContext::zeroed().with_shared(shared));
     }
 
     fn decode_paths(&self, shared: &QpContext) -> Paths {

@@ -33,6 +33,7 @@ use crate::{
     bus::Buffer,
     firmware::{Command, Mailbox, Reply, Stage},
     subnet::Extra,
+    trace::Tracer,
     transport::{Path, Paths, Resources, Srq},
     violation::Checked,
     Config,
@@ -376,7 +377,7 @@ impl FrontEnd for InfiniHost {
         qpn: u32,
     ) -> Checked<Resources> {
         let context = ih::QpContext::zeroed().with_shared(*shared);
-        log::debug!("  in: {:x?}", context);
+
         let ring = Ring::Region {
             key: context.wqe_key(),
             pd: context.pd(),
@@ -434,6 +435,10 @@ impl FrontEnd for InfiniHost {
             sq: Some(sq),
             rq: (!shared.has_srq()).then_some(rq),
         })
+    }
+
+    fn trace_qp(&self, tracer: Tracer, shared: QpContext) {
+        tracer.input(ih::QpContext::zeroed().with_shared(shared));
     }
 
     fn decode_paths(&self, shared: &QpContext) -> Paths {

@@ -12,7 +12,7 @@ use hca::{
 
 use super::{check_modifier, Command, Refusal, Reply, MTT_SEGMENT_SIZE};
 use crate::{
-    adapter::{Adapter, Kind, Moderation, Slots},
+    adapter::{Adapter, Device, Kind, Moderation, Slots},
     bus::{Buffer, Direction},
     chip::Family,
     transport::{transition, Qp},
@@ -37,6 +37,16 @@ fn check_size(slots: &Slots, log_max: u8) -> Checked {
         slots.log_count
     );
     Ok(())
+}
+
+impl Device {
+    /// Traces the context with the fields that only this chip has.
+    fn qp_request(&self, command: &Command) -> Checked<QpMailbox> {
+        let request: QpMailbox = self.inbox(command)?.memory.load();
+        self.tracer.input(request.optional());
+        self.front_end.trace_qp(self.tracer, request.context());
+        Ok(request)
+    }
 }
 
 impl Adapter {
@@ -190,7 +200,7 @@ impl Adapter {
             count,
             Direction::Write,
         )?;
-        target.write(0, &mailbox.0.to_vec()[WriteMtt::SIZE..]);
+        target.write(0, &mailbox.memory.to_vec()[WriteMtt::SIZE..]);
         Ok(0)
     }
 
@@ -304,7 +314,7 @@ impl Adapter {
     pub(super) fn create_qp(&mut self, command: &Command) -> Reply {
         let qpn = number(command);
         self.check_free(Kind::Qp, qpn)?;
-        let context = self.device.inbox(command)?.get::<QpMailbox>().context();
+        let context = self.device.qp_request(command)?.context();
         existing(Kind::Cq, self.device.cqs.get(context.send_cqn()))?;
         existing(Kind::Cq, self.device.cqs.get(context.receive_cqn()))?;
         if context.has_srq() {
@@ -334,7 +344,7 @@ impl Adapter {
             qp.fail(&mut self.device, None);
             return Ok(0);
         }
-        let request = self.device.inbox(command)?.get();
+        let request = self.device.qp_request(command)?;
         let report_drained = command.input_modifier & input_modifier::SQ_DRAINED_EVENT != 0;
         qp.modify(&mut self.device, to, &request, report_drained)?;
         Ok(0)

@@ -5,10 +5,11 @@
 use hca::{
     command::{modifier, Opcode, Status},
     event::Eqe,
-    firmware::SetPort,
+    firmware::{InitPort, SetPort},
     infinihost,
     mad::{Mad, Method},
-    multicast::GroupHash,
+    multicast::{Group, GroupHash, Member},
+    Layout,
 };
 
 use super::{check_modifier, management, Command, Reply};
@@ -34,6 +35,10 @@ impl Adapter {
     }
 
     pub(super) fn open_or_close_port(&mut self, command: &Command) -> Reply {
+        if command.opcode == Opcode::INIT_PORT && self.device.config.family() != Family::ConnectX {
+            // It is only traced: a port has all that its chip offers.
+            self.device.inbox(command)?.get::<InitPort>();
+        }
         let number = usize::from(command.input_modifier as u8);
         let port_type = self.device.config.port_types.get(number.wrapping_sub(1));
         let open =
@@ -142,11 +147,19 @@ impl Adapter {
         if command.opcode == Opcode::READ_MCG {
             device
                 .outbox(command)?
-                .0
+                .memory
                 .write(0, &device.groups.read(index));
         } else {
             let mut entry = vec![0; device.groups.entry_size];
-            device.inbox(command)?.0.read(0, &mut entry);
+            let mailbox = device.inbox(command)?;
+            mailbox.get::<Group>();
+            mailbox.memory.read(0, &mut entry);
+            let members = entry[Group::SIZE..]
+                .chunks(Member::SIZE)
+                .map(Member::read_from);
+            for member in members.take_while(|member| member.qpn() != 0) {
+                device.tracer.input(member);
+            }
             device.groups.write(index, entry);
         }
         Ok(0)

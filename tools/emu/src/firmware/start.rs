@@ -153,11 +153,11 @@ impl Adapter {
             BadParameter,
             "that many entries"
         );
-        let mailbox = self.device.inbox(command)?.0.to_vec();
+        let mailbox = self.device.inbox(command)?.memory.to_vec();
         let entries = mailbox
             .chunks(Mapping::SIZE)
             .take(count)
-            .map(Mapping::read_from);
+            .map(|entry| self.device.tracer.input(Mapping::read_from(entry)));
         entries
             .map(|entry| {
                 let (start, size) = (

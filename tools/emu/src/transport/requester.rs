@@ -104,6 +104,16 @@ impl Qp {
         if self.attempts.timeouts > self.context.retry_count() && self.is_armed() {
             self.migrate(device);
         }
+        device.tracer.line(format_args!(
+            "request {} {} qpn={:#x} size={:#x} fence={:#x} big_header={:#x}",
+            self.context.service(),
+            wqe.opcode,
+            self.number,
+            wqe.body.len(),
+            u8::from(wqe.fence),
+            u8::from(wqe.big_header)
+        ));
+        device.tracer.input(wqe.flags);
         match self.prepare(device, &wqe) {
             Ok(Some((message, sequel))) => {
                 self.attempts.started = true;
@@ -265,7 +275,8 @@ impl Qp {
             return Err(Syndrome::LOCAL_QP_OPERATION);
         }
 
-        let (mut segments, who, memory) = (Segments(&wqe.body), self.requester(), &device.memory);
+        let mut segments = Segments::new(&wqe.body, device.tracer);
+        let (who, memory) = (self.requester(), &device.memory);
         let changed = match wqe.opcode {
             Op::NOP => Ok(()),
             Op::BIND_WINDOW => memory.bind(who, &segments.take()?),
@@ -297,7 +308,7 @@ impl Qp {
             .front_end
             .decode_datagram(&device.memory, self.requester(), segment);
         let destination = found.map_err(|fault| device.blame(fault, Syndrome::LOCAL_PROTECTION))?;
-        let address = destination.address();
+        let address = device.tracer.input(destination).address();
         let wrong_port = device.init.address_vector_port_check() && address.port() != self.port();
         if wrong_port || address.pd() != self.resources.pd {
             return Err(Syndrome::LOCAL_QP_OPERATION);
@@ -309,7 +320,7 @@ impl Qp {
     }
 
     fn message(&self, device: &mut Device, wqe: &Wqe) -> Result<(Message, Sequel), Syndrome> {
-        let (mut segments, who) = (Segments(&wqe.body), self.requester());
+        let (mut segments, who) = (Segments::new(&wqe.body, device.tracer), self.requester());
         let destination = self.destination(device, &mut segments)?;
         let operation = operation(wqe, &mut segments)?;
         let mtu = mtu_bytes(self.context.mtu());
@@ -376,7 +387,7 @@ impl Qp {
         wqe: &Wqe,
         mut segments: Segments,
     ) -> Result<(Payload, Sequel), Syndrome> {
-        let lso = LsoSegment::read_from(segments.0);
+        let lso = device.tracer.input(LsoSegment::read_from(segments.rest));
         let (header_size, step) = (
             usize::from(lso.header_size()),
             usize::from(lso.segment_size()),
@@ -418,11 +429,11 @@ impl Qp {
     /// The message of QP0 or QP1, whose request holds a whole packet.
     fn raw_message(&self, device: &mut Device, wqe: &Wqe) -> Result<Message, Syndrome> {
         let mtu = mtu_bytes(self.context.mtu());
-        let bytes = Segments(&wqe.body)
+        let bytes = Segments::new(&wqe.body, device.tracer)
             .gather(device, self.requester(), (mtu + MAX_OVERHEAD) as u64)?
             .to_vec();
-        let parsed =
-            parse_packet(&bytes, wqe).filter(|message| Some(message.source_qpn) == self.special);
+        let parsed = parse_packet(Segments::new(&bytes, device.tracer), wqe)
+            .filter(|message| Some(message.source_qpn) == self.special);
         let Some(mut message) = parsed else {
             let headers = &bytes[..bytes.len().min(MAX_OVERHEAD)];
             let violation = violation!(
@@ -513,8 +524,8 @@ fn grh(address: &AddressVector, sgid: [u8; 16], operation: Operation, payload: &
 }
 
 /// Reads a datagram that software built, if it is valid and agrees with its request.
-fn parse_packet(bytes: &[u8], wqe: &Wqe) -> Option<Message> {
-    let mut packet = Segments(bytes);
+fn parse_packet(mut packet: Segments, wqe: &Wqe) -> Option<Message> {
+    let words = packet.rest.len().div_ceil(4);
     let lrh: Lrh = packet.take().ok()?;
     let grh = match lrh.next_header() {
         packet::NEXT_IS_GRH => Some(packet.take().ok()?),
@@ -530,11 +541,11 @@ fn parse_packet(bytes: &[u8], wqe: &Wqe) -> Option<Message> {
         _ => return None,
     };
     let payload = packet
-        .bytes(packet.0.len().checked_sub(packet::ICRC_SIZE)?)
+        .bytes(packet.rest.len().checked_sub(packet::ICRC_SIZE)?)
         .ok()?;
 
     let management = lrh.virtual_lane() == packet::MANAGEMENT_VL;
-    let consistent = usize::from(lrh.packet_words()) == bytes.len().div_ceil(4)
+    let consistent = usize::from(lrh.packet_words()) == words
         && lrh.dlid() == wqe.flags.dlid()
         && management == wqe.flags.vl15()
         && management == (deth.source_qpn() == 0);

@@ -386,7 +386,12 @@ impl Qp {
         let wqe = self.next_receive(device, target)?;
         // A datagram always leaves room for a global header.
         let offset = if self.is_datagram() { Grh::SIZE } else { 0 };
-        let placed = Segments(&wqe.body)
+        device.tracer.line(format_args!(
+            "receive {} qpn={:#x}",
+            self.context.service(),
+            self.number
+        ));
+        let placed = Segments::new(&wqe.body, device.tracer)
             .scatter(device, target.local, offset + message.length())
             .and_then(|buffer| {
                 if let Some(grh) = message.grh.filter(|_| self.is_datagram()) {

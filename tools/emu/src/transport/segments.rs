@@ -11,13 +11,17 @@ use crate::{
     adapter::{Access, Device, Fault, Requester},
     bus::Buffer,
     subnet::Payload,
+    trace::Tracer,
 };
 
 /// The most that a request may send if any of its data is inline.
 const MAX_MIXED_LENGTH: u64 = 8192;
 
 /// The part of a request that has not been read yet.
-pub(super) struct Segments<'a>(pub(super) &'a [u8]);
+pub(super) struct Segments<'a> {
+    pub(super) rest: &'a [u8],
+    tracer: Tracer,
+}
 
 enum Piece<'a> {
     Inline(&'a [u8]),
@@ -56,24 +60,30 @@ impl Device {
 }
 
 impl<'a> Segments<'a> {
+    pub(super) fn new(rest: &'a [u8], tracer: Tracer) -> Self {
+        Self { rest, tracer }
+    }
+
     pub(super) fn bytes(&mut self, length: usize) -> Result<&'a [u8], Syndrome> {
         let (bytes, rest) = self
-            .0
+            .rest
             .split_at_checked(length)
             .ok_or(Syndrome::LOCAL_QP_OPERATION)?;
-        self.0 = rest;
+        self.rest = rest;
         Ok(bytes)
     }
 
     pub(super) fn take<T: Layout>(&mut self) -> Result<T, Syndrome> {
-        self.bytes(T::SIZE).map(T::read_from)
+        let segment = T::read_from(self.bytes(T::SIZE)?);
+        Ok(self.tracer.input(segment))
     }
 
     fn pieces(mut self) -> Result<Vec<Piece<'a>>, Syndrome> {
         let mut pieces = Vec::new();
-        while !self.0.is_empty() {
-            let header = InlineSegment::read_from(self.0);
+        while !self.rest.is_empty() {
+            let header = InlineSegment::read_from(self.rest);
             pieces.push(if header.is_inline() {
+                self.tracer.input(header);
                 let end = InlineSegment::SIZE + usize::from(header.length());
                 Piece::Inline(&self.bytes(end.next_multiple_of(UNIT))?[InlineSegment::SIZE..end])
             } else {
@@ -124,7 +134,7 @@ impl<'a> Segments<'a> {
 
     fn scatter_list(&self) -> impl Iterator<Item = DataSegment> + 'a {
         let segments = self
-            .0
+            .rest
             .chunks_exact(DataSegment::SIZE)
             .map(DataSegment::read_from);
         // libmlx4 writes an empty entry as empty inline data.
@@ -152,6 +162,7 @@ impl<'a> Segments<'a> {
         }
         let mut buffer = Buffer::default();
         for segment in self.scatter_list() {
+            self.tracer.input(segment);
             let used =
                 segment.with_length((length - buffer.len()).min(segment.length() as usize) as u32);
             device.add_local(who, Access::LocalWrite, &used, &mut buffer)?;

@@ -252,7 +252,7 @@ fn one_port_adapters_say_so() {
         let mut host = Host::alone(config).boot();
         host.must(Opcode::QUERY_DEV_CAP, 0, &[]);
         assert_eq!(host.output::<DeviceCaps>().ports(), 1);
-        let result = host.run(command(Opcode::INIT_PORT, 0, 2), &[]);
+        let result = host.run(command(Opcode::INIT_PORT, 0, 2), &[0; 4]);
         assert_refused(&host, result, Status::BAD_PARAM, Rule::BadParameter);
     }
 }

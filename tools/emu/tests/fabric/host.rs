@@ -19,7 +19,7 @@ use hca::{
     command::{Hcr, HcrControl, Opcode, Status},
     connectx as cx,
     event::{Eqe, EventType},
-    firmware::{InitHca, QueryFw},
+    firmware::{InitHca, InitPort, QueryFw},
     infinihost as ih,
     memory::{index_to_key, Mapping, Mpt, MptState, Mtt, WriteMtt},
     registers::{self, CONTROL_BAR, UAR_BAR},
@@ -385,6 +385,10 @@ impl Host {
                 self.world.borrow_mut().fabric.take_violations()
             )
         })
+    }
+
+    pub fn open_port(&mut self, port: u32) {
+        self.must(Opcode::INIT_PORT, port, &InitPort::zeroed().to_bytes());
     }
 
     pub fn output<T: Layout>(&self) -> T {

@@ -30,7 +30,7 @@ impl Host {
     pub fn bring_up<const N: usize>(world: &Rc<RefCell<World>>, configs: [&str; N]) -> [Host; N] {
         let mut hosts: [Host; N] =
             std::array::from_fn(|index| Host::new(world, index, configs[index]).boot());
-        hosts[0].must(Opcode::INIT_PORT, 1, &[]);
+        hosts[0].open_port(1);
         hosts[0].open_qp0();
         Self::activate(&mut hosts, 1);
 
@@ -60,7 +60,7 @@ impl Host {
     /// Makes one port of each adapter active.
     pub fn activate(hosts: &mut [Host], port: u32) {
         for index in 0..hosts.len() {
-            hosts[index].must(Opcode::INIT_PORT, port, &[]);
+            hosts[index].open_port(port);
             let lid = hosts[index].lid() + if port == 2 { SECOND_PORT_LIDS } else { 0 };
             for state in [PortState::ARMED, PortState::ACTIVE] {
                 let info = PortInfo::zeroed().with_lid(lid).with_state(state);
