@@ -197,6 +197,18 @@ impl Guest<'_> {
         ))
     }
 
+    /// Records the device's asynchronous events until the result is dropped.
+    pub fn watch_events(&self) -> Result<Job> {
+        self.run("rm -f /tmp/events")?;
+        let job = self.spawn("ibv_asyncwatch >/tmp/events")?;
+        self.await_event("async event FD").map(|()| job)
+    }
+
+    /// Waits until a recorded event matches the regular expression `pattern`.
+    pub fn await_event(&self, pattern: &str) -> Result<()> {
+        self.wait_for(&format!("grep '{pattern}' /tmp/events"))
+    }
+
     fn start_write(&self, file: &str, format: &str) -> Result<Job> {
         // The shell's own printf does not name the errno.
         self.spawn_with(r#"/usr/bin/printf -- "$2" >"$1""#, &[file, format])

@@ -52,14 +52,13 @@ fn port_events(fabric: &Fabric) -> Result<()> {
     let links = manager.run("ibnetdiscover --ports")?;
     let (switch, port) = switch_port(&links, lid).with_context(|| format!("no link:\n{links}"))?;
 
-    let _watcher = guest.spawn("ibv_asyncwatch >/tmp/events")?;
-    guest.wait_for("grep 'async event FD' /tmp/events")?;
+    let _watcher = guest.watch_events()?;
     for (action, event, state, carrier) in [
         ("disable", "IBV_EVENT_PORT_ERR", "DOWN", 0),
         ("enable", "IBV_EVENT_PORT_ACTIVE", "ACTIVE", 1),
     ] {
         manager.run(&format!("ibportstate {switch} {port} {action}"))?;
-        guest.wait_for(&format!("grep '{event} .*port 1' /tmp/events"))?;
+        guest.await_event(&format!("{event} .*port 1"))?;
         guest.wait_for(&format!("grep {state} {directory}/state"))?;
         guest.wait_for(&format!("grep {carrier} /sys/class/net/ib0/carrier"))?;
     }
@@ -90,7 +89,7 @@ fn rejoin(manager: Guest<'_>, guest: Guest<'_>) -> Result<()> {
     guest.run("verbs-check case resize_back_to_back").map(drop)
 }
 
-fn reload(fabric: &Fabric) -> Result<()> {
+pub fn reload(fabric: &Fabric) -> Result<()> {
     let [manager, guest] = fabric.pair();
     unload(guest, guest.driver())?;
     guest.run("lab-up driver")?;

@@ -4,6 +4,7 @@
 //! them.
 
 mod debugfs;
+mod firmware_faults;
 mod growth;
 mod kernel;
 mod lifecycle;
@@ -98,6 +99,7 @@ pub fn all() -> Vec<Scenario> {
         debugfs::scenarios(),
         growth::scenarios(),
         soak::scenarios(),
+        firmware_faults::scenarios(),
         lifecycle::scenarios(),
     ]
     .into_iter()

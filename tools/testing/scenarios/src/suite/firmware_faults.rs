@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Resizes and growths that firmware refuses, or gets wrong.
+
+use anyhow::{ensure, Result};
+
+use super::{growth, kernel, lifecycle, Scenario};
+use crate::fabric::{Fabric, Guest};
+use crate::setup::Setup;
+use crate::workload::ulp_case;
+
+pub fn scenarios() -> Vec<Scenario> {
+    let renamed = |name: &str, scenario| Scenario {
+        name: name.to_owned(),
+        ..scenario
+    };
+    vec![
+        renamed(
+            "kernel_resize_refused_while_polling",
+            kernel::scenario("resize_traffic_polled", refused_while_polling).ours(),
+        ),
+        kernel::scenario("srq_growth_refused", growth_refused).when(growth::grows),
+        kernel::scenario("resize_without_marker", without_marker)
+            .ours()
+            .when(Setup::is_connectx),
+        kernel::scenario("resize_unanswered", unanswered)
+            .ours()
+            .disruptive(),
+        Scenario::new("user_resize_unanswered", user_unanswered)
+            .local()
+            .ours()
+            .disruptive(),
+    ]
+}
+
+/// Runs `body` while the guest's adapter follows `rule`. Also returns how often the rule struck.
+fn with_fault<T>(
+    guest: Guest<'_>,
+    rule: &str,
+    body: impl FnOnce() -> Result<T>,
+) -> Result<(T, u64)> {
+    guest.run(&format!("lab-fault {rule}"))?;
+    let outcome = body();
+    let struck = guest.run("lab-fault count && lab-fault clear")?;
+    let (outcome, struck) = (outcome?, struck.parse()?);
+    ensure!(struck > 0, "`{rule}` never struck");
+    Ok((outcome, struck))
+}
+
+fn case_with_fault(guest: Guest<'_>, rule: &str, case: &str) -> Result<()> {
+    with_fault(guest, rule, || ulp_case(guest, case)?.outcome).map(drop)
+}
+
+fn refused_while_polling(fabric: &Fabric, case: &str) -> Result<()> {
+    let guest = fabric.guest(0);
+    let rule = "refuse:command=MODIFY_CQ:status=BAD_SIZE:every=2:count=all";
+    let (run, struck) = with_fault(guest, rule, || ulp_case(guest, case))?;
+    run.outcome?;
+    run.program.expect_no_faults()?;
+    run.program.expect("refused", struck)?;
+    run.driver[0].expect_at_least("completed", 100)
+}
+
+fn growth_refused(fabric: &Fabric, case: &str) -> Result<()> {
+    let grow = match fabric.setup.is_connectx() {
+        true => "RESIZE_SRQ",
+        false => "MODIFY_MPT",
+    };
+    [grow, "ARM_SRQ"].into_iter().try_for_each(|command| {
+        let rule = format!("refuse:command={command}:status=INTERNAL_ERR");
+        case_with_fault(fabric.guest(0), &rule, case)
+    })
+}
+
+fn without_marker(fabric: &Fabric, case: &str) -> Result<()> {
+    case_with_fault(fabric.guest(0), "no-marker", case)
+}
+
+const UNANSWERED: &str = "mute:command=MODIFY_CQ";
+
+fn unanswered(fabric: &Fabric, case: &str) -> Result<()> {
+    case_with_fault(fabric.guest(1), UNANSWERED, case)?;
+    lifecycle::reload(fabric)
+}
+
+/// The library frees the new ring, which the adapter may be using. So the adapter must be stopped.
+fn user_unanswered(fabric: &Fabric) -> Result<()> {
+    let guest = fabric.guest(1);
+    let watcher = guest.watch_events()?;
+    let resize = || guest.spawn("verbs-check case resize_back_to_back")?.wait();
+    let error = with_fault(guest, UNANSWERED, resize)?.0.output.stderr;
+    ensure!(error.contains("EIO"), "the resize gave: {error}");
+    guest.await_event("IBV_EVENT_DEVICE_FATAL")?;
+    drop(watcher);
+    lifecycle::reload(fabric)
+}
