@@ -52,13 +52,6 @@ const QUICK: &[(&str, Option<&[&str]>)] = &[
     ("connectx3/rust/stock", None),
     ("tavor/rust/stock", Some(QUICK_INFINIHOST)),
     ("arbel/rust/stock", Some(QUICK_INFINIHOST)),
-    (
-        "connectx3/rust/debug",
-        Some(&[
-            "kernel_resize_traffic_polled",
-            "kernel_resize_without_memory",
-        ]),
-    ),
 ];
 
 /// Every setup of the full matrix.
