@@ -67,16 +67,14 @@ impl<'a> Churn<'a> {
     }
 }
 
-/// How often [`under_ipoib_traffic`] pings each target.
+/// The most calls of [`ipoib_traffic`] that anything may take.
+pub const MAX_ROUNDS: u32 = 12;
+
+/// How often [`ipoib_traffic`] pings each target.
 const PINGS: u32 = 50;
 
-/// Runs `meanwhile` during some seconds of iperf3 and lossless ping. Returns the bytes moved.
-pub fn under_ipoib_traffic(
-    client: Guest<'_>,
-    server: Guest<'_>,
-    targets: &[String],
-    meanwhile: impl FnOnce() -> Result<()>,
-) -> Result<u64> {
+/// Runs some seconds of iperf3 and lossless ping. Returns the bytes moved.
+pub fn ipoib_traffic(client: Guest<'_>, server: Guest<'_>, targets: &[String]) -> Result<u64> {
     for target in targets {
         await_reachable(client, target)?;
     }
@@ -87,14 +85,10 @@ pub fn under_ipoib_traffic(
         .map(|target| start_ping(client, target, PINGS, "-i 0.1"))
         .collect::<Result<_>>()?;
     // The window fits IPoIB's receive ring, so a dropped ping is a fault and not congestion.
-    let source = client.spawn(&format!(
+    let report = client.run(&format!(
         "iperf3 --client {} --bidir --time 5 --window 64K --json",
         server.address()
     ))?;
-    // Its control connection, and one for each direction.
-    server.wait_for("test $(cat /proc/net/tcp* | grep -c ':1451 [0-9A-F:]* 01') -ge 3")?;
-    meanwhile()?;
-    let report = source.finish()?;
     sink.finish()?;
     pingers
         .into_iter()
@@ -132,7 +126,6 @@ pub struct IpoibRun {
 
 /// Runs iperf3 and ping between two guests until each has resized its IPoIB CQs `resizes` times.
 pub fn ipoib_under_resize(fabric: &Fabric, resizes: u64) -> Result<IpoibRun> {
-    const MAX_ROUNDS: u32 = 12;
     let guests @ [client, server] = fabric.pair();
     let read_counts = || anyhow::Ok([client.resizes()?, server.resizes()?]);
 
@@ -152,7 +145,7 @@ pub fn ipoib_under_resize(fabric: &Fabric, resizes: u64) -> Result<IpoibRun> {
     let churns = guests.map(|guest| Churn::start(guest, "ib_ipoib", "--pause 5 --while-busy ib0"));
     let (mut bytes, mut pings) = (0, 0);
     for _ in 0..MAX_ROUNDS {
-        bytes += under_ipoib_traffic(client, server, &targets, || Ok(()))?;
+        bytes += ipoib_traffic(client, server, &targets)?;
         pings += PINGS * u32::try_from(targets.len())?;
 
         let now = read_counts()?;
