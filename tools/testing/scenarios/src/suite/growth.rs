@@ -2,13 +2,13 @@
 
 //! Growth of kernel SRQs: the test ULP's own, and IPoIB's through debugfs.
 
-use anyhow::{ensure, Context, Result};
+use anyhow::{ensure, Result};
 use mlxrs_lab::Chip;
 
 use super::{kernel, Scenario};
 use crate::fabric::{Fabric, Guest};
 use crate::setup::Setup;
-use crate::workload::{in_connected_mode, ping, ulp_case, under_ipoib_traffic};
+use crate::workload::{in_connected_mode, ipoib_traffic, ping, ulp_case, MAX_ROUNDS};
 
 const EINVAL: u64 = 22;
 const EOPNOTSUPP: u64 = 95;
@@ -52,44 +52,50 @@ pub fn unsupported(fabric: &Fabric, case: &str) -> Result<()> {
     run.program.expect("errno", errno)
 }
 
-/// The `size` files of IPoIB's SRQs, of which each port has one.
-fn ipoib_files(guest: Guest<'_>) -> Result<Vec<String>> {
-    let owners = guest.run(&format!(
-        "grep -lx ib_ipoib {}/srq/*/owner",
-        guest.debugfs()?
-    ))?;
-    let size = |file: &str| Some(format!("{}size", file.strip_suffix("owner")?));
-    let files: Option<_> = owners.lines().map(size).collect();
-    files.with_context(|| format!("malformed SRQ files:\n{owners}"))
+/// Finds the `size` files of IPoIB's SRQs, of which each port has one.
+const FIND_FILES: &str =
+    "files=$(grep -lx ib_ipoib /sys/kernel/debug/mlxrs/*/srq/*/owner | sed 's/owner$/size/')";
+
+/// Takes each step only once more packets have arrived.
+const GROW_WHILE_BUSY: &str = "
+    count=/sys/class/net/ib0/statistics/rx_packets
+    for size in 512 2047 4000; do
+        read -r before <$count
+        while read -r now <$count && [ $now -lt $((before + 20)) ]; do sleep 0.1; done
+        for file in $files; do echo $size >$file || exit; done
+    done";
+
+fn sizes(guest: Guest<'_>) -> Result<String> {
+    guest.run(&format!("{FIND_FILES}; sort -u $files"))
 }
 
-fn expect_size(guest: Guest<'_>, file: &str, size: u32) -> Result<()> {
-    let text = guest.run(&format!("cat {file}"))?;
-    ensure!(text == size.to_string(), "{file} has {text}, not {size}");
-    Ok(())
+fn all_have(fabric: &Fabric, size: u32) -> Result<bool> {
+    let sizes: Vec<_> = fabric.guests().map(sizes).collect::<Result<_>>()?;
+    Ok(sizes.iter().all(|text| *text == size.to_string()))
 }
 
 fn ipoib(fabric: &Fabric) -> Result<()> {
     let guests @ [client, server] = fabric.pair();
-    let files = [ipoib_files(client)?, ipoib_files(server)?];
-    let each_file = |step: &dyn Fn(Guest<'_>, &str) -> Result<()>| {
-        let mut all = guests.iter().zip(&files);
-        all.try_for_each(|(guest, files)| files.iter().try_for_each(|file| step(*guest, file)))
-    };
+    ensure!(all_have(fabric, IPOIB_SIZE)?, "sizes: {}", sizes(client)?);
+    let growers = guests.map(|guest| guest.spawn(&format!("{FIND_FILES}{GROW_WHILE_BUSY}")));
+    for round in 1.. {
+        ipoib_traffic(client, server, &[server.address()])?;
+        if all_have(fabric, 4095)? {
+            break;
+        }
+        ensure!(round < MAX_ROUNDS, "sizes: {}", sizes(client)?);
+    }
+    growers
+        .into_iter()
+        .try_for_each(|job| job?.finish().map(drop))?;
+    // The traffic may have ended with the last step.
+    ipoib_traffic(client, server, &[server.address()])?;
 
-    each_file(&|guest, file| expect_size(guest, file, IPOIB_SIZE))?;
-    under_ipoib_traffic(client, server, &[server.address()], || {
-        [1023, 2047, 4095].into_iter().try_for_each(|size| {
-            each_file(&|guest, file| {
-                guest.write(file, &format!(r"{}\n", size - 100))?;
-                expect_size(guest, file, size)
-            })
-        })
-    })?;
+    let file = client.run(&format!("{FIND_FILES}; set -- $files; echo $1"))?;
     for text in ["4094", "0", "32768", "4294971391", "-1", "many", r"\n"] {
-        let error = client.refused_write(&files[0][0], text)?;
+        let error = client.refused_write(&file, text)?;
         ensure!(error.ends_with("Invalid argument"), "{text:?}: {error}");
     }
-    expect_size(client, &files[0][0], 4095)?;
+    ensure!(all_have(fabric, 4095)?, "sizes: {}", sizes(client)?);
     ping(client, server, 8000)
 }
