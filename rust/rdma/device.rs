@@ -35,6 +35,7 @@ use kernel::{
 };
 
 mod attr;
+mod counters;
 mod handle;
 mod sysfs;
 
@@ -120,6 +121,10 @@ pub struct DeviceInfo<'a> {
     pub hca_type: &'a CStr,
     /// The text of the sysfs attribute `board_id`.
     pub board_id: &'a CStr,
+    /// The names of the counters that the device has as a whole. See [`Provider::read_counters`].
+    pub device_counters: &'a [&'static CStr],
+    /// The names of the counters that each port has.
+    pub port_counters: &'a [&'static CStr],
 }
 
 impl DeviceInfo<'_> {
@@ -145,6 +150,8 @@ pub(crate) struct Common {
     pub(crate) resize_kernel_cq: Option<cq::ResizeFn>,
     handle: DeviceHandle,
     identity: sysfs::Identity,
+    device_counters: counters::Names,
+    port_counters: counters::Names,
     has_local_dma_lkey: bool,
     #[pin]
     pub(crate) traps: mad::TrapAgents,
@@ -212,6 +219,7 @@ impl Allocation {
 
         ah::install::<T>(ops);
         attr::install::<T>(ops);
+        counters::install::<T>(ops, info);
         cq::install::<T>(ops, info);
         mad::install::<T>(ops);
         mr::install::<T>(ops, info);
@@ -285,6 +293,8 @@ impl<T: Provider> Registered<T> {
             parent: owned_parent,
             resize_kernel_cq: cq::kernel_resizer::<T>(info),
             identity: sysfs::Identity::new(info)?,
+            device_counters: counters::Names::new(info.device_counters)?,
+            port_counters: counters::Names::new(info.port_counters)?,
             has_local_dma_lkey: info.local_dma_lkey.is_some(),
             traps <- mad::TrapAgents::new(),
             // Last, so that no failure here leaves it claimed.

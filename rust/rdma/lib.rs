@@ -14,9 +14,10 @@
 //! a verb reaches it by adding a constant to the pointer that it was called with. Verbs may run
 //! concurrently, and get shared references.
 //!
-//! Destroying an object drops the value, and cannot fail. `ib_core` destroys an object before the
-//! objects it was created from, and all of them before the provider itself is dropped. References
-//! to related objects last only for the creating verb: keep an [`Arc`] to what is needed longer.
+//! Destroying an object drops the value. Only [`Provider::pre_dereg_mr`] can refuse. `ib_core`
+//! destroys an object before the objects it was created from, and all of them before the provider
+//! itself is dropped. References to related objects last only for the creating verb: keep an
+//! [`Arc`] to what is needed longer.
 //!
 //! # Handles
 //!

@@ -297,7 +297,7 @@ unsafe extern "C" fn alloc_mr<T: Provider>(
     })
 }
 
-/// Drops and frees a region.
+/// Drops and frees a region, unless [`Provider::pre_dereg_mr`] refuses.
 ///
 /// # Safety
 ///
@@ -306,12 +306,17 @@ unsafe extern "C" fn dereg_mr<T: Provider>(
     mr: *mut bindings::ib_mr,
     _: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The region is being destroyed, and each one is from `NewMr::new`.
-    unsafe {
-        object::finish::<T, _>(mr);
-        drop(Storage::<T>::from_raw(mr.cast()));
-    }
-    0
+    errno(|| {
+        // SAFETY: The region is being destroyed, so nothing else uses it.
+        let (provider, data) = unsafe { borrow_mut::<T>(mr) };
+        provider.pre_dereg_mr(data)?;
+        // SAFETY: Likewise, and each region is from `NewMr::new`.
+        unsafe {
+            object::finish::<T, _>(mr);
+            drop(Storage::<T>::from_raw(mr.cast()));
+        }
+        Ok(())
+    })
 }
 
 /// Borrows the provider of a region, and the region's data exclusively.

@@ -105,6 +105,12 @@ pub trait Provider: Sized + Send + Sync + 'static {
         Err(EOPNOTSUPP)
     }
 
+    /// Reads the counters of `port`, or else of the device, in the order of their names in
+    /// [`DeviceInfo`](crate::device::DeviceInfo). An error during registration ends it.
+    fn read_counters(&self, _port: Option<u8>, _values: &mut [u64]) -> Result {
+        Err(EOPNOTSUPP)
+    }
+
     /// Reports what never changes about a port. Called once, early in registration.
     fn port_immutable(&self, port: u8) -> Result<PortImmutable>;
 
@@ -273,6 +279,14 @@ pub trait Provider: Sized + Send + Sync + 'static {
         _keys: &mut Keys,
     ) -> Result {
         Err(EOPNOTSUPP)
+    }
+
+    /// Called before a region's data is dropped. An error keeps the region in existence.
+    ///
+    /// It is for a region that has windows bound to it, and must not fail once they are gone:
+    /// `ib_core` gives up on a process's objects if it can destroy none of them.
+    fn pre_dereg_mr(&self, _mr: Pin<&mut Self::Mr>) -> Result {
+        Ok(())
     }
 
     /// Creates a region for fast registration of up to `max_pages` pages, and sets `keys`.

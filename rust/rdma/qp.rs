@@ -95,8 +95,8 @@ c_enum! {
 
 /// A request for a queue pair.
 ///
-/// An XRC target has only `xrcd`, and no `user` even if user space asks for it. An XRC initiator
-/// may lack `recv_cq`. Any other has `pd` and both CQs.
+/// An XRC target has only `xrcd`, and no `user` although it serves user space: it must not get
+/// the rights of a kernel QP. An XRC initiator may lack `recv_cq`. Any other has `pd` and both CQs.
 #[non_exhaustive]
 pub struct QpInit<'a, T: Provider> {
     /// The service.

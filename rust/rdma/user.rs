@@ -19,7 +19,7 @@ use core::{
 };
 use kernel::{
     error::to_result,
-    mm::virt::VmaRef,
+    mm::virt::VmaNew,
     page::PAGE_SIZE,
     pci,
     prelude::*,
@@ -200,7 +200,7 @@ pub enum Caching {
 /// nothing has been mapped yet.
 pub struct Mmap<'a> {
     context: *mut bindings::ib_ucontext,
-    vma: &'a VmaRef,
+    vma: &'a VmaNew,
 }
 
 impl Mmap<'_> {
@@ -213,6 +213,19 @@ impl Mmap<'_> {
     /// Returns the size of the mapping in bytes.
     pub fn size(&self) -> usize {
         self.vma.end().wrapping_sub(self.vma.start())
+    }
+
+    /// Makes sure that the process can only ever read the mapping.
+    ///
+    /// # Errors
+    ///
+    /// `EPERM` if it asked for more.
+    pub fn read_only(self) -> Result<Self> {
+        self.vma
+            .try_clear_maywrite()
+            .and_then(|()| self.vma.try_clear_mayexec())
+            .map_err(|_| EPERM)?;
+        Ok(self)
     }
 
     /// Maps `size` bytes at `offset` in a BAR of the parent device.
@@ -308,9 +321,9 @@ unsafe extern "C" fn mmap<T: Provider>(
     context: *mut bindings::ib_ucontext,
     vma: *mut bindings::vm_area_struct,
 ) -> c_int {
-    // SAFETY: The context is initialised, and the VMA is locked during the call.
+    // SAFETY: The context is initialised, and this operation runs while the VMA is set up.
     let ((provider, data), vma) =
-        unsafe { (object::borrow::<T, _>(context), VmaRef::from_raw(vma)) };
+        unsafe { (object::borrow::<T, _>(context), VmaNew::from_raw(vma)) };
     // INVARIANT: These are this call's arguments.
     errno(|| provider.mmap(data, Mmap { context, vma }))
 }

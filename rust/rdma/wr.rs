@@ -137,8 +137,6 @@ c_flags! {
         Signaled = IB_SEND_SIGNALED,
         /// Ask the receiver for a solicited event.
         Solicited = IB_SEND_SOLICITED,
-        /// Copy the data now. See [`SendWr::inline_data`].
-        Inline = IB_SEND_INLINE,
         /// Compute the IP checksums.
         IpChecksum = IB_SEND_IP_CSUM,
     }
@@ -417,29 +415,6 @@ impl<'a, T: Provider> SendWr<'a, T> {
                 },
             })
         }
-    }
-
-    /// Returns the pieces of the message, if this is a send or an RDMA write with
-    /// [`SendFlag::Inline`].
-    #[inline]
-    pub fn inline_data(&self) -> Option<impl Iterator<Item = &'a [u8]> + Clone + use<'a, T>> {
-        let carries_data = matches!(
-            self.op(),
-            SendOp::Send
-                | SendOp::SendWithImm(_)
-                | SendOp::SendWithInvalidate(_)
-                | SendOp::RdmaWrite(_)
-                | SendOp::RdmaWriteWithImm(..)
-        );
-        (carries_data && self.flags().contains(SendFlag::Inline)).then(|| {
-            self.sges().iter().filter(|sge| sge.length != 0).map(|sge| {
-                let start = core::ptr::with_exposed_provenance(sge.addr as usize);
-                // SAFETY: With that flag, entries hold kernel addresses of the message, which is
-                // valid during `'a`. Only kernel consumers post: `uverbs_cmd_mask` keeps its
-                // default, which lacks the commands by which user space could.
-                unsafe { slice::from_raw_parts(start, sge.length as usize) }
-            })
-        })
     }
 }
 

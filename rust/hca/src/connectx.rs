@@ -24,6 +24,8 @@ pub const EQ_DOORBELL_STRIDE: usize = 8;
 pub const EQS_PER_UAR: usize = 4;
 /// UAR pages that are kept for [`EqDoorbell`]s.
 pub const EQ_UARS: usize = 128;
+/// Marks the number of an XRC target QP, so that its completions are known to name an SRQ.
+pub const XRC_TARGET_QPN: u32 = 1 << 23;
 
 /// The offset of an EQ's doorbell in the UAR BAR.
 #[inline]

@@ -2,10 +2,12 @@
 
 //! Completion queues.
 
+mod idle;
 mod kernel_cq;
 mod resize;
 pub(crate) mod status;
 
+pub(crate) use idle::IdleCq;
 pub(crate) use kernel_cq::{
     Attachment,
     KernelCq, //
@@ -60,6 +62,7 @@ use kernel::{
 };
 use rdma::{
     cq::{
+        CqFlag,
         CqFlags,
         CqInit, //
     },
@@ -76,6 +79,7 @@ pub(crate) struct Setup<'a, C: DoorbellRecords> {
     pub(crate) doorbells: Doorbells,
     pub(crate) eqn: u8,
     pub(crate) error_eqn: u8,
+    pub(crate) timestamps: bool,
 }
 
 /// The work request that a completion is for.
@@ -100,6 +104,11 @@ pub(crate) trait CompletionQueues: DoorbellRecords {
 
     /// The bytes in a slot.
     fn cqe_size(hardware: &Hardware<Self>) -> u32;
+
+    /// The frequency of the clock that can stamp completions, if there is one.
+    fn clock_khz(_hardware: &Hardware<Self>) -> Option<u64> {
+        None
+    }
 
     fn cq_context(setup: &Setup<'_, Self>) -> Self::CqContext;
 
@@ -182,7 +191,10 @@ pub(crate) struct Cq<C: Chip> {
 impl<C: Chip> Cq<C> {
     pub(crate) fn new(verbs: &Verbs<C>, init: &CqInit<'_, Verbs<C>>) -> Result<Self> {
         let hardware = &verbs.hardware;
-        if init.flags != CqFlags::empty() {
+        // A kernel completion has no room for a timestamp, and needs the fields that one replaces.
+        let can_stamp = init.user.is_some() && C::clock_khz(hardware).is_some();
+        let allowed = CqFlags::empty().with(CqFlag::TimestampCompletion, can_stamp);
+        if !allowed.contains_all(init.flags) {
             return Err(EOPNOTSUPP);
         }
         let slots = hardware.limits().cq_slots(init.cqe)?;
@@ -211,6 +223,7 @@ impl<C: Chip> Cq<C> {
                 doorbells,
                 eqn,
                 error_eqn: verbs.eqs.asynchronous,
+                timestamps: init.flags.contains(CqFlag::TimestampCompletion),
             })
         };
 

@@ -245,7 +245,7 @@ impl<C: Chip> Interrupts<C> {
         let handlers = Self::attach(hardware, &vectors, &queues)?;
         let mut routes = KVec::with_capacity(2, GFP_KERNEL)?;
         let commands = EventType::COMMAND.mask();
-        let asynchronous = events::asynchronous_mask(hardware.about.caps.srq());
+        let asynchronous = events::asynchronous_mask(hardware);
         let masks: &[u64] = if C::SEPARATE_COMMAND_QUEUE {
             &[asynchronous, commands]
         } else {

@@ -6,13 +6,18 @@ use crate::{
     chip::Chip,
     hardware::Hardware,
     limits::Limits,
+    port::changes,
     registry::Registry, //
 };
-use hca::event::{
-    CqError,
-    Eqe,
-    EventType,
-    PortChange, //
+use hca::{
+    connectx::XRC_TARGET_QPN,
+    event::{
+        CqError,
+        Eqe,
+        EventType,
+        ManagementEqe,
+        PortChange, //
+    }, //
 };
 use kernel::{
     prelude::*,
@@ -50,7 +55,7 @@ const QP_EVENTS: [(EventType, QpEvent); 8] = [
 ];
 
 /// The events to ask for, other than completions of CQs and commands.
-pub(crate) fn asynchronous_mask(has_srqs: bool) -> u64 {
+pub(crate) fn asynchronous_mask<C: Chip>(hardware: &Hardware<C>) -> u64 {
     let of_srqs = EventType::SRQ_FATAL.mask()
         | EventType::SRQ_LIMIT.mask()
         | EventType::LAST_WQE_REACHED.mask();
@@ -58,14 +63,16 @@ pub(crate) fn asynchronous_mask(has_srqs: bool) -> u64 {
         | EventType::PORT_CHANGE.mask()
         | EventType::DEVICE_FATAL.mask()
         | EventType::ECC_DETECTED.mask();
-    let all = QP_EVENTS
+    let mut mask = QP_EVENTS
         .iter()
         .fold(of_srqs | others, |mask, (kind, _)| mask | kind.mask());
-    if has_srqs {
-        all
-    } else {
-        all & !of_srqs
+    if !hardware.about.caps.srq() {
+        mask &= !of_srqs;
     }
+    if C::announces_changes(hardware) {
+        mask |= EventType::PORT_MANAGEMENT_CHANGE.mask();
+    }
+    mask
 }
 
 /// The part of a CQ that its interrupt uses.
@@ -141,11 +148,14 @@ impl Listeners {
                     hardware.device.port_event(eqe.port(), event);
                 }
             }
+            EventType::PORT_MANAGEMENT_CHANGE => {
+                changes::announce(hardware, &ManagementEqe::from_words(*eqe.words()));
+            }
             EventType::SRQ_LIMIT => srq_event(SrqEvent::LimitReached),
             EventType::SRQ_FATAL => srq_event(SrqEvent::Error),
             kind => match QP_EVENTS.iter().find(|(known, _)| *known == kind) {
                 Some(&(_, event)) => {
-                    if let Some(qp) = self.qps.get(eqe.object()) {
+                    if let Some(qp) = self.qps.get(eqe.object() & !XRC_TARGET_QPN) {
                         qp.event(event);
                     }
                 }

@@ -186,10 +186,17 @@ impl Firmware {
     }
 
     /// Runs a command that takes memory away from the adapter, or else takes it away by force.
-    pub(crate) fn revoke(&self, command: Command) {
-        if let Err(Failure::Refused(_)) = self.run(command) {
-            self.abandon();
+    ///
+    /// Only the refusal that the command expects is an error, and leaves the memory where it is.
+    fn revoke(&self, command: Command) -> Result<(), Failure> {
+        match self.run(command) {
+            Err(refusal @ Failure::Refused(status)) if command.expects(status) => {
+                return Err(refusal)
+            }
+            Err(Failure::Refused(_)) => self.abandon(),
+            Ok(_) | Err(Failure::Dead) => {}
         }
+        Ok(())
     }
 
     /// Waits for a free slot.

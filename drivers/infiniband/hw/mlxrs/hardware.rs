@@ -62,6 +62,8 @@ use support::pci::{
 /// How a chip is brought up.
 pub(crate) trait Boot: Sized {
     const PROFILE: Profile;
+    /// Whether firmware reports them by DIAG_RPRT.
+    const HAS_TRANSPORT_COUNTERS: bool;
 
     /// Starts the firmware of an adapter that has just been reset.
     fn start(firmware: &Arc<Firmware>) -> Result<Started>;
@@ -236,6 +238,7 @@ pub(crate) struct Tables {
     pub(crate) eqs: Arc<Numbers>,
     pub(crate) mpts: Arc<Numbers>,
     pub(crate) pds: Arc<Numbers>,
+    pub(crate) xrcds: Arc<Numbers>,
     /// Those for user space.
     pub(crate) uars: Arc<Numbers>,
     pub(crate) mtt: Arc<Mtt>,
@@ -298,6 +301,7 @@ impl Tables {
             eqs: numbers(&limits.eqs, &[cmpt(CmptPart::EQ, Kind::Eq), plan[Kind::Eq]])?,
             mpts: numbers(&limits.mpts, &[plan[Kind::Mpt]])?,
             pds: numbers(&limits.pds, &[])?,
+            xrcds: numbers(&limits.xrcds, &[])?,
             uars: numbers(&(limits.uars.start + 1..limits.uars.end), &[])?,
             mtt: Mtt::new(
                 firmware,

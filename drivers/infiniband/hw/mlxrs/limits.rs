@@ -36,6 +36,8 @@ pub(crate) struct Limits {
     pub(crate) mpts: Range<u32>,
     pub(crate) mtts: Range<u32>,
     pub(crate) pds: Range<u32>,
+    /// Empty without XRC.
+    pub(crate) xrcds: Range<u32>,
     /// In host pages. The first is the kernel's.
     pub(crate) uars: Range<u32>,
     /// QP0 of each port starts here, followed by QP1 of each.
@@ -73,6 +75,7 @@ impl Limits {
             mpts: range(caps.log_reserved_mpts(), caps.log_max_mpts(), profile.mpts),
             mtts: power(caps.log_reserved_mtts(), 16)..0,
             pds: caps.reserved_pds().into()..power(caps.log_max_pds(), 15),
+            xrcds: 0..0,
             uars: caps.reserved_uars().into()..uar_area >> PAGE_SHIFT,
             special_qps,
             groups: power(caps.log_max_groups(), 13),
@@ -109,6 +112,10 @@ impl Limits {
         ]
         .into_iter()
         .find_map(|(absurd, what)| absurd.then_some(what))
+    }
+
+    pub(crate) fn has_xrc(&self) -> bool {
+        !self.xrcds.is_empty()
     }
 
     /// The slots in a CQ that holds `entries` completions.

@@ -3,8 +3,7 @@
 //! Management datagrams for firmware's agents.
 //!
 //! The adapter does not answer them by itself. They arrive on QP0 or QP1, ib_core offers them to
-//! the driver, and the driver passes them on by command. It watches what the subnet manager sets on
-//! the way, as that is the only notice of it.
+//! the driver, and the driver passes them on by command.
 
 use crate::{
     chip::Chip,
@@ -13,7 +12,7 @@ use crate::{
         Failure, //
     },
     hardware::Hardware,
-    port::Port, //
+    port::changes, //
 };
 use hca::{
     command::{
@@ -32,8 +31,7 @@ use hca::{
         Mad,
         MadIfc,
         MadStatus,
-        Method,
-        PortInfo, //
+        Method, //
     },
     packet::Grh, //
 };
@@ -42,10 +40,7 @@ use kernel::{
     sync::Mutex, //
 };
 use rdma::{
-    device::{
-        NodeDesc,
-        PortEvent, //
-    },
+    device::NodeDesc,
     mad::{
         MadOutcome,
         MadRequest, //
@@ -127,39 +122,6 @@ fn pass_on<C: Chip>(
     session.query(command)
 }
 
-/// Raises the events that a successful Set calls for.
-fn watch<C: Chip>(hardware: &Hardware<C>, port: &Port, set: &Mad, reply: &Mad) {
-    let raise = |event| hardware.device.port_event(port.number, event);
-    let table_changed = |event| {
-        let changes = &port.seen.table_changes;
-        changes.set(changes.get().wrapping_add(1));
-        raise(event);
-    };
-    match set.attribute() {
-        Attribute::PORT_INFO => {
-            // The modifier may name the other port. Zero is the one that the packet came in by.
-            let named = set.attribute_modifier().to_le_bytes()[0];
-            let port = hardware.port(named).unwrap_or(port);
-            let raise = |event| hardware.device.port_event(port.number, event);
-            let (lid, prefix) = (port.seen.lid.get(), port.seen.gid_prefix.get());
-            port.seen.update(&reply.payload());
-            if port.seen.gid_prefix.get() != prefix {
-                raise(PortEvent::GidChange);
-            }
-            if set.payload::<PortInfo>().client_reregister() {
-                raise(PortEvent::ClientReregister);
-            }
-            if port.seen.lid.get() != lid {
-                raise(PortEvent::LidChange);
-            }
-        }
-        Attribute::PKEY_TABLE => table_changed(PortEvent::PkeyChange),
-        Attribute::GUID_INFO => table_changed(PortEvent::GidChange),
-        Attribute::SL_TO_VL_TABLE => port.seen.update_lanes(&reply.data()),
-        _ => {}
-    }
-}
-
 /// Answers a datagram if it is for firmware. `description` replaces firmware's own.
 pub(crate) fn process<C: Chip>(
     hardware: &Hardware<C>,
@@ -193,7 +155,7 @@ pub(crate) fn process<C: Chip>(
     }
     if is_subnet_management(&mad) && reply.status() == MadStatus::OK {
         if mad.method() == Method::SET {
-            watch(hardware, port, &mad, &reply);
+            changes::watch(hardware, port, &mad, &reply);
         }
         if mad.attribute() == Attribute::NODE_DESCRIPTION {
             reply = reply.with_data(*description.lock());

@@ -11,6 +11,7 @@ mod adapter;
 mod ah;
 mod chip;
 mod context;
+mod counters;
 mod cq;
 mod debugfs;
 mod entries;
@@ -31,6 +32,7 @@ mod records;
 mod registry;
 mod srq;
 mod verbs;
+mod xrc;
 
 use adapter::Adapter;
 use kernel::{

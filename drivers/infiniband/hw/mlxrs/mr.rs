@@ -2,30 +2,31 @@
 
 //! Protection domains and memory regions.
 
+mod entry;
+mod region;
+mod window;
+
+pub(crate) use region::{
+    Extent,
+    Region, //
+};
+pub(crate) use window::Window;
+
 use crate::{
     abi::User,
     chip::Chip,
     context::RegionListing,
-    firmware::{
-        Command,
-        Undo, //
-    },
     hardware::{
         Hardware,
         Tables, //
     },
-    mtt::PageList,
-    numbers::Number, //
+    numbers::Number,
+    verbs::Verbs, //
 };
 use hca::{
-    command::{
-        modifier::NO_OUTPUT,
-        Opcode, //
-    },
     connectx::MAX_FAST_REGISTER_PAGES,
     memory::{
         Mpt,
-        MptState,
         Mtt, //
     }, //
 };
@@ -34,16 +35,15 @@ use kernel::{
     prelude::*,
     sync::Arc, //
 };
-use rdma::{
-    mr::{
-        Access,
-        AccessFlag,
-        Keys,
-        Mapped,
-        SgPages,
-        UserRegion, //
-    },
-    umem::Umem, //
+use rdma::mr::{
+    Access,
+    AccessFlag,
+    Keys,
+    Mapped,
+    MrChange,
+    MwType,
+    SgPages,
+    UserRegion, //
 };
 use support::dma;
 
@@ -55,8 +55,11 @@ pub(crate) trait Memory: Sized + 'static {
     /// What lets the adapter reach a ring. Dropping it may sleep.
     type RingMap: Send + Sync + Unpin;
 
-    /// The page sizes to use for regions, as a mask.
-    const REGION_PAGE_SIZES: usize;
+    /// Whether the library can re-register regions.
+    const REREGISTERS: bool;
+
+    /// The page sizes to use for a region of `length` bytes, as a mask.
+    fn region_page_sizes(length: u64) -> usize;
 
     /// Makes a kernel ring reachable. One that has no `pd` is an EQ's or a CQ's.
     fn map_ring(
@@ -75,6 +78,15 @@ pub(crate) trait Memory: Sized + 'static {
 
     /// A key for all bus addresses in any kernel PD, if the adapter has one.
     fn reserved_lkey(hardware: &Hardware<Self>) -> Option<u32>;
+
+    /// Whether both the adapter and its library have this kind of window.
+    fn has_windows(hardware: &Hardware<Self>, kind: MwType) -> bool;
+}
+
+impl<C: Chip> Hardware<C> {
+    pub(crate) fn has_any_windows(&self) -> bool {
+        C::has_windows(self, MwType::Type1) || C::has_windows(self, MwType::Type2)
+    }
 }
 
 /// A protection domain. Regions share it, as one can outlive its verbs object.
@@ -91,97 +103,26 @@ impl Pd {
     }
 }
 
-/// Memory that the adapter knows by a key.
-pub(crate) struct Region {
-    _lent: Undo,
-    pub(crate) key: u32,
-    pub(crate) pd: Pd,
-    pub(crate) length: u64,
-    pub(crate) writable: bool,
-    _list: Option<PageList>,
-    _pinned: Option<Umem>,
-    _number: Number,
-}
-
-/// The addresses that a region covers, and the pages behind them.
-pub(crate) struct Extent {
-    pub(crate) start: u64,
-    pub(crate) length: u64,
-    pub(crate) page_shift: u8,
-    /// Without a list, the addresses are bus addresses.
-    pub(crate) list: Option<PageList>,
-    pub(crate) pinned: Option<Umem>,
-}
-
-impl Region {
-    pub(crate) fn new<C: Chip>(
-        hardware: &Hardware<C>,
-        pd: &Pd,
-        access: Access,
-        extent: Extent,
-    ) -> Result<Arc<Self>> {
-        if access.contains(AccessFlag::ZeroBased) {
-            return Err(EOPNOTSUPP);
-        }
-        let mpt = Mpt::zeroed()
-            .with_state(MptState::SOFTWARE)
-            .with_local_read(true)
-            .with_local_write(access.contains(AccessFlag::LocalWrite))
-            .with_remote_read(access.contains(AccessFlag::RemoteRead))
-            .with_remote_write(access.contains(AccessFlag::RemoteWrite))
-            .with_atomic(access.contains(AccessFlag::RemoteAtomic));
-        Self::register(hardware, pd, mpt, extent)
-    }
-
-    fn register<C: Chip>(
-        hardware: &Hardware<C>,
-        pd: &Pd,
-        mpt: Mpt,
-        extent: Extent,
-    ) -> Result<Arc<Self>> {
-        let number = hardware.tables.mpts.take()?;
-        let (table_key, key) = C::keys(hardware, number.get());
-        let mpt = mpt
-            .with_memory_io(true)
-            .with_region(true)
-            .with_physical(extent.list.is_none())
-            .with_key(table_key)
-            .with_pd(pd.number())
-            .with_start(extent.start)
-            .with_length(extent.length)
-            .with_mtt_address(extent.list.as_ref().map_or(0, PageList::address));
-
-        let firmware = &hardware.firmware;
-        let mpt = C::amend_mpt(mpt, extent.page_shift);
-        firmware.send(Command::on(Opcode::SW2HW_MPT, number.get()), &mpt)?;
-        let take_back = Command::on(Opcode::HW2SW_MPT, number.get()).with_modifier(NO_OUTPUT);
-        let region = Self {
-            _lent: Undo::new(firmware, take_back),
-            key,
-            pd: pd.clone(),
-            length: extent.length,
-            writable: mpt.local_write(),
-            _list: extent.list,
-            _pinned: extent.pinned,
-            _number: number,
-        };
-        Ok(Arc::new(region, GFP_KERNEL)?)
-    }
+enum Holding {
+    Alone(Region),
+    /// Queues may name the region as their ring, and then keep it registered.
+    WithQueues {
+        _listing: RegionListing,
+        region: Arc<Region>,
+    },
 }
 
 /// A memory region as a verbs object.
 pub(crate) struct Mr {
-    _listing: Option<RegionListing>,
-    region: Arc<Region>,
+    holding: Holding,
     /// The pages for the next fast registration, which the adapter reads from here.
     page_list: Option<dma::Buffer>,
 }
 
 impl Mr {
-    fn plain(region: Arc<Region>) -> Self {
+    fn plain(region: Region) -> Self {
         Self {
-            _listing: None,
-            region,
+            holding: Holding::Alone(region),
             page_list: None,
         }
     }
@@ -189,11 +130,9 @@ impl Mr {
     /// A region of all bus addresses.
     pub(crate) fn dma<C: Chip>(hardware: &Hardware<C>, pd: &Pd, access: Access) -> Result<Self> {
         let extent = Extent {
-            start: 0,
             length: u64::MAX,
             page_shift: hca::PAGE_SHIFT,
-            list: None,
-            pinned: None,
+            ..Extent::default()
         };
         Region::new(hardware, pd, access, extent).map(Self::plain)
     }
@@ -205,29 +144,20 @@ impl Mr {
         access: Access,
         user: User<'_, C>,
     ) -> Result<Self> {
-        if range.iova.checked_add(range.length).is_none() {
-            return Err(EINVAL);
-        }
-        let mut pinned = user.pin(range.start, range.length, access)?;
-        let page_size = pinned.best_block_size(C::REGION_PAGE_SIZES, range.iova)?;
-        let pages = pinned.blocks(page_size)?;
-        let extent = Extent {
-            start: range.iova,
-            length: range.length,
-            page_shift: crate::log2(page_size.try_into()?),
-            list: Some(hardware.tables.mtt.list(pages)?),
-            pinned: Some(pinned),
-        };
+        let extent = Extent::pin(hardware, &user, range, access)?;
         let region = Region::new(hardware, pd, access, extent)?;
 
         // A queue keeps its ring's region registered. That must not prolong a peer's access.
         let remote = AccessFlag::RemoteRead | AccessFlag::RemoteWrite | AccessFlag::RemoteAtomic;
-        let may_be_ring = C::RINGS_ARE_REGIONS && range.iova == 0 && !access.contains_any(remote);
+        if !C::RINGS_ARE_REGIONS || range.iova != 0 || access.contains_any(remote) {
+            return Ok(Self::plain(region));
+        }
+        let region = Arc::new(region, GFP_KERNEL)?;
         Ok(Self {
-            _listing: may_be_ring
-                .then(|| user.context.list_region(&region))
-                .transpose()?,
-            region,
+            holding: Holding::WithQueues {
+                _listing: user.context.list_region(&region)?,
+                region,
+            },
             page_list: None,
         })
     }
@@ -240,29 +170,48 @@ impl Mr {
         }
         let page_list = dma::Buffer::new(hardware.function(), max_pages * Mtt::SIZE, GFP_KERNEL)?;
         let list = hardware.tables.mtt.reserve(max_pages)?;
-        let mpt = Mpt::zeroed()
-            .with_state(MptState::FREE)
-            .with_fast_registration(true)
-            .with_remote_access(true)
-            .with_mtt_entries(list.capacity());
-        let extent = Extent {
-            start: 0,
-            length: 0,
-            page_shift: 0,
-            list: Some(list),
-            pinned: None,
-        };
         Ok(Self {
-            _listing: None,
-            region: Region::register(hardware, pd, mpt, extent)?,
+            holding: Holding::Alone(Region::fast(hardware, pd, list)?),
             page_list: Some(page_list),
         })
     }
 
+    /// Re-registers a user region under its present keys.
+    ///
+    /// New memory is pinned before the old is let go, so a bad request leaves the region usable.
+    pub(crate) fn change<C: Chip>(
+        &mut self,
+        hardware: &Hardware<C>,
+        change: &MrChange<'_, Verbs<C>>,
+        user: User<'_, C>,
+    ) -> Result {
+        let Holding::Alone(region) = &mut self.holding else {
+            return Err(EOPNOTSUPP);
+        };
+        let pd = change.pd.unwrap_or(&region.pd).clone();
+        let access = change.access.unwrap_or(region.access);
+        let extent = change
+            .region
+            .map(|range| Extent::pin(hardware, &user, range, access));
+        region.change(hardware, pd, access, extent.transpose()?)
+    }
+
+    /// Ends the adapter's access, unless a queue needs it. `EBUSY` while a window is bound.
+    pub(crate) fn withdraw(&mut self) -> Result {
+        match &mut self.holding {
+            Holding::Alone(region) => region.withdraw(),
+            Holding::WithQueues { .. } => Ok(()),
+        }
+    }
+
     pub(crate) fn keys(&self) -> Keys {
+        let key = match &self.holding {
+            Holding::Alone(region) => region.key,
+            Holding::WithQueues { region, .. } => region.key,
+        };
         Keys {
-            lkey: self.region.key,
-            rkey: self.region.key,
+            lkey: key,
+            rkey: key,
         }
     }
 

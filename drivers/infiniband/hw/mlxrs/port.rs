@@ -2,6 +2,7 @@
 
 //! Ports: their limits, and their state as firmware's subnet management agent has it.
 
+pub(crate) mod changes;
 mod tables;
 
 pub(crate) use tables::LastBlock;
@@ -78,6 +79,11 @@ pub(crate) trait Ports: Sized {
     /// Starts link training.
     fn open_port(hardware: &Hardware<Self>, port: &Port) -> Result;
 
+    /// Whether firmware has events for what the subnet manager changes.
+    fn announces_changes(_hardware: &Hardware<Self>) -> bool {
+        false
+    }
+
     /// Lets firmware tell the subnet manager of a new node description, if it can.
     fn announce_description(_hardware: &Hardware<Self>, _description: &NodeDesc) {}
 }
@@ -106,7 +112,7 @@ pub(crate) struct Seen {
     pub(crate) rate: Shared<u32>,
     /// Four bits for each service level, starting at the top.
     pub(crate) lanes: Shared<u64>,
-    /// Takes a new value when the GUID or P_Key table has changed.
+    /// Takes a new value when the GID or P_Key table has changed.
     pub(crate) table_changes: Shared<u32>,
 }
 

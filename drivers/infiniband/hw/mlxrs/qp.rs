@@ -26,7 +26,10 @@ pub(crate) use state::{
 use crate::{
     abi::UserQueue,
     chip::Chip,
-    cq::Attachment,
+    cq::{
+        Attachment,
+        Cq, //
+    },
     firmware::Command,
     hardware::Hardware,
     numbers::Number,
@@ -35,9 +38,11 @@ use crate::{
         Doorbells, //
     },
     registry::Listing,
-    verbs::Verbs, //
+    verbs::Verbs,
+    xrc::Xrcd, //
 };
 use hca::{
+    connectx::XRC_TARGET_QPN,
     multicast::Member,
     qp::{
         QpContext,
@@ -66,6 +71,10 @@ pub(crate) enum Transport {
     Rc,
     Uc,
     Ud,
+    /// It only sends, and only for a process.
+    XrcInitiator,
+    /// It only receives, into the SRQs of processes. Its unused send queue is the kernel's.
+    XrcTarget,
     /// QP0.
     Smi,
     /// QP1.
@@ -81,7 +90,12 @@ impl Transport {
 
     #[inline]
     pub(crate) fn is_connected(self) -> bool {
-        matches!(self, Self::Rc | Self::Uc)
+        matches!(self, Self::Rc | Self::Uc) || self.is_xrc()
+    }
+
+    #[inline]
+    fn is_xrc(self) -> bool {
+        matches!(self, Self::XrcInitiator | Self::XrcTarget)
     }
 }
 
@@ -89,7 +103,8 @@ impl Transport {
 pub(crate) struct Wanted {
     pub(crate) transport: Transport,
     pub(crate) cap: QpCap,
-    pub(crate) has_srq: bool,
+    /// Whether the QP has a receive queue of its own.
+    pub(crate) own_receives: bool,
     pub(crate) large_sends: bool,
 }
 
@@ -112,11 +127,14 @@ pub(crate) struct Setup {
     pub(crate) transport: Transport,
     pub(crate) flags: QpFlags,
     pub(crate) signal_all: bool,
+    /// A process writes its requests, so it gets none of the rights of a kernel QP.
     pub(crate) is_user: bool,
     pub(crate) pd: u32,
     pub(crate) send_cqn: u32,
     pub(crate) receive_cqn: u32,
     pub(crate) srqn: Option<u32>,
+    /// Zero but for an XRC target.
+    pub(crate) xrcd: u16,
     pub(crate) shape: Shape,
     pub(crate) doorbells: Doorbells,
 }
@@ -178,11 +196,15 @@ pub(crate) struct Qp<C: Chip> {
 
 impl Wanted {
     fn new<C: Chip>(hardware: &Hardware<C>, init: &QpInit<'_, Verbs<C>>) -> Result<Self> {
-        let caps = &hardware.about.caps;
+        let (caps, limits) = (&hardware.about.caps, hardware.limits());
         let transport = match init.qp_type {
             QpType::Rc if caps.rc() => Transport::Rc,
             QpType::Uc if caps.uc() => Transport::Uc,
             QpType::Ud if caps.ud() => Transport::Ud,
+            QpType::XrcInitiator if limits.has_xrc() && init.user.is_some() => {
+                Transport::XrcInitiator
+            }
+            QpType::XrcTarget if limits.has_xrc() => Transport::XrcTarget,
             QpType::Smi if init.user.is_none() => Transport::Smi,
             QpType::Gsi if init.user.is_none() => Transport::Gsi,
             _ => return Err(EOPNOTSUPP),
@@ -191,18 +213,21 @@ impl Wanted {
         let is_datagram = transport == Transport::Ud;
         let large_sends = is_datagram && init.user.is_none() && C::has_large_sends(hardware);
         let allowed = QpFlags::empty()
-            .with(QpFlag::BlockMulticastLoopback, is_datagram && C::EXTENDED)
+            .with(QpFlag::BlockMulticastLoopback, C::EXTENDED)
             .with(QpFlag::IpoibUdLso, large_sends);
         if !allowed.contains_all(init.flags) {
             return Err(EOPNOTSUPP);
         }
 
-        let mut cap = init.cap;
+        let mut cap = match transport {
+            Transport::XrcTarget => QpCap::default(),
+            Transport::XrcInitiator if init.srq.is_some() => return Err(EINVAL),
+            _ => init.cap,
+        };
         // libmthca lays a receive queue out even for a QP that never uses it.
         if init.srq.is_some() && init.user.is_none() {
             (cap.max_recv_wr, cap.max_recv_sge) = (0, 0);
         }
-        let limits = hardware.limits();
         if cap.max_send_wr.max(cap.max_recv_wr) > limits.max_wr
             || cap.max_send_sge.max(cap.max_recv_sge) > limits.max_sge
             || cap.max_inline_data > limits.max_wqe_size
@@ -212,7 +237,7 @@ impl Wanted {
         Ok(Self {
             transport,
             cap,
-            has_srq: init.srq.is_some(),
+            own_receives: init.srq.is_none() && !transport.is_xrc(),
             large_sends: init.flags.contains(QpFlag::IpoibUdLso),
         })
     }
@@ -230,53 +255,64 @@ impl Shape {
     }
 }
 
+impl<C: Chip> KernelQp<C> {
+    fn new(
+        hardware: &Hardware<C>,
+        init: &QpInit<'_, Verbs<C>>,
+        qpn: u32,
+        transport: Transport,
+        shape: &Shape,
+    ) -> Result<Self> {
+        let queues = Queues::new(hardware, init, qpn, transport, shape)?;
+        let other_cq = init
+            .recv_cq
+            .filter(|cq| Some(cq.number()) != init.send_cq.map(Cq::number));
+        let attach = |cq: Option<&Cq<C>>| cq.map(|cq| cq.kernel()?.attach(&queues)).transpose();
+        Ok(Self {
+            attachments: [attach(init.send_cq)?, attach(other_cq)?],
+            queues,
+        })
+    }
+}
+
 impl<C: Chip> Qp<C> {
     pub(crate) fn new(verbs: &Verbs<C>, init: &mut QpInit<'_, Verbs<C>>) -> Result<Self> {
         let hardware = &*verbs.hardware;
         let wanted = Wanted::new(hardware, init)?;
-        let (Some(pd), Some(send_cq), Some(receive_cq)) = (init.pd, init.send_cq, init.recv_cq)
-        else {
-            return Err(EINVAL);
+        let transport = wanted.transport;
+        let (pd, send_cqn) = match (init.xrcd, init.pd, init.send_cq) {
+            (Some(domain), ..) => (&domain.pd, domain.cq.number()),
+            (None, Some(pd), Some(cq)) => (pd, cq.number()),
+            _ => return Err(EINVAL),
         };
+        let receive_cq = init.recv_cq.filter(|_| !transport.is_xrc());
 
-        let is_gsi = u32::from(wanted.transport == Transport::Gsi);
-        let (number, qpn, visible_qpn) = if wanted.transport.is_special() {
+        let is_gsi = u32::from(transport == Transport::Gsi);
+        let (number, index) = if transport.is_special() {
             let port = u32::from(hardware.port(init.port)?.number);
-            (
-                None,
-                hardware.limits().special_qps + 2 * is_gsi + port - 1,
-                is_gsi,
-            )
+            (None, hardware.limits().special_qps + 2 * is_gsi + port - 1)
         } else {
             let number = hardware.tables.qps.take()?;
-            let qpn = number.get();
-            (Some(number), qpn, qpn)
+            let index = number.get();
+            (Some(number), index)
         };
+        // The adapter ignores the mark and repeats it in completions, where the library needs it.
+        let is_target = transport == Transport::XrcTarget;
+        let qpn = index | if is_target { XRC_TARGET_QPN } else { 0 };
         let handle = Arc::new(init.handle.clone(), GFP_KERNEL)?;
-        let listing = verbs.listeners.qps.insert(qpn, handle)?;
+        let listing = verbs.listeners.qps.insert(index, handle)?;
 
         let (shape, doorbells, owner) = if let Some(user) = init.user {
             let (shape, queue) = C::user_qp(hardware, user, pd, &wanted)?;
             (shape, queue.records.doorbells, Owner::User(queue))
         } else {
-            let shape = C::kernel_shape(hardware, &wanted)?;
-            let queues = Queues::new(hardware, init, qpn, wanted.transport, &shape)?;
-            let other_cq = Some(receive_cq).filter(|cq| cq.number() != send_cq.number());
-            let attachments = [
-                Some(send_cq.kernel()?.attach(&queues)?),
-                other_cq
-                    .map(|cq| cq.kernel()?.attach(&queues))
-                    .transpose()?,
-            ];
-            let doorbells = hardware.kernel_doorbells(&queues.records);
-            (
-                shape,
-                doorbells,
-                Owner::Kernel(KernelQp {
-                    attachments,
-                    queues,
-                }),
-            )
+            let mut shape = C::kernel_shape(hardware, &wanted)?;
+            if is_target {
+                (shape.send.capacity, shape.send.max_sge) = (0, 0);
+            }
+            let qp = KernelQp::new(hardware, init, qpn, transport, &shape)?;
+            let doorbells = hardware.kernel_doorbells(&qp.queues.records);
+            (shape, doorbells, Owner::Kernel(qp))
         };
 
         let qp = Self {
@@ -284,14 +320,15 @@ impl<C: Chip> Qp<C> {
             owner,
             setup: Setup {
                 qpn,
-                transport: wanted.transport,
+                transport,
                 flags: init.flags,
                 signal_all: init.signal_all,
-                is_user: init.user.is_some(),
+                is_user: init.user.is_some() || is_target,
                 pd: pd.number(),
-                send_cqn: send_cq.number(),
-                receive_cqn: receive_cq.number(),
+                send_cqn,
+                receive_cqn: receive_cq.map_or(send_cqn, Cq::number),
                 srqn: init.srq.map(|srq| srq.number()),
+                xrcd: init.xrcd.map_or(0, Xrcd::number),
                 shape,
                 doorbells,
             },
@@ -299,7 +336,7 @@ impl<C: Chip> Qp<C> {
             _number: number,
         };
         init.cap = shape.cap();
-        init.qp_num = visible_qpn;
+        init.qp_num = if transport.is_special() { is_gsi } else { qpn };
         Ok(qp)
     }
 

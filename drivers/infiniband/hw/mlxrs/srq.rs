@@ -52,6 +52,13 @@ use rdma::srq::{
     SrqInit, //
 };
 
+/// What an SRQ for XRC has in place of the QPs that use it.
+#[derive(Clone, Copy)]
+pub(crate) struct Xrc {
+    pub(crate) domain: u16,
+    pub(crate) cqn: u32,
+}
+
 /// What goes into the context of a new SRQ.
 pub(crate) struct Setup<'a, C: DoorbellRecords> {
     pub(crate) srqn: u32,
@@ -61,6 +68,7 @@ pub(crate) struct Setup<'a, C: DoorbellRecords> {
     pub(crate) doorbells: Doorbells,
     /// The EQ of asynchronous events.
     pub(crate) eqn: u8,
+    pub(crate) xrc: Option<Xrc>,
 }
 
 /// How a chip's SRQs work. On all of them a request is one unit of header, and a scatter list.
@@ -145,7 +153,8 @@ fn arm<C>(hardware: &Hardware<C>, srqn: u32, limit: Option<u32>) -> Result {
 impl<C: Chip> Srq<C> {
     pub(crate) fn new(verbs: &Verbs<C>, init: &mut SrqInit<'_, Verbs<C>>) -> Result<Self> {
         let hardware = &*verbs.hardware;
-        if init.xrc.is_some() {
+        // Kernel work requests and completions cannot name an SRQ.
+        if init.xrc.is_some() && init.user.is_none() {
             return Err(EOPNOTSUPP);
         }
         let geometry = geometry(hardware, &init.attr, init.user.is_some())?;
@@ -172,6 +181,10 @@ impl<C: Chip> Srq<C> {
             map,
             doorbells,
             eqn: verbs.eqs.asynchronous,
+            xrc: init.xrc.as_ref().map(|xrc| Xrc {
+                domain: xrc.xrcd.number(),
+                cqn: xrc.cq.number(),
+            }),
         };
         let context = C::srq_context(hardware, &setup);
         let mut srq = Self {

@@ -12,6 +12,7 @@ use crate::{
     ah::Ah,
     chip::Chip,
     context::Context,
+    counters,
     cq::{
         Cq,
         Requester,
@@ -24,7 +25,8 @@ use crate::{
     mad,
     mr::{
         Mr,
-        Pd, //
+        Pd,
+        Window, //
     },
     multicast::Groups,
     port::{
@@ -32,7 +34,8 @@ use crate::{
         LastBlock, //
     },
     qp::Qp,
-    srq::Srq, //
+    srq::Srq,
+    xrc::Xrcd, //
 };
 use hca::mad::NodeInfo;
 use kernel::{
@@ -66,6 +69,8 @@ use rdma::{
         Access,
         Keys,
         Mapped,
+        MrChange,
+        MwType,
         SgPages,
         UserRegion, //
     },
@@ -141,8 +146,8 @@ impl<C: Chip> Provider for Verbs<C> {
     type Srq = Srq<C>;
     type Ah = Ah<C>;
     type Mr = Mr;
-    type Mw = ();
-    type Xrcd = ();
+    type Mw = Window;
+    type Xrcd = Xrcd<C>;
 
     fn query_device(&self, udata: Option<Udata<'_>>) -> Result<DeviceAttr> {
         if let Some(udata) = udata {
@@ -160,6 +165,10 @@ impl<C: Chip> Provider for Verbs<C> {
             C::announce_description(&self.hardware, description);
         }
         Ok(())
+    }
+
+    fn read_counters(&self, port: Option<u8>, values: &mut [u64]) -> Result {
+        counters::read(&self.hardware, port, values)
     }
 
     fn port_immutable(&self, port: u8) -> Result<PortImmutable> {
@@ -222,6 +231,10 @@ impl<C: Chip> Provider for Verbs<C> {
             }
             Ok(pd)
         })
+    }
+
+    fn alloc_xrcd(&self) -> impl PinInit<Xrcd<C>, Error> {
+        Xrcd::new(self)
     }
 
     fn create_ah(&self, init: &AhInit<'_, Self>) -> impl PinInit<Ah<C>, Error> {
@@ -320,11 +333,29 @@ impl<C: Chip> Provider for Verbs<C> {
         with_keys(Mr::user(&self.hardware, pd, region, access, user), keys)
     }
 
+    fn rereg_user_mr(
+        &self,
+        mr: Pin<&mut Mr>,
+        change: &MrChange<'_, Self>,
+        user: User<'_, C>,
+        _keys: &mut Keys,
+    ) -> Result {
+        mr.get_mut().change(&self.hardware, change, user)
+    }
+
+    fn pre_dereg_mr(&self, mr: Pin<&mut Mr>) -> Result {
+        mr.get_mut().withdraw()
+    }
+
     fn alloc_mr(&self, pd: &Pd, max_pages: u32, keys: &mut Keys) -> impl PinInit<Mr, Error> {
         with_keys(Mr::fast(&self.hardware, pd, max_pages), keys)
     }
 
     fn map_mr_sg(&self, mr: Pin<&mut Mr>, pages: SgPages<'_>) -> Result<Mapped> {
         mr.set_pages(pages)
+    }
+
+    fn alloc_mw(&self, pd: &Pd, kind: MwType, rkey: &mut u32) -> impl PinInit<Window, Error> {
+        Window::new(&self.hardware, pd, kind, rkey)
     }
 }

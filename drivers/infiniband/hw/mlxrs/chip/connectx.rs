@@ -6,6 +6,7 @@
 
 mod abi;
 mod boot;
+mod clock;
 mod cq;
 mod port;
 mod post;
@@ -48,7 +49,10 @@ use kernel::{
     prelude::*,
     sync::Arc, //
 };
-use rdma::umem::Umem;
+use rdma::{
+    mr::MwType,
+    umem::Umem, //
+};
 use support::{
     dma,
     pci::Registers, //
@@ -64,6 +68,7 @@ pub(crate) struct ConnectX {
     eq_doorbells: Registers,
     clear_interrupt: Registers,
     records: Arc<dma::Pool<RECORD_WORDS>>,
+    clock: Option<clock::Clock>,
 }
 
 pub(crate) struct RingMap {
@@ -87,7 +92,11 @@ impl Memory for ConnectX {
     type Protocol = ring::ConnectX;
     type RingMap = RingMap;
 
-    const REGION_PAGE_SIZES: usize = PAGE_MASK & u32::MAX as usize;
+    const REREGISTERS: bool = true;
+
+    fn region_page_sizes(_length: u64) -> usize {
+        PAGE_MASK & u32::MAX as usize
+    }
 
     fn map_ring(
         hardware: &Hardware<Self>,
@@ -118,6 +127,13 @@ impl Memory for ConnectX {
     fn reserved_lkey(hardware: &Hardware<Self>) -> Option<u32> {
         let caps = &hardware.about.caps;
         caps.has_reserved_lkey().then(|| caps.reserved_lkey())
+    }
+
+    fn has_windows(hardware: &Hardware<Self>, kind: MwType) -> bool {
+        match kind {
+            MwType::Type1 => hardware.about.caps.windows(),
+            MwType::Type2 => hardware.about.caps.type_2_windows(),
+        }
     }
 }
 

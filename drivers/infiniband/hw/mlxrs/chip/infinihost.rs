@@ -80,7 +80,10 @@ use kernel::{
     sync::Arc, //
 };
 use rdma::{
-    mr::AccessFlag,
+    mr::{
+        AccessFlag,
+        MwType, //
+    },
     wr::Sge, //
 };
 use ring::Progress;
@@ -88,6 +91,9 @@ use support::dma;
 
 /// Arbel: the bytes of doorbell records that each UAR has.
 pub(super) const UAR_CONTEXT_SIZE: u32 = 256 << 10;
+
+const SMALLEST_HUGE_PAGE: u64 = 2 << 20;
+const LARGEST_HUGE_PAGE: u64 = 1 << 30;
 
 pub(crate) struct InfiniHost<G> {
     pub(super) generation: G,
@@ -189,7 +195,15 @@ impl<G: Generation> Memory for InfiniHost<G> {
     type Protocol = G::Protocol;
     type RingMap = Arc<Region>;
 
-    const REGION_PAGE_SIZES: usize = PAGE_SIZE;
+    const REREGISTERS: bool = false;
+
+    /// Small regions, which all rings of ordinary size are, keep to the pages of the host.
+    fn region_page_sizes(length: u64) -> usize {
+        match length {
+            ..SMALLEST_HUGE_PAGE => PAGE_SIZE,
+            _ => PAGE_SIZE | (2 * LARGEST_HUGE_PAGE - SMALLEST_HUGE_PAGE) as usize,
+        }
+    }
 
     fn map_ring(hardware: &Hca<G>, pages: &dma::Pages, pd: Option<&Pd>) -> Result<Arc<Region>> {
         let extent = Extent {
@@ -200,7 +214,8 @@ impl<G: Generation> Memory for InfiniHost<G> {
             pinned: None,
         };
         let pd = pd.unwrap_or(&hardware.chip.own_pd);
-        Region::new(hardware, pd, AccessFlag::LocalWrite.into(), extent)
+        let region = Region::new(hardware, pd, AccessFlag::LocalWrite.into(), extent)?;
+        Ok(Arc::new(region, GFP_KERNEL)?)
     }
 
     fn keys(hardware: &Hca<G>, index: u32) -> (u32, u32) {
@@ -217,6 +232,10 @@ impl<G: Generation> Memory for InfiniHost<G> {
 
     fn reserved_lkey(_hardware: &Hca<G>) -> Option<u32> {
         None
+    }
+
+    fn has_windows(_hardware: &Hca<G>, _kind: MwType) -> bool {
+        false
     }
 }
 

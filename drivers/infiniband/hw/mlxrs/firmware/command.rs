@@ -133,20 +133,31 @@ impl From<Failure> for Error {
 /// let go of it or has been reset.
 pub(crate) struct Undo {
     firmware: Arc<Firmware>,
-    command: Command,
+    /// Unset once it has run.
+    command: Option<Command>,
 }
 
 impl Undo {
     pub(crate) fn new(firmware: &Arc<Firmware>, command: Command) -> Self {
         Self {
             firmware: firmware.clone(),
-            command,
+            command: Some(command),
         }
+    }
+
+    /// Runs the command now. If firmware answers `refusal`, it stays due and the adapter lives.
+    pub(crate) fn run_unless(&mut self, refusal: Status) -> Result<(), Failure> {
+        if let Some(command) = self.command {
+            self.firmware.revoke(command.expecting(refusal))?;
+        }
+        self.command = None;
+        Ok(())
     }
 }
 
 impl Drop for Undo {
     fn drop(&mut self) {
-        self.firmware.revoke(self.command);
+        // `OK` is no refusal, so this cannot fail.
+        let _ = self.run_unless(Status::OK);
     }
 }

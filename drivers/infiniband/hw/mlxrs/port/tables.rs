@@ -27,7 +27,11 @@ struct Name {
 
 /// The block of a port's tables that was read last.
 #[derive(Default)]
-pub(crate) struct LastBlock(Option<(Name, [u8; BLOCK_SIZE])>);
+pub(crate) struct LastBlock {
+    block: Option<(Name, [u8; BLOCK_SIZE])>,
+    /// The first half of every GID, after the same count of changes as in a [`Name`].
+    prefix: Option<(u32, u64)>,
+}
 
 impl LastBlock {
     pub(crate) fn gid<C: Chip>(
@@ -37,7 +41,16 @@ impl LastBlock {
         index: u16,
     ) -> Result<Gid> {
         let guid = u64::from_be_bytes(self.entry(hardware, port, Attribute::GUID_INFO, index)?);
-        Ok((u128::from(port.seen.gid_prefix.get()) << 64 | u128::from(guid)).to_be_bytes())
+        let changes = port.seen.table_changes.get();
+        let prefix = match self.prefix {
+            Some((kept, prefix)) if kept == changes => prefix,
+            _ => {
+                self.prefix
+                    .insert((changes, port.info(hardware)?.gid_prefix()))
+                    .1
+            }
+        };
+        Ok((u128::from(prefix) << 64 | u128::from(guid)).to_be_bytes())
     }
 
     pub(crate) fn pkey<C: Chip>(
@@ -63,11 +76,11 @@ impl LastBlock {
             number: (offset / BLOCK_SIZE).try_into()?,
             changes: port.seen.table_changes.get(),
         };
-        let block = match &self.0 {
+        let block = match &self.block {
             Some((kept, block)) if *kept == name => block,
             _ => {
                 let block = mad::get(hardware, port.number, table, name.number)?.data();
-                &self.0.insert((name, block)).1
+                &self.block.insert((name, block)).1
             }
         };
         let entry = block

@@ -108,6 +108,7 @@ impl<C: Chip> Queues<C> {
                 let headers = special.headers(hardware, self.transport, &mut request, wr)?;
                 C::put_headers(&mut wqe, self, counter, headers.words());
             }
+            Transport::XrcInitiator | Transport::XrcTarget => return Err(EINVAL),
         }
 
         if !matches!(

@@ -191,6 +191,7 @@ impl Transition<'_> {
             Transport::Rc => Service::RC,
             Transport::Uc => Service::UC,
             Transport::Ud => Service::UD,
+            Transport::XrcInitiator | Transport::XrcTarget => Service::XRC,
             Transport::Smi | Transport::Gsi => Service::MLX,
         };
 
@@ -257,12 +258,17 @@ impl<C: Chip> Qp<C> {
             _ => access,
         };
         let affects_access = change.access.is_some() || change.max_dest_rd_atomic.is_some();
+        // A migration may have changed the port since it was set, but a new path says which it is.
+        let path_port = change
+            .path
+            .filter(|_| from == QpState::Sqd)
+            .map(|path| path.port);
         let transition = Transition {
             setup: &self.setup,
             change,
             from,
             to,
-            port: change.port.unwrap_or(state.port),
+            port: change.port.or(path_port).unwrap_or(state.port),
             access: affects_access.then_some(effective),
         };
         transition.check(hardware)?;

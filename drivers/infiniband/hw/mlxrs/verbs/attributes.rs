@@ -4,7 +4,11 @@
 
 use super::Verbs;
 use crate::{
-    chip::Chip,
+    chip::{
+        Chip,
+        Family, //
+    },
+    counters,
     cq::Statistics,
     debugfs::Files,
     eq::QueueNumbers,
@@ -16,7 +20,10 @@ use crate::{
     port::LastBlock, //
 };
 use hca::{
-    connectx::MAX_FAST_REGISTER_PAGES,
+    connectx::{
+        MAX_FAST_REGISTER_PAGES,
+        TIMESTAMP_MASK, //
+    },
     firmware::{
         QueryAdapter,
         TOPSPIN_SIGNATURE, //
@@ -49,6 +56,7 @@ use rdma::{
         KernelCap,
         KernelCaps, //
     },
+    mr::MwType,
     Registration, //
 };
 use support::debugfs::Dir;
@@ -91,8 +99,11 @@ impl<C: Chip> Verbs<C> {
                 Feature::FastRegistration,
                 C::has_fast_registration(hardware),
             ),
+            (Feature::MemoryWindows, hardware.has_any_windows()),
             (Feature::Multicast, about.caps.multicast()),
+            (Feature::Reregistration, C::REREGISTERS),
             (Feature::Srq, about.caps.srq()),
+            (Feature::Xrc, about.limits.has_xrc()),
         ] {
             if !supported {
                 unsupported |= feature;
@@ -108,9 +119,14 @@ impl<C: Chip> Verbs<C> {
             local_dma_lkey: C::reserved_lkey(hardware),
             unsupported,
             fw_ver: &version,
-            hw_rev: node.revision(),
+            hw_rev: match about.model.family {
+                Family::Tavor => hardware.board.revision(),
+                _ => node.revision(),
+            },
             hca_type: &part,
             board_id: &board_id,
+            device_counters: &counters::names(hardware, false)?,
+            port_counters: &counters::names(hardware, true)?,
         };
 
         let device: &Device = (**hardware).as_ref();
@@ -146,6 +162,8 @@ impl<C: Chip> Verbs<C> {
         let members = self.groups.max_members;
         let moderation = if C::HAS_MODERATION { u16::MAX } else { 0 };
 
+        let type_2 = C::has_windows(hardware, MwType::Type2);
+        let clock = C::clock_khz(hardware);
         let always = DeviceCap::ChangePhysicalPort
             | DeviceCap::PortActiveEvent
             | DeviceCap::SysImageGuid
@@ -169,6 +187,16 @@ impl<C: Chip> Verbs<C> {
                     caps.address_vector_port_check(),
                 )
                 .with(DeviceCap::UdIpChecksum, C::has_checksum_offload(hardware))
+                .with(DeviceCap::Xrc, limits.has_xrc())
+                .with(
+                    DeviceCap::MemWindow,
+                    C::has_windows(hardware, MwType::Type1),
+                )
+                .with(
+                    DeviceCap::MemWindowType2A,
+                    type_2 && !caps.type_2b_windows(),
+                )
+                .with(DeviceCap::MemWindowType2B, type_2 && caps.type_2b_windows())
                 .with(DeviceCap::MemManagementExtensions, fast_registration),
             kernel_caps: KernelCaps::empty()
                 .with(KernelCap::BlockMulticastLoopback, C::EXTENDED)
@@ -181,6 +209,11 @@ impl<C: Chip> Verbs<C> {
             max_cq: tables.cqs.capacity(),
             max_cqe: limits.max_cqe,
             max_mr: tables.mpts.capacity(),
+            max_mw: if hardware.has_any_windows() {
+                tables.mpts.capacity()
+            } else {
+                0
+            },
             max_pd: tables.pds.capacity(),
             max_ah: i32::MAX.unsigned_abs(),
             max_qp_rd_atom: limits.responder_depth,
@@ -205,9 +238,10 @@ impl<C: Chip> Verbs<C> {
             },
             max_pkeys: about.ports.iter().map(|port| port.pkeys).max().unwrap_or(0),
             local_ca_ack_delay: caps.ack_delay(),
+            timestamp_mask: clock.map_or(0, |_| TIMESTAMP_MASK),
+            hca_core_clock: clock.unwrap_or(0),
             max_cq_moderation_count: moderation,
             max_cq_moderation_period: moderation,
-            ..DeviceAttr::default()
         }
     }
 }

@@ -3,6 +3,7 @@
 //! The ABI of libmlx4, as in `include/uapi/rdma/mlx4-abi.h`.
 
 use super::{
+    clock::Clock,
     qp,
     ConnectX,
     RingMap, //
@@ -65,6 +66,10 @@ const LARGE_CQE: u32 = 1 << 0;
 
 const DOORBELL_PAGE: usize = 0;
 const BLUEFLAME_PAGE: usize = 1;
+const CLOCK_PAGE: usize = 3;
+
+/// In [`DeviceResponse::comp_mask`].
+const HAS_CLOCK_OFFSET: u32 = 1 << 0;
 
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
@@ -193,15 +198,15 @@ impl QpRequest {
     fn shape(&self, hardware: &Hardware<ConnectX>, wanted: &Wanted) -> Result<Shape> {
         let (limits, cap) = (hardware.limits(), &wanted.cap);
         let strides = qp::MIN_LOG_SEND_STRIDE..=log2(limits.max_wqe_size.next_power_of_two());
-        let inline_limit = if wanted.has_srq {
-            0
-        } else {
+        let inline_limit = if wanted.own_receives {
             max_inline_receive(hardware)
+        } else {
+            0
         };
         if !strides.contains(&self.log_sq_stride)
             || self.log_sq_bb_count > log2(limits.max_wr + qp::MAX_SPARE_SENDS)
             || self.inl_recv_sz > inline_limit
-            || !wanted.has_srq && (cap.max_recv_wr == 0 || cap.max_recv_sge == 0)
+            || wanted.own_receives && (cap.max_recv_wr == 0 || cap.max_recv_sge == 0)
         {
             return Err(EINVAL);
         }
@@ -260,13 +265,15 @@ impl UserAbi for ConnectX {
         if udata.read_extensible::<u64>(0)? != 0 {
             return Err(EOPNOTSUPP);
         }
+        let clock = hardware.chip.clock.as_ref();
+        let clock_offset = clock.and_then(Clock::offset_in_page);
         udata.respond(&DeviceResponse {
-            comp_mask: 0,
+            comp_mask: clock_offset.map_or(0, |_| HAS_CLOCK_OFFSET),
             response_length: udata
                 .response_len()
                 .min(size_of::<DeviceResponse>())
                 .try_into()?,
-            hca_core_clock_offset: 0,
+            hca_core_clock_offset: clock_offset.unwrap_or(0),
             max_inl_recv_sz: max_inline_receive(hardware),
             reserved: 0,
         })
@@ -278,6 +285,7 @@ impl UserAbi for ConnectX {
             BLUEFLAME_PAGE if blueflame(hardware).is_some() => {
                 context.map_page(request, hardware.limits().uars.end, Caching::WriteCombining)
             }
+            CLOCK_PAGE => hardware.chip.clock.as_ref().ok_or(EOPNOTSUPP)?.map(request),
             _ => Err(EINVAL),
         }
     }
@@ -315,10 +323,10 @@ impl UserAbi for ConnectX {
     ) -> Result<(Shape, UserQueue<Self>)> {
         let request: QpRequest = user.udata.read()?;
         let shape = request.shape(hardware, wanted)?;
-        let record_size = if wanted.has_srq {
-            0
-        } else {
+        let record_size = if wanted.own_receives {
             ReceiveRecord::SIZE
+        } else {
+            0
         };
         let queue = request.queue.pin(
             hardware,

@@ -3,6 +3,7 @@
 //! Bringing a ConnectX up.
 
 use super::{
+    clock::Clock,
     ConnectX,
     LOG_UARS_PER_PAGE, //
 };
@@ -68,6 +69,8 @@ impl Boot for ConnectX {
         group_entry_size: 10,
     };
 
+    const HAS_TRANSPORT_COUNTERS: bool = true;
+
     fn start(firmware: &Arc<Firmware>) -> Result<Started> {
         let info: QueryFw = firmware.query(Command::new(Opcode::QUERY_FW))?;
         let revision = info.interface_revision();
@@ -106,6 +109,11 @@ impl Boot for ConnectX {
         limits.max_srq_sge = receive_sge.saturating_sub(1);
         limits.max_wr = limits.max_wr.saturating_sub(super::qp::MAX_SPARE_SENDS);
         limits.max_message = power(caps.log_max_message(), 31);
+
+        if caps.xrc() && caps.srq() {
+            // The first number after firmware's is that of the SRQs that are in no domain.
+            limits.xrcds = u32::from(caps.reserved_xrcds()) + 1..power(caps.log_max_xrcds(), 16);
+        }
     }
 
     fn own_tables(caps: &DeviceCaps, limits: &Limits) -> [(Kind, u32, u32); 4] {
@@ -138,6 +146,7 @@ impl Boot for ConnectX {
             .with_cache_line_valid(true)
             .with_ipoib_checksum(caps.ipoib_checksum())
             .with_cqe_64(caps.cqe_64())
+            .with_windows(caps.windows() || caps.type_2_windows())
             .with_aux_base(plan[Kind::Auxiliary].base)
             .with_log_responder_depth(log2(limits.responder_depth))
             .with_log_group_hash_size(log2(limits.groups / 2))
@@ -158,6 +167,7 @@ impl Boot for ConnectX {
                 8,
             )?,
             records: dma::Pool::new(function, c"mlxrs_records")?,
+            clock: Clock::new(firmware, about),
         })
     }
 

@@ -3,6 +3,7 @@
 //! The completion queues of a ConnectX.
 
 use super::{
+    clock::Clock,
     ConnectX,
     RingMap,
     LOG_UARS_PER_PAGE, //
@@ -55,10 +56,15 @@ impl CompletionQueues for ConnectX {
         ENTRY_SIZE << u32::from(hardware.about.caps.cqe_64())
     }
 
+    fn clock_khz(hardware: &Hardware<Self>) -> Option<u64> {
+        hardware.chip.clock.as_ref().map(Clock::khz)
+    }
+
     fn cq_context(setup: &Setup<'_, Self>) -> CqContext {
         Self::resize_context(setup.map, setup.log_size)
             .with_uar(setup.doorbells.uar << LOG_UARS_PER_PAGE)
             .with_eqn(setup.eqn)
+            .with_timestamps(setup.timestamps)
             .with_record(setup.doorbells.records[0])
     }
 

@@ -118,7 +118,14 @@ impl Ports for ConnectX {
         hardware
             .firmware
             .run(Command::on(Opcode::INIT_PORT, port.number.into()))?;
+        if let Some(clock) = &hardware.chip.clock {
+            clock.recalibrate(&hardware.firmware);
+        }
         Ok(())
+    }
+
+    fn announces_changes(hardware: &Hardware<Self>) -> bool {
+        hardware.about.caps.port_management_events()
     }
 
     fn announce_description(hardware: &Hardware<Self>, description: &NodeDesc) {

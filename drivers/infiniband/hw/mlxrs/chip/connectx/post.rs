@@ -198,12 +198,14 @@ impl SharedQueues for ConnectX {
     const ROUNDS_USER_SRQS: bool = true;
 
     fn srq_context(hardware: &Hardware<Self>, setup: &Setup<'_, Self>) -> SrqContext {
+        // No XRC domain has the first number after firmware's.
+        let no_domain = hardware.about.caps.reserved_xrcds().into();
         SrqContext::zeroed()
             .with_log_size(log2(setup.geometry.slots))
             .with_srqn(setup.srqn)
             .with_log_stride(setup.geometry.log_stride - LOG_STRIDE_BASE)
-            // No XRC domain has the first number after firmware's.
-            .with_xrcd(hardware.about.caps.reserved_xrcds().into())
+            .with_xrcd(setup.xrc.map_or(no_domain, |xrc| xrc.domain))
+            .with_cqn(setup.xrc.map_or(0, |xrc| xrc.cqn))
             .with_pages(setup.map.pages())
             .with_pd(setup.pd)
             .with_record(setup.doorbells.records[0])

@@ -81,7 +81,7 @@ pub(super) fn receive_queue(
     wanted: &Wanted,
     min_stride: u32,
 ) -> Geometry {
-    if wanted.has_srq {
+    if !wanted.own_receives {
         return Geometry::default();
     }
     let slots = wanted.cap.max_recv_wr.next_power_of_two();
@@ -137,7 +137,7 @@ fn message_limits(hardware: &Hardware<ConnectX>, transition: &Transition<'_>) ->
             (Mtu::Bytes4096, hardware.about.caps.log_max_lso_size())
         }
         Transport::Ud => (Mtu::Bytes4096, 13),
-        Transport::Rc | Transport::Uc => (
+        Transport::Rc | Transport::Uc | Transport::XrcInitiator | Transport::XrcTarget => (
             transition.change.path_mtu?,
             log2(hardware.limits().max_message),
         ),
@@ -170,6 +170,7 @@ impl QueuePairs for ConnectX {
                 Transport::Ud if wanted.large_sends => DatagramSegment::SIZE + LARGE_SEND_ROOM,
                 Transport::Ud => DatagramSegment::SIZE,
                 Transport::Smi | Transport::Gsi => SPECIAL_ROOM,
+                Transport::XrcInitiator | Transport::XrcTarget => 0,
             };
         // The headers and the CRC of a ready-made packet count as two entries.
         let max_sge = limits
@@ -254,6 +255,7 @@ impl QueuePairs for ConnectX {
             let has_record = shape.receive.slots != 0;
             context = context
                 .with_no_prefetch(shape.no_prefetch)
+                .with_xrcd(setup.xrcd)
                 .with_record(if has_record {
                     setup.doorbells.records[0]
                 } else {

@@ -35,6 +35,7 @@ use kernel::{
 };
 use rdma::{
     device::DriverId,
+    mr::AccessFlag,
     user::{
         Caching,
         Mmap,
@@ -86,13 +87,13 @@ struct QpRequest {
 fn ring(context: &Context, key: u32, pd: u32, size: u64) -> Result<Arc<Region>> {
     let region = context.region(key);
     region
-        .filter(|region| region.pd.number() == pd && region.length >= size)
+        .filter(|region| region.pd.number() == pd && region.extent.length >= size)
         .ok_or(EINVAL)
 }
 
 fn cq_ring(context: &Context, key: u32, pd: u32, size: u64) -> Result<Arc<Region>> {
     Some(ring(context, key, pd, size)?)
-        .filter(|region| region.writable)
+        .filter(|region| region.access.contains(AccessFlag::LocalWrite))
         .ok_or(EINVAL)
 }
 

@@ -63,6 +63,8 @@ impl<G: Generation> Boot for InfiniHost<G> {
         group_entry_size: 8,
     };
 
+    const HAS_TRANSPORT_COUNTERS: bool = false;
+
     fn start(firmware: &Arc<Firmware>) -> Result<Started> {
         G::start(firmware)
     }

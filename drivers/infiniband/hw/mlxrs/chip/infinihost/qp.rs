@@ -90,6 +90,7 @@ pub(super) fn shape<G: Generation>(
         Transport::Ud => (DatagramSegment::SIZE, BindSegment::SIZE),
         // An entry for the headers, and one for the CRC.
         Transport::Smi | Transport::Gsi => (2 * UNIT, BindSegment::SIZE),
+        Transport::XrcInitiator | Transport::XrcTarget => return Err(EOPNOTSUPP),
     };
     let overhead = overhead as u32;
 

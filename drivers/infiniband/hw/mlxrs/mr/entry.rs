@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An entry of the memory protection table, which is either a region or a window.
+
+use crate::{
+    chip::Chip,
+    firmware::{
+        Command,
+        Undo, //
+    },
+    hardware::Hardware,
+    numbers::Number, //
+};
+use hca::{
+    command::{
+        modifier::NO_OUTPUT,
+        Opcode,
+        Status, //
+    },
+    memory::Mpt, //
+};
+use kernel::prelude::*;
+
+/// Declare it before the memory and the PD that it names.
+pub(super) struct Entry {
+    /// Set while the entry is the adapter's.
+    lent: Option<Undo>,
+    number: Number,
+}
+
+impl Entry {
+    /// Gives the adapter a new entry, which is `mpt` but for its key.
+    pub(super) fn new<C: Chip>(hardware: &Hardware<C>, mpt: Mpt) -> Result<Self> {
+        let mut entry = Self {
+            lent: None,
+            number: hardware.tables.mpts.take()?,
+        };
+        entry.lend(hardware, mpt)?;
+        Ok(entry)
+    }
+
+    /// The key as requests give it.
+    pub(super) fn key<C: Chip>(&self, hardware: &Hardware<C>) -> u32 {
+        C::keys(hardware, self.number.get()).1
+    }
+
+    /// Replaces the entry by `mpt`, under the same key.
+    ///
+    /// After `EBUSY` it is as it was. After any other error its key reaches nothing.
+    pub(super) fn replace<C: Chip>(&mut self, hardware: &Hardware<C>, mpt: Mpt) -> Result {
+        self.take_back()?;
+        self.lend(hardware, mpt)
+    }
+
+    /// Makes the key reach nothing. `EBUSY` while a window is bound to the region.
+    ///
+    /// A process binds windows without the kernel, so only the adapter knows of them.
+    pub(super) fn take_back(&mut self) -> Result {
+        if let Some(lent) = &mut self.lent {
+            lent.run_unless(Status::REG_BOUND)?;
+        }
+        self.lent = None;
+        Ok(())
+    }
+
+    fn lend<C: Chip>(&mut self, hardware: &Hardware<C>, mpt: Mpt) -> Result {
+        let (firmware, index) = (&hardware.firmware, self.number.get());
+        let (table_key, _) = C::keys(hardware, index);
+        firmware.send(
+            Command::on(Opcode::SW2HW_MPT, index),
+            &mpt.with_key(table_key),
+        )?;
+        let take_back = Command::on(Opcode::HW2SW_MPT, index).with_modifier(NO_OUTPUT);
+        self.lent = Some(Undo::new(firmware, take_back));
+        Ok(())
+    }
+}
