@@ -11,6 +11,7 @@ pub mod debugfs;
 pub mod dma;
 pub mod irq;
 pub mod pci;
+pub mod periodic;
 mod ranges;
 mod rate_limit;
 mod shared;

@@ -21,6 +21,7 @@ static const struct ulp_case *const ulp_suites[] = {
 	ulp_tally_cases,
 	ulp_growth_cases,
 	ulp_soak_cases,
+	ulp_failure_cases,
 };
 
 static struct dentry *ulp_root;

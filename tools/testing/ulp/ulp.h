@@ -194,5 +194,6 @@ extern const struct ulp_case ulp_race_cases[];
 extern const struct ulp_case ulp_tally_cases[];
 extern const struct ulp_case ulp_growth_cases[];
 extern const struct ulp_case ulp_soak_cases[];
+extern const struct ulp_case ulp_failure_cases[];
 
 #endif

@@ -16,6 +16,7 @@ use crate::{
         Undo, //
     },
     hardware::Hardware,
+    health::Watchdog,
     verbs::Verbs, //
 };
 use kernel::{
@@ -24,12 +25,14 @@ use kernel::{
 };
 use support::{
     debugfs::Dir,
-    pci::Function, //
+    pci::Function,
+    periodic::Periodic, //
 };
 
 /// An adapter in service. The fields are in the order of teardown.
 struct Running<C: Chip> {
     _registration: rdma::Registration<Verbs<C>>,
+    _watchdog: Periodic<Watchdog>,
     _special_qps: [Option<Undo>; 2],
     _interrupts: Interrupts<C>,
 }
@@ -70,8 +73,10 @@ impl Adapter {
         for port in hardware.about.ports.iter().filter(|port| port.infiniband) {
             port.prepare(&hardware)?;
         }
+        let watchdog = Watchdog::start(&hardware, &listeners)?;
         let running = Running {
             _registration: Verbs::register(&hardware, listeners, interrupts.numbers()?, debugfs)?,
+            _watchdog: watchdog,
             _special_qps: special_qps,
             _interrupts: interrupts,
         };

@@ -69,7 +69,6 @@ use rdma::{
     wc::Wc, //
 };
 use ring::Progress;
-use support::Shared;
 
 /// What goes into the context of a new CQ.
 pub(crate) struct Setup<'a, C: DoorbellRecords> {
@@ -204,12 +203,8 @@ impl<C: Chip> Cq<C> {
             .get(init.comp_vector as usize)
             .ok_or(EINVAL)?;
 
-        let listener = CqListener {
-            handle: init.handle.clone(),
-            arm_sequence: Shared::<u32>::new(1),
-        };
         let identity = Identity {
-            listener: Arc::new(listener, GFP_KERNEL)?,
+            listener: Arc::new(CqListener::new(init.handle.clone()), GFP_KERNEL)?,
             totals: verbs.resizes.clone(),
             number: hardware.tables.cqs.take()?,
             hardware: hardware.clone(),

@@ -20,6 +20,7 @@ use hca::{
     }, //
 };
 use kernel::{
+    interrupt::local_interrupt_disable,
     prelude::*,
     sync::Arc, //
 };
@@ -79,7 +80,35 @@ pub(crate) fn asynchronous_mask<C: Chip>(hardware: &Hardware<C>) -> u64 {
 pub(crate) struct CqListener {
     pub(crate) handle: CqHandle,
     /// One more than the completion events so far. The adapter ignores an arm that lags behind.
-    pub(crate) arm_sequence: Shared<u32>,
+    arm_sequence: Shared<u32>,
+    /// Its value when the kernel last armed the CQ.
+    armed_at: Shared<u32>,
+}
+
+impl CqListener {
+    pub(crate) fn new(handle: CqHandle) -> Self {
+        Self {
+            handle,
+            arm_sequence: Shared::<u32>::new(1),
+            armed_at: Shared::<u32>::new(0),
+        }
+    }
+
+    /// Notes that the CQ is being armed, and returns the sequence number for that.
+    #[inline]
+    pub(crate) fn arm(&self) -> u32 {
+        let sequence = self.arm_sequence.get();
+        self.armed_at.set(sequence);
+        sequence
+    }
+
+    #[inline]
+    fn fire(&self) {
+        // There is one writer: the CQ's EQ under its lock, or the watchdog once that is silent.
+        self.arm_sequence
+            .set(self.arm_sequence.get().wrapping_add(1));
+        self.handle.completion_event();
+    }
 }
 
 /// The objects that can have events. One that is not listed is being created or destroyed.
@@ -102,9 +131,18 @@ impl Listeners {
     #[inline]
     pub(crate) fn completion(&self, cqn: u32) {
         if let Some(cq) = self.cqs.get(cqn) {
-            // A CQ has one EQ, whose lock makes this the only writer.
-            cq.arm_sequence.set(cq.arm_sequence.get().wrapping_add(1));
-            cq.handle.completion_event();
+            cq.fire();
+        }
+    }
+
+    /// Raises a completion event on each kernel CQ that is armed.
+    pub(crate) fn wake_armed_cqs(&self) {
+        for cq in self.cqs.iter() {
+            if cq.armed_at.get() == cq.arm_sequence.get() {
+                // As handlers are used to.
+                let _interrupts_off = local_interrupt_disable();
+                cq.fire();
+            }
         }
     }
 

@@ -36,6 +36,12 @@ use kernel::{
     device,
     prelude::*,
     sync::{
+        atomic::{
+            Acquire,
+            Atomic,
+            Relaxed,
+            Release, //
+        },
         new_condvar,
         new_mutex,
         new_spinlock_irq,
@@ -89,7 +95,6 @@ struct Gate {
     by_event: bool,
     /// Makes the tokens of a slot's successive commands differ.
     sequence: u16,
-    dead: bool,
 }
 
 /// The command interface of one adapter.
@@ -103,6 +108,10 @@ pub(crate) struct Firmware {
     slot_freed: CondVar,
     #[pin]
     gate: Mutex<Gate>,
+    /// Cleared with the gate held, before the adapter is stopped.
+    running: Atomic<bool>,
+    /// Set once it has been.
+    stopped: Atomic<bool>,
     control: reset::Control,
     consumers: DeviceHandle,
     complaints: RateLimit,
@@ -136,13 +145,14 @@ impl Firmware {
             register: hcr::Register::new(quirks.toggles),
             by_event: false,
             sequence: 0,
-            dead: false,
         };
         let firmware = pin_init!(Self {
             slots,
             free_slots <- new_mutex!(1),
             slot_freed <- new_condvar!(),
             gate <- new_mutex!(gate),
+            running: Atomic::new(true),
+            stopped: Atomic::new(false),
             control,
             consumers,
             complaints: RateLimit::new(),
@@ -240,26 +250,40 @@ impl Firmware {
         expected
     }
 
+    /// Whether the adapter may be talked to. It must be left alone during a reset.
+    #[inline(always)]
+    pub(crate) fn is_running(&self) -> bool {
+        self.running.load(Relaxed)
+    }
+
+    /// Whether the adapter has been given up, and will never touch memory again.
+    #[inline(always)]
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.stopped.load(Acquire)
+    }
+
     /// Gives the adapter up. On return it reaches no memory, and every command fails.
     pub(crate) fn abandon(&self) {
-        let mut gate = self.gate.lock();
-        if !gate.dead {
+        let gate = self.gate.lock();
+        if self.is_running() {
             dev_err!(self, "resetting the adapter; rebind it to use it again\n");
-            self.stop(&mut gate);
+            self.stop(&gate);
             // Without bus mastering the adapter is harmless even if this fails.
             let _ = self.control.reset();
+            self.stopped.store(true, Release);
             self.consumers.fatal_event();
         }
     }
 
     /// Stops DMA and interrupts, and leaves the adapter for the next kernel to claim and reset.
     pub(crate) fn shutdown(&self) {
-        self.stop(&mut self.gate.lock());
+        self.stop(&self.gate.lock());
+        self.stopped.store(true, Release);
         self.control.release();
     }
 
-    fn stop(&self, gate: &mut Gate) {
-        gate.dead = true;
+    fn stop(&self, _held: &Gate) {
+        self.running.store(false, Relaxed);
         self.function().set_bus_master(false);
         for slot in &self.slots {
             slot.answered.raise();
@@ -351,7 +375,7 @@ impl Session<'_> {
         };
 
         let mut gate = firmware.gate.lock();
-        if gate.dead {
+        if !firmware.is_running() {
             return Err(Failure::Dead);
         }
         if !gate.by_event {

@@ -76,6 +76,8 @@ pub(crate) trait Boot: Sized {
     /// What contexts add to an offset into an MTT that lies at `base`.
     fn mtt_origin(base: u64) -> u64;
 
+    fn error_buffer_bar(info: &QueryFw) -> u32;
+
     fn amend_init_hca(init_hca: InitHca, about: &Description) -> InitHca;
 
     /// Creates the chip's own state, once INIT_HCA has run.
@@ -399,7 +401,9 @@ impl<C: Chip> Hardware<C> {
     #[inline(always)]
     pub(crate) fn ring(&self, offset: usize, &[high, low]: &[u32; 2]) {
         let value = u64::from(u32::from_be(high)) << 32 | u64::from(u32::from_be(low));
-        self.doorbells.write64(offset, value);
+        if self.firmware.is_running() {
+            self.doorbells.write64(offset, value);
+        }
     }
 
     /// The index of the kernel's page of doorbells.

@@ -19,6 +19,7 @@ mod eq;
 mod events;
 mod firmware;
 mod hardware;
+mod health;
 mod icm;
 mod limits;
 mod mad;

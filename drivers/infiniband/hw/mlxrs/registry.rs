@@ -59,6 +59,16 @@ impl<T> Registry<T> {
         leaves.get(leaf)?.as_ref()?.entries.get(entry)?.clone()
     }
 
+    /// Every object that stays listed meanwhile, with no lock held between them.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Arc<T>> + '_ {
+        let leaves = self.leaves.lock().len();
+        let exists = |leaf: &usize| self.leaves.lock().get(*leaf).is_some_and(Option::is_some);
+        (0..leaves)
+            .filter(exists)
+            .flat_map(|leaf| leaf * LEAF_ENTRIES..(leaf + 1) * LEAF_ENTRIES)
+            .filter_map(|number| self.get(number.try_into().ok()?))
+    }
+
     /// Lists `object` until the result is dropped. `EBUSY` if the number is listed already.
     pub(crate) fn insert(self: &Arc<Self>, number: u32, object: Arc<T>) -> Result<Listing<T>> {
         let (leaf, entry) = split(number);

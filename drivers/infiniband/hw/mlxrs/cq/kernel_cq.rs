@@ -3,6 +3,7 @@
 //! Polling and arming a kernel CQ.
 
 use super::{
+    status,
     Identity,
     Statistics, //
 };
@@ -14,7 +15,10 @@ use crate::{
     },
     qp::Queues, //
 };
-use hca::connectx::ArmCommand;
+use hca::{
+    connectx::ArmCommand,
+    wqe::Syndrome, //
+};
 use kernel::{
     prelude::*,
     rbtree::{
@@ -139,8 +143,32 @@ impl<C: Chip> KernelCq<C> {
                     None => ring.consume(),
                 }
             }
+            // The adapter may have written its last entry since the ring was found empty.
+            if self.identity.hardware.firmware.is_stopped() && ring.peek().is_none() {
+                self.flush(qps, out);
+            }
             Ok(())
         })
+    }
+
+    /// Completes the requests that the adapter never will.
+    #[cold]
+    fn flush(&self, qps: &Qps<C>, out: &mut Completions<'_>) {
+        for queues in qps.values() {
+            for (queue, is_send) in [(&queues.send, true), (&queues.receive, false)] {
+                if queue.cqn != Some(self.identity.number.get()) {
+                    continue;
+                }
+                while let Some((counter, wr_id)) = queue.find(None) {
+                    let Some(slot) = out.slot() else {
+                        return;
+                    };
+                    queue.retire(counter);
+                    let wc = status::failed(Syndrome::FLUSHED, 0, is_send);
+                    slot.fill(&queues.handle, Wc { wr_id, ..wc });
+                }
+            }
+        }
     }
 
     #[cold]
@@ -163,7 +191,7 @@ impl<C: Chip> KernelCq<C> {
             ArmCommand::NEXT
         };
         // CAST: Only the low two bits are used.
-        let sequence = identity.listener.arm_sequence.get() as u8;
+        let sequence = identity.listener.arm() as u8;
         C::arm(
             &identity.hardware,
             identity.number.get(),

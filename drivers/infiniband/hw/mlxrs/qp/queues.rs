@@ -20,6 +20,7 @@ use super::{
 use crate::{
     ah::Addressing,
     chip::Chip,
+    cq::Cq,
     hardware::Hardware,
     records::{
         DoorbellRecords,
@@ -184,19 +185,22 @@ impl<'a> Writer<'a, NoPrefetch> {
 /// Software's record of the requests in a send or receive queue.
 pub(crate) struct WorkQueue {
     pub(crate) geometry: Geometry,
+    /// Where its requests complete.
+    pub(crate) cqn: Option<u32>,
     wr_ids: KVVec<Shared<u64>>,
     head: Shared<u32>,
     tail: Shared<u32>,
 }
 
 impl WorkQueue {
-    fn new(geometry: Geometry) -> Result<Self> {
+    fn new(geometry: Geometry, cqn: Option<u32>) -> Result<Self> {
         let mut wr_ids = KVVec::with_capacity(geometry.slots as usize, GFP_KERNEL)?;
         for _ in 0..geometry.slots {
             wr_ids.push_within_capacity(Shared::default())?;
         }
         Ok(Self {
             geometry,
+            cqn,
             wr_ids,
             head: Shared::default(),
             tail: Shared::default(),
@@ -323,8 +327,8 @@ impl<C: Chip> Queues<C> {
             transport,
             signal_all: init.signal_all,
             local_key: init.local_dma_lkey,
-            send: WorkQueue::new(shape.send)?,
-            receive: WorkQueue::new(shape.receive)?,
+            send: WorkQueue::new(shape.send, init.send_cq.map(Cq::number))?,
+            receive: WorkQueue::new(shape.receive, init.recv_cq.map(Cq::number))?,
             srq: init.srq.map(|srq| srq.kernel().cloned()).transpose()?,
             handle: init.handle.clone(),
             send_lock <- new_spinlock_irq!(Special::new(init.port)),

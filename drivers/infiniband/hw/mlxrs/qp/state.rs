@@ -12,6 +12,7 @@ use crate::{
     chip::Chip,
     firmware::{
         Command,
+        Failure,
         Undo, //
     },
     hardware::Hardware,
@@ -41,6 +42,7 @@ use rdma::{
         MigrationState,
         QpAttr,
         QpChange,
+        QpEvent,
         QpState, //
     }, //
 };
@@ -279,7 +281,11 @@ impl<C: Chip> Qp<C> {
         };
         let mailbox = C::amend_transition(hardware, transition.mailbox::<C>(), map, &transition)?;
         let firmware = &hardware.firmware;
-        firmware.send(transition.command()?, &mailbox)?;
+        match firmware.send(transition.command()?, &mailbox) {
+            // Its requests are being flushed already, and `ib_drain_qp()` must not fail.
+            Err(Failure::Dead) if to == QpState::Error => self.announce_last_request(),
+            result => drop(result?),
+        }
 
         let reset = || Undo::new(firmware, C::reset_command(self.setup.qpn));
         state.reset.get_or_insert_with(reset);
@@ -300,6 +306,12 @@ impl<C: Chip> Qp<C> {
             _ => {}
         }
         Ok(())
+    }
+
+    fn announce_last_request(&self) {
+        if let Some(queues) = self.queues().ok().filter(|queues| queues.srq.is_some()) {
+            queues.handle.event(QpEvent::LastWqeReached);
+        }
     }
 
     fn reset(&self, state: &mut State) {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Resizes and growths that firmware refuses, or gets wrong.
+//! Resizes and growths that firmware refuses or gets wrong, and firmware that halts.
 
 use anyhow::{ensure, Result};
 
@@ -24,6 +24,9 @@ pub fn scenarios() -> Vec<Scenario> {
             .ours()
             .when(Setup::is_connectx),
         kernel::scenario("resize_unanswered", unanswered)
+            .ours()
+            .disruptive(),
+        kernel::scenario("flush_after_failure", catastrophe)
             .ours()
             .disruptive(),
         Scenario::new("user_resize_unanswered", user_unanswered)
@@ -80,6 +83,22 @@ const UNANSWERED: &str = "mute:command=MODIFY_CQ";
 
 fn unanswered(fabric: &Fabric, case: &str) -> Result<()> {
     case_with_fault(fabric.guest(1), UNANSWERED, case)?;
+    lifecycle::reload(fabric)
+}
+
+fn catastrophe(fabric: &Fabric, case: &str) -> Result<()> {
+    let guest = fabric.guest(1);
+    let watcher = guest.watch_events()?;
+    let trigger = guest.spawn(
+        "cd /sys/kernel/debug/mlxrs/*/cq
+         ready() { for cq in $(grep -lsx mlxrs_test_ulp */owner); do
+             grep -qsx 1023 ${cq%owner}size && return; done; false; }
+         until ready; do sleep 0.1; done; lab-fault catastrophe",
+    )?;
+    ulp_case(guest, case)?.outcome?;
+    trigger.finish()?;
+    guest.await_event("IBV_EVENT_DEVICE_FATAL")?;
+    drop(watcher);
     lifecycle::reload(fabric)
 }
 

@@ -138,6 +138,10 @@ impl Boot for ConnectX {
         0
     }
 
+    fn error_buffer_bar(info: &QueryFw) -> u32 {
+        u32::from(info.error_buffer_bar()) * 2
+    }
+
     fn amend_init_hca(init_hca: InitHca, about: &Description) -> InitHca {
         let (plan, limits, caps) = (&about.plan, &about.limits, &about.caps);
         init_hca

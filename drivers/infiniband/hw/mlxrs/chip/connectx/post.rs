@@ -168,9 +168,11 @@ impl Posting for ConnectX {
         _first: &Request,
     ) {
         let [doorbell] = *SendDoorbell::zeroed().with_qpn(queues.qpn).words();
-        hardware
-            .doorbells
-            .write32(SEND_DOORBELL, u32::from_be(doorbell));
+        if hardware.firmware.is_running() {
+            hardware
+                .doorbells
+                .write32(SEND_DOORBELL, u32::from_be(doorbell));
+        }
     }
 
     #[inline(always)]

@@ -117,6 +117,10 @@ impl<G: Generation> Boot for InfiniHost<G> {
         base
     }
 
+    fn error_buffer_bar(_info: &hca::firmware::QueryFw) -> u32 {
+        hca::registers::CONTROL_BAR.into()
+    }
+
     fn amend_init_hca(init_hca: InitHca, about: &Description) -> InitHca {
         let (plan, limits) = (&about.plan, &about.limits);
         let init_hca = init_hca

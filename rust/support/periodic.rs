@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Work that runs again and again until it is dropped.
+//!
+//! The `kernel` crate's work items cannot be cancelled, so one could outlive its module's code.
+//!
+//! C header: [`include/linux/workqueue.h`](srctree/include/linux/workqueue.h)
+
+use kernel::{
+    bindings,
+    container_of,
+    prelude::*,
+    static_lock_class,
+    time::{
+        msecs_to_jiffies,
+        Delta, //
+    },
+    types::Opaque, //
+};
+
+/// Something that is done from time to time.
+pub trait Task: Send + Sync + 'static {
+    /// Does it once, and returns how long to wait until the next time. May sleep.
+    fn run(&self) -> Delta;
+}
+
+#[pin_data]
+struct Item<T> {
+    #[pin]
+    work: Opaque<bindings::delayed_work>,
+    task: T,
+}
+
+/// Keeps a [`Task`] running on the system's workqueue. Dropping it waits for a run in progress.
+///
+/// # Invariants
+///
+/// The item's `work` is initialised, with [`Item::run`] as its function.
+pub struct Periodic<T: Task>(Pin<KBox<Item<T>>>);
+
+// SAFETY: A work item may be cancelled from any thread, and `T` is `Send`.
+unsafe impl<T: Task> Send for Periodic<T> {}
+
+// SAFETY: A shared reference gives access to nothing.
+unsafe impl<T: Task> Sync for Periodic<T> {}
+
+impl<T: Task> Item<T> {
+    /// # Safety
+    ///
+    /// `work` belongs to the item of a [`Periodic<T>`] whose drop has not returned.
+    unsafe fn queue(work: *mut bindings::delayed_work, delay: Delta) {
+        let millis = delay.as_millis_ceil().max(0).try_into().unwrap_or(u32::MAX);
+        // SAFETY: The system's workqueues always exist. The work is initialised, and is disabled
+        // before it is freed.
+        unsafe {
+            bindings::queue_delayed_work_on(
+                bindings::wq_misc_consts_WORK_CPU_UNBOUND as c_int,
+                bindings::system_dfl_long_wq,
+                work,
+                msecs_to_jiffies(millis),
+            )
+        };
+    }
+
+    /// # Safety
+    ///
+    /// `work` was queued by [`Item::queue`].
+    unsafe extern "C" fn run(work: *mut bindings::work_struct) {
+        // SAFETY: `work` is part of an item, and `Periodic::drop` waits for this call.
+        unsafe {
+            let work = container_of!(work, bindings::delayed_work, work);
+            let item = container_of!(Opaque::cast_from(work).cast_mut(), Self, work);
+            Self::queue(work, (*item).task.run());
+        }
+    }
+}
+
+impl<T: Task> Periodic<T> {
+    /// Runs `task` soon, and from then on as often as it asks.
+    pub fn new(task: T) -> Result<Self> {
+        let (work_key, timer_key) = (static_lock_class!(), static_lock_class!());
+        let item = pin_init!(Item {
+            // INVARIANT: Initialised here.
+            work <- Opaque::ffi_init(|slot: *mut bindings::delayed_work| {
+                // SAFETY: `slot` is valid for writes, and the names and keys are static.
+                unsafe {
+                    bindings::init_work_with_key(
+                        &raw mut (*slot).work,
+                        Some(Item::<T>::run),
+                        false,
+                        c"Periodic::work".as_char_ptr(),
+                        work_key.as_ptr(),
+                    );
+                    bindings::timer_init_key(
+                        &raw mut (*slot).timer,
+                        Some(bindings::delayed_work_timer_fn),
+                        bindings::TIMER_IRQSAFE,
+                        c"Periodic::timer".as_char_ptr(),
+                        timer_key.as_ptr(),
+                    );
+                }
+            }),
+            task,
+        });
+        let periodic = Self(KBox::pin_init(item, GFP_KERNEL)?);
+        // SAFETY: The work is that of `periodic`.
+        unsafe { Item::<T>::queue(periodic.0.work.get(), Delta::ZERO) };
+        Ok(periodic)
+    }
+}
+
+impl<T: Task> Drop for Periodic<T> {
+    fn drop(&mut self) {
+        // SAFETY: The work is initialised, by the type invariant. Once it is disabled, a run in
+        // progress cannot queue it again.
+        unsafe { bindings::disable_delayed_work_sync(self.0.work.get()) };
+    }
+}

@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: GPL-2.0
+/* What a consumer sees of a device that fails. */
+
+#include "ulp.h"
+
+static int expect_flushed(struct ulp_test *t, struct ib_cq *cq, u64 wr_id)
+{
+	struct ib_wc wc;
+
+	ULP_EXPECT(t, ib_poll_cq(cq, 1, &wc), 1);
+	ULP_EXPECT(t, wc.status, IB_WC_WR_FLUSH_ERR);
+	ULP_CHECK(t, wc.wr_id == wr_id, "%#llx was flushed, not %#llx", wc.wr_id, wr_id);
+	return 0;
+}
+
+static void release_cq(void *cq)
+{
+	ib_free_cq(cq);
+}
+
+/* ib_drain_qp() needs a CQ that ib_core polls. */
+static int create_link_on_srq(struct ulp_test *t, struct ulp_link *link)
+{
+	struct ib_cq *cq = ib_alloc_cq(t->dev, NULL, 15, 0, IB_POLL_SOFTIRQ);
+	struct ib_qp_init_attr attr = {
+		.send_cq = cq,
+		.recv_cq = cq,
+		.cap = { .max_send_wr = 4, .max_send_sge = 1 },
+		.qp_type = IB_QPT_RC,
+	};
+
+	ULP_TRY(t, PTR_ERR_OR_ZERO(cq));
+	ULP_TRY(t, ulp_defer(t, release_cq, cq));
+	ULP_TRY(t, ulp_create_srq(t, 7, &attr.srq));
+	return ulp_link_with(t, link, &attr);
+}
+
+/* To be run until the device fails, which must be after a CQ of 1,023 entries has appeared. */
+static int flush_after_failure(struct ulp_test *t)
+{
+	struct ib_recv_wr waiting = { .wr_id = 77 };
+	struct ib_cq *send_cq, *recv_cq, *sign;
+	struct ulp_link link, shared;
+
+	ULP_TRY(t, ulp_open(t, 0));
+	ULP_TRY(t, create_link_on_srq(t, &shared));
+	ULP_TRY(t, ulp_create_cq(t, 15, NULL, &send_cq));
+	ULP_TRY(t, ulp_create_cq(t, 15, &t->completed, &recv_cq));
+	ULP_TRY(t, ulp_link_on(t, &link, send_cq, recv_cq, 8));
+	ULP_TRY(t, ulp_advance(t, &link, 20));
+	ULP_TRY(t, ib_post_recv(link.responder, &waiting, NULL));
+	ULP_TRY(t, ib_req_notify_cq(recv_cq, IB_CQ_NEXT_COMP));
+	ULP_TRY(t, ulp_create_cq(t, 1023, NULL, &sign));
+
+	ULP_CHECK(t, wait_for_completion_timeout(&t->completed, 3 * ULP_PATIENCE), "no wake-up");
+	ULP_TRY(t, expect_flushed(t, recv_cq, waiting.wr_id));
+	ULP_TRY(t, ulp_expect_empty(t, send_cq));
+
+	ULP_TRY(t, ulp_post_message(t, &link));
+	ULP_TRY(t, expect_flushed(t, send_cq, link.consumed));
+	ULP_TRY(t, expect_flushed(t, recv_cq, ULP_RECEIVE | link.consumed));
+	ULP_TRY(t, ulp_expect_empty(t, recv_cq));
+
+	ib_drain_qp(shared.responder);
+	ULP_CHECK(t, test_bit(IB_EVENT_QP_LAST_WQE_REACHED, &t->events), "no last-WQE event");
+	return 0;
+}
+
+const struct ulp_case ulp_failure_cases[] = {
+	ULP_CASE(flush_after_failure),
+	{}
+};
