@@ -40,7 +40,7 @@ use self::diagnostics::ErrorCounts;
 use crate::{
     chip::FrontEnd,
     config::Feature,
-    firmware::Firmware,
+    firmware::{Firmware, Stage},
     injection::Injector,
     subnet::Agent,
     trace::Tracer,
@@ -68,6 +68,9 @@ pub(crate) struct Adapter {
     /// ConnectX: the ownership lock, which outlives a software reset.
     pub(crate) claimed: bool,
     pub(crate) health: Health,
+    /// It was reset while open, and has not been opened since. Its users may not know that yet, so
+    /// their doorbells are no mistake.
+    pub(crate) interrupted: bool,
     /// By UAR page, the word last written: the first half of a 64-bit doorbell.
     last_doorbell_word: FxHashMap<usize, u32>,
 }
@@ -154,6 +157,7 @@ impl Adapter {
             device,
             claimed: false,
             health: Health::Well,
+            interrupted: false,
             last_doorbell_word: FxHashMap::default(),
         };
         adapter.apply_lasting_faults();
@@ -178,6 +182,7 @@ impl Adapter {
 
     fn reset(&mut self) {
         log::debug!("hca{}: reset", self.device.index);
+        self.interrupted |= self.firmware.stage == Stage::Open;
         self.close();
         self.firmware = Firmware::new(&self.device.config);
         self.device.memory.icm = Icm::default();
@@ -187,6 +192,7 @@ impl Adapter {
     pub(crate) fn power_cycle(&mut self) {
         self.reset();
         self.claimed = false;
+        self.interrupted = false;
         self.lose_config_space();
         self.apply_lasting_faults();
     }
@@ -258,7 +264,7 @@ impl Adapter {
             for (offset, word) in (offset..).step_by(4).zip(data.chunks_exact(4)) {
                 let word = [word[0], word[1], word[2], word[3]];
                 match bar {
-                    UAR_BAR if self.health == Health::Halted => {}
+                    UAR_BAR if self.interrupted => {}
                     UAR_BAR => self.write_doorbell(offset, u32::from_ne_bytes(word))?,
                     _ => self.write_register(offset, u32::from_be_bytes(word))?,
                 }
@@ -294,14 +300,7 @@ impl Adapter {
             Ok(())
         } else {
             let result = self.device.front_end.write_register(self, offset, value);
-            // A driver that has yet to notice a catastrophe goes on using its EQs.
-            let result = result.map(|result| {
-                if self.health == Health::Halted {
-                    Ok(())
-                } else {
-                    result
-                }
-            });
+            let result = result.map(|result| if self.interrupted { Ok(()) } else { result });
             result.unwrap_or_else(|| {
                 Err(violation!(
                     BadRegister,

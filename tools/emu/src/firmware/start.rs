@@ -325,6 +325,7 @@ impl Adapter {
         device.srqs = Table::new(init.log_srqs());
         device.events.queues = Table::new(init.log_eqs());
         self.qps = Table::new(init.log_qps());
+        self.interrupted = false;
         self.change_stage(Stage::Running, Stage::Open)
     }
 

@@ -140,6 +140,22 @@ fn a_mailbox_must_be_in_reach() {
 }
 
 #[test]
+fn late_doorbells_are_excused_from_a_reset_until_the_adapter_is_open_again() {
+    for chip in CHIPS {
+        let mut host = Host::alone(chip).boot();
+        let cq = host.create_cq(2);
+        host.write_register(registers::RESET, registers::RESET_VALUE);
+        host.arm(&cq, 1, false);
+        host.events();
+        assert_eq!(host.violations(), []);
+
+        let host = Host::new(&host.world, 0, chip).boot();
+        host.arm(&cq, 1, false);
+        assert_eq!(host.violations(), [Rule::BadDoorbell]);
+    }
+}
+
+#[test]
 fn ownership_outlives_a_reset_and_the_toggle_does_not() {
     let mut host = Host::alone("connectx3");
     assert_eq!(host.read_register(connectx::OWNERSHIP, 4), [0; 4]);
