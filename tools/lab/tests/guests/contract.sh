@@ -32,6 +32,8 @@ lab-barrier before-reload
 # shellcheck disable=SC2086 # One word for each module.
 rmmod $modules
 lab-barrier unloaded
+lab-up driver
+lab-barrier loaded
 lab-up
 lab-barrier reloaded
 ping -c 1 -w 60 "$peer" >&2

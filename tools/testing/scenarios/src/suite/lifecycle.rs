@@ -92,7 +92,11 @@ fn rejoin(manager: Guest<'_>, guest: Guest<'_>) -> Result<()> {
 pub fn reload(fabric: &Fabric) -> Result<()> {
     let [manager, guest] = fabric.pair();
     unload(guest, guest.driver())?;
+    // mlx4_ib misses what the subnet manager does before its probe has ended. On a card the link
+    // takes longer than that to train, but here it is up at once.
+    manager.run("kill -STOP $(cat /run/opensm.pid)")?;
     guest.run("lab-up driver")?;
+    manager.run("kill -CONT $(cat /run/opensm.pid)")?;
     rejoin(manager, guest)
 }
 
