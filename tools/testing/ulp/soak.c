@@ -11,7 +11,9 @@
 
 #define WORKERS		3
 #define WINDOW		8
-#define BURSTS_PER_QP	16
+#define PAUSE_MS	40
+#define BURSTS_PER_QP	8
+#define RESIZES_PER_BURST 16
 /* Holds both completions of every message, on a worker's own link and on its short-lived one. */
 #define MIN_CQE		127
 #define NR_SIZES	4
@@ -33,11 +35,18 @@ struct soak {
 	/* Held from a poll until its completions are counted, so that their order can be judged. */
 	struct mutex polling;
 	atomic_t bursts;
-	wait_queue_head_t burst_posted;
 	struct worker workers[WORKERS];
 };
 
-/* Polls once for all workers. Returns an errno, or whether @self has all its completions. */
+/* A short-lived QP may be gone already, so its completions are told by the pointer alone. */
+static void account(struct soak *soak, const struct ib_wc *wc)
+{
+	for (struct worker *w = soak->workers; w < soak->workers + WORKERS; w++)
+		if (wc->qp == w->link.requester || wc->qp == w->link.responder)
+			ulp_tally_add(&w->tally, &w->link, wc);
+}
+
+/* Polls for all workers. Returns an errno, or whether @self has all its completions. */
 static int poll_for_all(struct worker *self)
 {
 	struct soak *soak = self->soak;
@@ -45,12 +54,14 @@ static int poll_for_all(struct worker *self)
 	int count;
 
 	guard(mutex)(&soak->polling);
-	count = ib_poll_cq(soak->cq, 1 + ulp_random(&self->random, WINDOW), wcs);
-	for (struct ib_wc *wc = wcs; wc < wcs + count; wc++)
-		for (struct worker *w = soak->workers; w < soak->workers + WORKERS; w++)
-			if (wc->qp == w->link.requester || wc->qp == w->link.responder)
-				ulp_tally_add(&w->tally, &w->link, wc);
-	return count < 0 ? count : ulp_tally_complete(&self->tally, &self->link);
+	while (!ulp_tally_complete(&self->tally, &self->link)) {
+		count = ib_poll_cq(soak->cq, 1 + ulp_random(&self->random, WINDOW), wcs);
+		if (count <= 0)
+			return count;
+		for (int i = 0; i < count; i++)
+			account(soak, &wcs[i]);
+	}
+	return true;
 }
 
 static int post_burst(struct ulp_test *t, struct worker *self, struct ulp_link *link)
@@ -58,7 +69,6 @@ static int post_burst(struct ulp_test *t, struct worker *self, struct ulp_link *
 	for (u32 count = 1 + ulp_random(&self->random, WINDOW); count; count--)
 		ULP_TRY(t, ulp_post_message(t, link));
 	atomic_inc(&self->soak->bursts);
-	wake_up(&self->soak->burst_posted);
 	return 0;
 }
 
@@ -80,10 +90,10 @@ static int work(struct ulp_test *t, void *data)
 			ulp_release_to(t, NULL);
 			qps += 2;
 		}
+		/* The burst stays pending through some resizes, unless another worker polls. */
+		msleep(PAUSE_MS);
 		ULP_CHECK(t, ulp_await(state = poll_for_all(self)), "stalled");
 		ULP_EXPECT(t, state, true);
-		/* Leave the processors to the resizer most of the time. */
-		usleep_range(2000, 4000);
 	}
 	ulp_count(t, "qps_destroyed", qps);
 	return 0;
@@ -96,12 +106,9 @@ static int resize_often(struct ulp_test *t, struct soak *soak, u32 resizes)
 
 	prandom_seed_state(&random, WORKERS);
 	for (u32 i = 0; i < resizes; i++) {
-		int bursts = atomic_read(&soak->bursts);
-
 		size = (size + 1 + ulp_random(&random, NR_SIZES - 1)) % NR_SIZES;
 		ULP_TRY(t, ulp_resize(t, soak->cq, ((MIN_CQE + 1) << size) - 1));
-		ULP_CHECK(t, wait_event_timeout(soak->burst_posted,
-						atomic_read(&soak->bursts) != bursts, ULP_PATIENCE),
+		ULP_CHECK(t, ulp_await(atomic_read(&soak->bursts) > i / RESIZES_PER_BURST),
 			  "the traffic has stopped");
 	}
 	ulp_count(t, "resizes", resizes);
@@ -116,7 +123,6 @@ static int resize_soak(struct ulp_test *t)
 
 	ULP_CHECK(t, soak, "no memory");
 	mutex_init(&soak->polling);
-	init_waitqueue_head(&soak->burst_posted);
 	ULP_TRY(t, ulp_open(t, 0));
 	ULP_TRY(t, ulp_create_cq(t, MIN_CQE, NULL, &soak->cq));
 	for (w = soak->workers; w < soak->workers + WORKERS; w++) {

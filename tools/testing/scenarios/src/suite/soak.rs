@@ -50,9 +50,9 @@ fn free_in_large_blocks(buddyinfo: &str) -> u64 {
     buddyinfo.lines().map(zone).sum()
 }
 
-/// Runs the ULP's soak and, meanwhile, two ends of user traffic that make a quarter of `resizes`.
+/// Runs the ULP's soak and, meanwhile, two ends of user traffic that make a tenth of `resizes`.
 fn run(guest: Guest<'_>, case: &str, resizes: u64) -> Result<()> {
-    let (each_end, kernel) = (resizes / 8, resizes - resizes / 8 * 2);
+    let (each_end, kernel) = (resizes / 20, resizes - resizes / 20 * 2);
     let before = guest.resizes()?;
     guest.write(
         "/sys/module/mlxrs_test_ulp/parameters/soak_resizes",
@@ -69,7 +69,7 @@ fn run(guest: Guest<'_>, case: &str, resizes: u64) -> Result<()> {
         let counts = Counts::parse(&report);
         counts.expect_no_faults()?;
         counts.expect("resizes", resizes)?;
-        counts.expect_at_least("qps_destroyed", resizes / 50)?;
+        counts.expect_at_least("qps_destroyed", resizes / 200)?;
     }
     let driver = guest.resizes()?.since(&before)?;
     driver.expect("completed", resizes)?;
@@ -90,7 +90,7 @@ fn soak(fabric: &Fabric, case: &str) -> Result<()> {
     let guest = fabric.guest(0);
     guest.load_ulp()?;
     // Fills the caches that stay.
-    run(guest, case, 200)?;
+    run(guest, case, 400)?;
     let (resources, memory) = (guest.resources()?, kernel_memory(guest)?);
 
     let debug = fabric.setup.is_debug();
