@@ -1,23 +1,39 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Generates the libibverbs bindings from the installed headers.
+//! Generates the libibverbs bindings from the installed headers, inline functions included.
 
-use std::{env, path::PathBuf, process::Command};
+use std::{env, ffi::OsStr, process::Command};
 
 const HEADER: &str = "/usr/include/infiniband/verbs.h";
 
-fn main() {
-    let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
-    let status = Command::new("bindgen")
-        .arg(HEADER)
-        .args(["--allowlist-function", "ibv_.*"])
-        .args(["--allowlist-type", "ibv_.*"])
-        .args(["--no-prepend-enum-name", "--with-derive-default"])
-        .args(["--no-doc-comments", "--rust-target", "1.82", "--output"])
-        .arg(out.join("verbs.rs"))
+fn run(directory: &OsStr, program: &str, arguments: &[&str]) {
+    let status = Command::new(program)
+        .args(arguments)
+        .current_dir(directory)
         .status()
-        .expect("cannot run bindgen; build inside scripts/env");
-    assert!(status.success(), "bindgen failed on {HEADER}");
+        .unwrap_or_else(|error| panic!("cannot run {program} ({error}); build inside scripts/env"));
+    assert!(status.success(), "{program} failed");
+}
+
+fn main() {
+    let out = env::var_os("OUT_DIR").expect("cargo sets OUT_DIR");
+    let bindgen = [
+        HEADER,
+        "--allowlist-function=ibv_.*",
+        "--allowlist-type=ibv_.*",
+        "--no-prepend-enum-name",
+        "--with-derive-default",
+        "--no-doc-comments",
+        "--rust-target=1.82",
+        "--wrap-static-fns",
+        "--wrap-static-fns-path=./inline",
+        "--output=verbs.rs",
+    ];
+    run(&out, "bindgen", &bindgen);
+    run(&out, "gcc", &["-O1", "-fPIC", "-c", "inline.c"]);
+    run(&out, "ar", &["rcs", "libinline.a", "inline.o"]);
     println!("cargo::rerun-if-changed={HEADER}");
+    println!("cargo::rustc-link-search={}", out.to_string_lossy());
+    println!("cargo::rustc-link-lib=static=inline");
     println!("cargo::rustc-link-lib=ibverbs");
 }

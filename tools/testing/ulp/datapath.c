@@ -140,72 +140,44 @@ static int write_with_immediate(struct ulp_test *t)
 	return ulp_write_with_immediate(t, &link);
 }
 
-#define QKEY		0x11223344
-#define DATAGRAM_SIZE	777
-
-static int create_ud_qp(struct ulp_test *t, struct ib_cq *cq, struct ib_qp **qp)
+/* A fenced send of what the read before it fetches, in one chain. */
+static int fence(struct ulp_test *t)
 {
-	struct ib_qp_init_attr init = {
-		.send_cq = cq,
-		.recv_cq = cq,
-		.cap = { .max_send_wr = 4, .max_recv_wr = 4, .max_send_sge = 1, .max_recv_sge = 1 },
-		.qp_type = IB_QPT_UD,
-	};
-	struct ib_qp_attr attr = { .qp_state = IB_QPS_INIT, .port_num = ULP_PORT, .qkey = QKEY };
-
-	ULP_TRY(t, ulp_create_qp(t, &init, qp));
-	ULP_TRY(t, ib_modify_qp(*qp, &attr,
-				IB_QP_STATE | IB_QP_PKEY_INDEX | IB_QP_PORT | IB_QP_QKEY));
-	attr.qp_state = IB_QPS_RTR;
-	ULP_TRY(t, ib_modify_qp(*qp, &attr, IB_QP_STATE));
-	attr.qp_state = IB_QPS_RTS;
-	ULP_TRY(t, ib_modify_qp(*qp, &attr, IB_QP_STATE | IB_QP_SQ_PSN));
-	return 0;
-}
-
-static void release_ah(void *ah)
-{
-	rdma_destroy_ah(ah, RDMA_DESTROY_AH_SLEEPABLE);
-}
-
-static int datagram(struct ulp_test *t)
-{
-	struct ib_sge source, target;
+	struct ib_sge relay, target;
 	struct ib_recv_wr receive = { .wr_id = 1, .sg_list = &target, .num_sge = 1 };
-	struct ib_ud_wr send = {
-		.wr = { .wr_id = 2, .sg_list = &source, .num_sge = 1, .opcode = IB_WR_SEND },
-		.remote_qkey = QKEY,
+	struct ib_send_wr send = {
+		.wr_id = 3,
+		.sg_list = &relay,
+		.num_sge = 1,
+		.opcode = IB_WR_SEND,
+		.send_flags = IB_SEND_FENCE,
 	};
-	struct ib_cq *sender_cq, *receiver_cq;
-	struct ib_qp *sender, *receiver;
-	struct rdma_ah_attr address;
+	struct ib_rdma_wr read = {
+		.wr = {
+			.next = &send,
+			.wr_id = 2,
+			.sg_list = &relay,
+			.num_sge = 1,
+			.opcode = IB_WR_RDMA_READ,
+		},
+	};
+	struct ulp_link link;
 	struct ib_wc wc;
 
-	ULP_TRY(t, ulp_open(t, 0));
-	ULP_TRY(t, ulp_create_cq(t, 7, NULL, &sender_cq));
-	ULP_TRY(t, ulp_create_cq(t, 7, NULL, &receiver_cq));
-	ULP_TRY(t, create_ud_qp(t, sender_cq, &sender));
-	ULP_TRY(t, create_ud_qp(t, receiver_cq, &receiver));
-	address = ulp_own_address(t);
-	send.ah = rdma_create_ah(t->pd, &address, RDMA_CREATE_AH_SLEEPABLE);
-	ULP_TRY(t, PTR_ERR_OR_ZERO(send.ah));
-	ULP_TRY(t, ulp_defer(t, release_ah, send.ah));
-	send.remote_qpn = receiver->qp_num;
+	ULP_TRY(t, ulp_open(t, IB_PD_UNSAFE_GLOBAL_RKEY));
+	ULP_TRY(t, ulp_link_create(t, &link, 7, 4));
+	ulp_fill(t, 0, TOTAL, 0);
+	read.remote_addr = t->dma;
+	read.rkey = t->pd->unsafe_global_rkey;
+	relay = ulp_sge(t, SZ_8K, TOTAL);
+	target = ulp_sge(t, WHOLE, TOTAL);
 
-	ulp_fill(t, 0, DATAGRAM_SIZE, 0);
-	source = ulp_sge(t, 0, DATAGRAM_SIZE);
-	target = ulp_sge(t, WHOLE, sizeof(struct ib_grh) + DATAGRAM_SIZE);
-	ULP_TRY(t, ib_post_recv(receiver, &receive, NULL));
-	ULP_TRY(t, ib_post_send(sender, &send.wr, NULL));
-	ULP_TRY(t, ulp_expect_wc(t, sender_cq, 2, IB_WC_SEND, &wc));
-	ULP_TRY(t, ulp_expect_wc(t, receiver_cq, 1, IB_WC_RECV, &wc));
-	ULP_EXPECT(t, wc.byte_len, target.length);
-	ULP_EXPECT(t, wc.src_qp, sender->qp_num);
-	ULP_EXPECT(t, wc.slid, t->lid);
-	/* Without a GRH, the bytes kept for it are undefined. */
-	ib_dma_sync_single_for_cpu(t->dev, t->dma, ULP_BUF_SIZE, DMA_BIDIRECTIONAL);
-	ULP_CHECK(t, !memcmp(t->buf + WHOLE + sizeof(struct ib_grh), t->buf, DATAGRAM_SIZE),
-		  "the payload is wrong");
+	ULP_TRY(t, ib_post_recv(link.responder, &receive, NULL));
+	ULP_TRY(t, ib_post_send(link.requester, &read.wr, NULL));
+	ULP_TRY(t, ulp_expect_wc(t, link.send_cq, 2, IB_WC_RDMA_READ, &wc));
+	ULP_TRY(t, ulp_expect_wc(t, link.send_cq, 3, IB_WC_SEND, &wc));
+	ULP_TRY(t, ulp_expect_wc(t, link.recv_cq, 1, IB_WC_RECV, &wc));
+	ULP_CHECK(t, ulp_holds(t, WHOLE, TOTAL, 0), "the send passed the read");
 	return 0;
 }
 
@@ -355,7 +327,7 @@ const struct ulp_case ulp_datapath_cases[] = {
 	ULP_CASE(rdma_write),
 	ULP_CASE(rdma_read),
 	ULP_CASE(write_with_immediate),
-	ULP_CASE(datagram),
+	ULP_CASE(fence),
 	ULP_CASE(long_chain),
 	ULP_CASE(queue_full),
 	ULP_CASE(drain_qp),

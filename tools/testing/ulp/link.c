@@ -44,6 +44,13 @@ static int connect_qp(struct ulp_test *t, struct ib_qp *qp, struct ib_qp *peer)
 	return 0;
 }
 
+/* Connects the link's QPs, which are in the reset state. */
+int ulp_link_connect(struct ulp_test *t, struct ulp_link *link)
+{
+	ULP_TRY(t, connect_qp(t, link->requester, link->responder));
+	return connect_qp(t, link->responder, link->requester);
+}
+
 /* Connects two new QPs that are as @attr describes. */
 int ulp_link_with(struct ulp_test *t, struct ulp_link *link, const struct ib_qp_init_attr *attr)
 {
@@ -53,8 +60,7 @@ int ulp_link_with(struct ulp_test *t, struct ulp_link *link, const struct ib_qp_
 	ULP_TRY(t, ulp_create_qp(t, &requester, &link->requester));
 	ULP_TRY(t, ulp_create_qp(t, &responder, &link->responder));
 	link->cap = requester.cap;
-	ULP_TRY(t, connect_qp(t, link->requester, link->responder));
-	return connect_qp(t, link->responder, link->requester);
+	return ulp_link_connect(t, link);
 }
 
 /* Connects two new RC QPs that hold at least @depth requests a queue. */

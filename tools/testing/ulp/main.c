@@ -14,6 +14,8 @@
 
 static const struct ulp_case *const ulp_suites[] = {
 	ulp_datapath_cases,
+	ulp_datagram_cases,
+	ulp_control_cases,
 	ulp_optional_cases,
 	ulp_resize_cases,
 	ulp_refusal_cases,

@@ -306,6 +306,50 @@ static int remote_invalidation(struct ulp_test *t)
 	return fast_register(t, invalidate_remotely);
 }
 
+/* The longest list of pages, of which all but the last are the same one. */
+static int longest_registration(struct ulp_test *t)
+{
+	u32 pages = t->dev->attrs.max_fast_reg_page_list_len;
+	struct scatterlist *sg __free(kfree) = kcalloc(pages, sizeof(*sg), GFP_KERNEL);
+	struct ib_reg_wr reg = {
+		.wr = { .wr_id = 1, .opcode = IB_WR_REG_MR },
+		.access = IB_ACCESS_LOCAL_WRITE | IB_ACCESS_REMOTE_WRITE,
+	};
+	struct ib_sge sge;
+	struct ib_rdma_wr write = {
+		.wr = { .wr_id = 2, .sg_list = &sge, .num_sge = 1, .opcode = IB_WR_RDMA_WRITE },
+	};
+	struct ulp_link link;
+	struct ib_wc wc;
+
+	ULP_CHECK(t, pages && sg, "no list of %u pages", pages);
+	ULP_TRY(t, ulp_open(t, 0));
+	ULP_EXPECT(t, PTR_ERR_OR_ZERO(ib_alloc_mr(t->pd, IB_MR_TYPE_MEM_REG, pages + 1)), -EINVAL);
+	reg.mr = ib_alloc_mr(t->pd, IB_MR_TYPE_MEM_REG, pages);
+	ULP_TRY(t, PTR_ERR_OR_ZERO(reg.mr));
+	ULP_TRY(t, ulp_defer(t, release_mr, reg.mr));
+	ULP_TRY(t, ulp_link_create(t, &link, 7, 4));
+
+	sg_init_table(sg, pages);
+	for (u32 i = 0; i < pages; i++) {
+		sg_dma_address(&sg[i]) = t->dma + (i == pages - 1 ? HEAD_OFFSET : SZ_4K);
+		sg_dma_len(&sg[i]) = SZ_4K;
+	}
+	ULP_EXPECT(t, ib_map_mr_sg(reg.mr, sg, pages, NULL, SZ_4K), pages);
+	reg.key = reg.mr->rkey;
+	ULP_TRY(t, ib_post_send(link.responder, &reg.wr, NULL));
+	ULP_TRY(t, ulp_expect_wc(t, link.send_cq, 1, IB_WC_REG_MR, &wc));
+
+	ulp_fill(t, 0, SZ_4K, 0);
+	sge = ulp_sge(t, 0, SZ_4K);
+	write.remote_addr = reg.mr->iova + reg.mr->length - SZ_4K;
+	write.rkey = reg.key;
+	ULP_TRY(t, ib_post_send(link.requester, &write.wr, NULL));
+	ULP_TRY(t, ulp_expect_wc(t, link.send_cq, 2, IB_WC_RDMA_WRITE, &wc));
+	ULP_CHECK(t, ulp_holds(t, HEAD_OFFSET, SZ_4K, 0), "the last page is wrong");
+	return 0;
+}
+
 /* Moderation may delay an event but never lose it, whether the count or the period ends it. */
 static int moderation(struct ulp_test *t)
 {
@@ -336,6 +380,7 @@ const struct ulp_case ulp_optional_cases[] = {
 	ULP_CASE(masked_atomics),
 	ULP_CASE(local_invalidation),
 	ULP_CASE(remote_invalidation),
+	ULP_CASE(longest_registration),
 	ULP_CASE(moderation),
 	{}
 };

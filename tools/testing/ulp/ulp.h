@@ -112,6 +112,7 @@ struct ulp_link {
 /* Marks the wr_id of a numbered receive. */
 #define ULP_RECEIVE BIT_ULL(63)
 
+int ulp_link_connect(struct ulp_test *t, struct ulp_link *link);
 int ulp_link_with(struct ulp_test *t, struct ulp_link *link, const struct ib_qp_init_attr *attr);
 int ulp_link_on(struct ulp_test *t, struct ulp_link *link, struct ib_cq *send_cq,
 		struct ib_cq *recv_cq, u32 depth);
@@ -187,6 +188,8 @@ struct ulp_case {
 #define ULP_RESIZE_CASE(function)	{ #function, function, true }
 
 extern const struct ulp_case ulp_datapath_cases[];
+extern const struct ulp_case ulp_datagram_cases[];
+extern const struct ulp_case ulp_control_cases[];
 extern const struct ulp_case ulp_optional_cases[];
 extern const struct ulp_case ulp_resize_cases[];
 extern const struct ulp_case ulp_refusal_cases[];

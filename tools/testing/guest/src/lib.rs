@@ -9,6 +9,7 @@ pub mod churn;
 mod pattern;
 mod rig;
 mod sequence;
+mod socket;
 pub mod traffic;
 #[expect(unsafe_code)]
 mod verbs;

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use clap::{builder::PossibleValuesParser, Parser};
 use mlxrs_guest_tests::{cases::CASES, churn::Churn, traffic};
 
-/// Checks port 1 of the first RDMA device, which must be ACTIVE.
+/// Checks the first RDMA device, whose ports must be ACTIVE.
 #[derive(Parser)]
 enum Command {
     /// Runs one case on loopback.

@@ -7,12 +7,18 @@ use std::time::{Duration, Instant};
 
 use anyhow::{ensure, Context, Result};
 
-use crate::verbs::{sys, Completion, Cq, Device, Mr, Operation, Pd, Qp, QpSpec};
+use crate::verbs::{
+    sys, Completion, Cq, Device, Event, Mr, Operation, Pd, Qp, QpAttr, QpSpec, Sge,
+};
 
 /// How long to wait for what must happen. Generous, since a guest may be emulated on a busy host.
 pub const PATIENCE: Duration = Duration::from_secs(20);
 /// How long to watch for what must not happen.
 pub const QUIET: Duration = Duration::from_millis(200);
+
+pub const OTHER_PORT: u8 = 2;
+/// A LID that the subnet manager gives to no port.
+pub const NOWHERE: u16 = 0xbeef;
 
 pub fn open() -> Result<Arc<Pd>> {
     let device = Device::open().context("cannot open an RDMA device")?;
@@ -23,6 +29,15 @@ pub fn open() -> Result<Arc<Pd>> {
 /// Gives the processor up between polls.
 pub fn nap() {
     std::thread::sleep(Duration::from_micros(100));
+}
+
+pub fn await_until(what: &str, mut done: impl FnMut() -> Result<bool>) -> Result<()> {
+    let deadline = Instant::now() + PATIENCE;
+    while !done()? {
+        ensure!(Instant::now() < deadline, "gave up waiting for {what}");
+        nap();
+    }
+    Ok(())
 }
 
 /// Waits for exactly `count` completions.
@@ -61,6 +76,88 @@ pub fn expect_empty(cq: &Cq) -> Result<()> {
     Ok(())
 }
 
+/// Checks that a request on a new link fails with `status`, and that the one behind it is flushed.
+pub fn expect_failure(
+    pd: &Arc<Pd>,
+    operation: Operation<'_>,
+    local: Sge,
+    status: sys::ibv_wc_status,
+) -> Result<()> {
+    let link = Link::new(pd)?;
+    link.requester.post(1, operation, &[local])?;
+    link.requester.post(2, Operation::Send, &[])?;
+    expect(&link.send_cq, 1, status)?;
+    expect(&link.send_cq, 2, sys::IBV_WC_WR_FLUSH_ERR).map(drop)
+}
+
+pub fn expect_state(qp: &Qp, state: sys::ibv_qp_state) -> Result<()> {
+    let found = qp.query()?.qp_state;
+    ensure!(found == state, "the QP is in state {found}, not {state}");
+    Ok(())
+}
+
+/// Takes events until one is `wanted`, or none comes for `timeout`.
+fn find_event(
+    device: &Device,
+    timeout: Duration,
+    wanted: impl Fn(&Event) -> bool,
+) -> Result<Option<Event>> {
+    loop {
+        match device.next_event(timeout)? {
+            Some(event) if !wanted(&event) => {}
+            found => return Ok(found),
+        }
+    }
+}
+
+/// Waits for an event of the context's own objects. Those of ports may come at any time.
+pub fn next_event(device: &Device) -> Result<Event> {
+    find_event(device, PATIENCE, |event| event.port.is_none())?.context("no event came")
+}
+
+pub fn expect_no_event(device: &Device) -> Result<()> {
+    let event = find_event(device, QUIET, |event| event.port.is_none())?;
+    ensure!(event.is_none(), "unexpected {event:?}");
+    Ok(())
+}
+
+/// Waits for the next event of `qp`, or else of something other than a QP, which must be `kind`.
+pub fn expect_event(device: &Device, kind: sys::ibv_event_type, qp: Option<&Qp>) -> Result<()> {
+    let qp = qp.map(Qp::number);
+    let found = find_event(device, PATIENCE, |event| {
+        (event.qp, event.port) == (qp, None)
+    })?;
+    ensure!(
+        found.is_some_and(|event| event.kind == kind),
+        "expected event {kind}, got {found:?}"
+    );
+    Ok(())
+}
+
+pub fn expect_port_event(device: &Device, kind: sys::ibv_event_type, port: u8) -> Result<()> {
+    let found = find_event(device, PATIENCE, |event| {
+        (event.kind, event.port) == (kind, Some(port))
+    })?;
+    ensure!(found.is_some(), "port {port} had no event {kind}");
+    Ok(())
+}
+
+/// Adds a global route, from the port's GID `sgid_index` to `raw`.
+pub fn global(path: sys::ibv_ah_attr, sgid_index: u8, raw: [u8; 16]) -> sys::ibv_ah_attr {
+    let grh = sys::ibv_global_route {
+        dgid: sys::ibv_gid { raw },
+        sgid_index,
+        flow_label: 0x5_4321,
+        hop_limit: 9,
+        traffic_class: 0xa4,
+    };
+    sys::ibv_ah_attr {
+        is_global: 1,
+        grh,
+        ..path
+    }
+}
+
 /// Describes QPs with a new CQ for each direction.
 pub fn spec(pd: &Arc<Pd>, depth: u32, recv_entries: u32) -> Result<QpSpec> {
     Ok(QpSpec {
@@ -72,7 +169,7 @@ pub fn spec(pd: &Arc<Pd>, depth: u32, recv_entries: u32) -> Result<QpSpec> {
     })
 }
 
-/// Two RC QPs on one port, connected to each other.
+/// Two QPs of one device, connected to each other.
 pub struct Link {
     pub requester: Qp,
     pub responder: Qp,
@@ -86,20 +183,56 @@ impl Link {
     }
 
     pub fn with(spec: &QpSpec, rnr_retry: u8) -> Result<Self> {
-        let here = spec.pd.device.address()?;
-        let requester = Qp::reliable(&QpSpec {
+        Self::of(spec, sys::IBV_QPT_RC, |requester, _| {
+            requester.rnr_retry = rnr_retry
+        })
+    }
+
+    /// Connects new QPs on port 1, unless `adjust` changes the requester's or responder's attributes.
+    pub fn of(
+        spec: &QpSpec,
+        kind: sys::ibv_qp_type,
+        adjust: impl FnOnce(&mut QpAttr, &mut QpAttr),
+    ) -> Result<Self> {
+        let unshared = QpSpec {
             srq: None,
             ..spec.clone()
-        })?;
-        let responder = Qp::reliable(spec)?;
-        requester.connect(here, responder.number(), rnr_retry)?;
-        responder.connect(here, requester.number(), rnr_retry)?;
+        };
+        Self::from_qps(
+            spec,
+            [Qp::new(&unshared, kind)?, Qp::new(spec, kind)?],
+            adjust,
+        )
+    }
+
+    /// Likewise, for two QPs of `spec` that are in the RESET state.
+    pub fn from_qps(
+        spec: &QpSpec,
+        [requester, responder]: [Qp; 2],
+        adjust: impl FnOnce(&mut QpAttr, &mut QpAttr),
+    ) -> Result<Self> {
+        let here = Qp::settings(spec.pd.device.address()?);
+        let [mut out, mut back] = [&responder, &requester].map(|peer| QpAttr {
+            dest_qp_num: peer.number(),
+            ..here
+        });
+        adjust(&mut out, &mut back);
+        requester.advance(&Qp::START, out)?;
+        responder.advance(&Qp::START, back)?;
         Ok(Self {
             requester,
             responder,
             send_cq: spec.send_cq.clone(),
             recv_cq: spec.recv_cq.clone(),
         })
+    }
+
+    /// Passes one empty message, and takes both of its completions.
+    pub fn exchange(&self, wr_id: u64) -> Result<()> {
+        self.responder.receive(wr_id, &[])?;
+        self.requester.post(wr_id, Operation::Send, &[])?;
+        expect_success(&self.send_cq, wr_id, sys::IBV_WC_SEND)?;
+        expect_success(&self.recv_cq, wr_id, sys::IBV_WC_RECV).map(drop)
     }
 }
 

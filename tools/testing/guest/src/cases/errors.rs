@@ -4,11 +4,12 @@
 
 use std::sync::Arc;
 
-use anyhow::{bail, ensure, Context, Result};
+use anyhow::{ensure, Context, Result};
 
 use crate::pattern::pattern;
-use crate::rig::{self, expect, expect_empty, expect_success, Feeder, Link, PATIENCE, QUIET};
-use crate::verbs::{sys, Mr, Operation, Pd, Sge};
+use crate::rig::{self, expect, expect_empty, expect_event, expect_failure, expect_success};
+use crate::rig::{Feeder, Link, NOWHERE, QUIET};
+use crate::verbs::{sys, Mr, Operation, Pd, QpAttr, Sge};
 
 const LEN: usize = 256;
 
@@ -24,20 +25,6 @@ fn miskeyed(sge: Sge) -> Sge {
         lkey: sge.lkey ^ 0x5500_0055,
         ..sge
     }
-}
-
-/// Checks that a request fails with `status`, and that the one behind it is flushed.
-fn expect_failure(
-    pd: &Arc<Pd>,
-    operation: Operation<'_>,
-    local: Sge,
-    status: sys::ibv_wc_status,
-) -> Result<()> {
-    let link = Link::new(pd)?;
-    link.requester.post(1, operation, &[local])?;
-    link.requester.post(2, Operation::Send, &[])?;
-    expect(&link.send_cq, 1, status)?;
-    expect(&link.send_cq, 2, sys::IBV_WC_WR_FLUSH_ERR).map(drop)
 }
 
 fn expect_untouched(mr: &Mr) -> Result<()> {
@@ -135,6 +122,102 @@ pub fn remote_protection() -> Result<()> {
         .try_for_each(expect_untouched)
 }
 
+/// A way to connect a link, given the attributes of its requester and its responder.
+type Setting = fn(&mut QpAttr, &mut QpAttr);
+
+/// Each refusal takes the responder down, and tells its owner why.
+pub fn responder_refusals() -> Result<()> {
+    const LONG: usize = 3000;
+    let pd = rig::open()?;
+    let local = Mr::new(&pd, LONG)?;
+    let target = Mr::with_access(&pd, LONG, Mr::READ_WRITE | sys::IBV_ACCESS_REMOTE_ATOMIC)?;
+    let (whole, word) = (target.remote(0..LONG), target.remote(0..8));
+    let (write, read) = (Operation::Write(whole), Operation::Read(whole));
+    let invalid = (sys::IBV_WC_REM_INV_REQ_ERR, sys::IBV_EVENT_QP_REQ_ERR);
+    let denied = (sys::IBV_WC_REM_ACCESS_ERR, sys::IBV_EVENT_QP_ACCESS_ERR);
+
+    let refusals: [(&str, Setting, _, _, _); 6] = [
+        (
+            "a bad key",
+            |_, _| (),
+            Operation::Write(miskeyed(whole)),
+            LONG,
+            denied,
+        ),
+        (
+            "no right to write",
+            |_, qp| qp.qp_access_flags &= !sys::IBV_ACCESS_REMOTE_WRITE,
+            write,
+            LONG,
+            invalid,
+        ),
+        (
+            "no right to read",
+            |_, qp| qp.qp_access_flags &= !sys::IBV_ACCESS_REMOTE_READ,
+            read,
+            LONG,
+            invalid,
+        ),
+        (
+            "no right to atomics",
+            |_, qp| qp.qp_access_flags &= !sys::IBV_ACCESS_REMOTE_ATOMIC,
+            Operation::FetchAdd(word, 1),
+            8,
+            invalid,
+        ),
+        (
+            "no room for reads",
+            |_, qp| qp.max_dest_rd_atomic = 0,
+            read,
+            LONG,
+            invalid,
+        ),
+        (
+            "a larger MTU",
+            |qp, _| qp.path_mtu = sys::IBV_MTU_2048,
+            write,
+            LONG,
+            invalid,
+        ),
+    ];
+    for (what, setting, operation, len, (status, event)) in refusals {
+        let attempt = || {
+            let link = Link::of(&rig::spec(&pd, 4, 4)?, sys::IBV_QPT_RC, setting)?;
+            link.requester.post(1, operation, &[local.local(0..len)])?;
+            expect(&link.send_cq, 1, status)?;
+            expect_event(&pd.device, event, Some(&link.responder))?;
+            rig::expect_state(&link.responder, sys::IBV_QPS_ERR)
+        };
+        attempt().context(what)?;
+    }
+    Ok(())
+}
+
+pub fn retries_exhausted() -> Result<()> {
+    let pd = rig::open()?;
+    let faults: [(&str, Setting); 3] = [
+        ("an unused LID", |qp, _| qp.ah_attr.dlid = NOWHERE),
+        ("an unused QP number", |qp, _| qp.dest_qp_num ^= 0x4000),
+        ("a sequence number that is ahead", |qp, _| qp.sq_psn = 1000),
+    ];
+    for (what, fault) in faults {
+        let link = Link::of(
+            &rig::spec(&pd, 4, 4)?,
+            sys::IBV_QPT_RC,
+            |requester, responder| {
+                (requester.timeout, requester.retry_cnt) = (10, 3);
+                fault(requester, responder);
+            },
+        )?;
+        link.responder.receive(1, &[])?;
+        link.requester.post(2, Operation::Send, &[])?;
+        expect(&link.send_cq, 2, sys::IBV_WC_RETRY_EXC_ERR).context(what)?;
+        rig::expect_state(&link.requester, sys::IBV_QPS_ERR)?;
+        expect_empty(&link.recv_cq)?;
+    }
+    Ok(())
+}
+
 pub fn receive_too_short() -> Result<()> {
     let pd = rig::open()?;
     let (link, source, target) = (Link::new(&pd)?, filled(&pd)?, Mr::new(&pd, LEN)?);
@@ -152,15 +235,17 @@ pub fn cq_overrun() -> Result<()> {
     let pd = rig::open()?;
     let (mut victim, mut bystander) = (Feeder::new(&pd, 7)?, Feeder::new(&pd, 7)?);
     victim.produce(7)?;
-    let early = pd.device.next_event(QUIET)?;
-    ensure!(early.is_none(), "event {early:?} on a CQ that is just full");
+    rig::expect_no_event(&pd.device).context("on a CQ that is just full")?;
     victim.start(3)?;
-    loop {
-        match pd.device.next_event(PATIENCE)? {
-            Some(sys::IBV_EVENT_CQ_ERR) => return bystander.exercise(),
-            // The QP that lost its completion may report first.
-            Some(sys::IBV_EVENT_QP_FATAL) => {}
-            other => bail!("expected a CQ error event, got {other:?}"),
-        }
-    }
+    // The CQ and the QP that lost its completion may report in either order.
+    let mut events = [
+        rig::next_event(&pd.device)?.kind,
+        rig::next_event(&pd.device)?.kind,
+    ];
+    events.sort_unstable();
+    ensure!(
+        events == [sys::IBV_EVENT_CQ_ERR, sys::IBV_EVENT_QP_FATAL],
+        "got events {events:?}"
+    );
+    bystander.exercise()
 }

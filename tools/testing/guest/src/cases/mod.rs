@@ -1,21 +1,33 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Self-contained checks on one port. Each runs in a process of its own.
+//! Self-contained checks on one device. Each runs in a process of its own.
 
+mod completions;
+mod connected;
 mod errors;
+mod migration;
+mod ports;
+mod regions;
 mod resize;
+mod states;
 mod transport;
+mod windows;
+mod xrc;
 
 /// Where a case applies. The exceptions are defects of the C drivers, which ours must not share.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
     Everywhere,
+    /// InfiniHost, or its library, lacks the feature.
+    ConnectX,
     /// After one failure to pin a ring, `mlx4_ib` refuses every resize of that CQ.
     ExceptMlx4,
-    /// `ib_mthca` reports a shrink below the pending count as `ENOMEM`.
+    /// `ib_mthca` reports a shrink below the pending count as `ENOMEM`, and misses changed GIDs.
     ExceptMthca,
     /// Uses the mthca ABI, and `ib_mthca` takes a ring's L_Key on trust.
     RustInfiniHost,
+    /// `mlx4_ib` leaves a region unusable after it has failed to re-register it.
+    RustConnectX,
     /// Both C drivers have the defect.
     Rust,
 }
@@ -39,14 +51,57 @@ pub const CASES: &[Case] = cases![
     transport::immediate: Everywhere,
     transport::datagram: Everywhere,
     transport::multicast: Everywhere,
+    transport::multicast_loopback_blocked: ConnectX,
     transport::multicast_collisions: Everywhere,
     transport::multicast_attached_twice: Rust,
     transport::shared_receive_queue: Everywhere,
+    connected::unreliable_connection: Everywhere,
+    connected::atomics: Everywhere,
+    connected::inline_data: Everywhere,
+    connected::blueflame: ConnectX,
+    connected::fence: Everywhere,
+    connected::srq_events: Everywhere,
+    xrc::xrc_traffic: ConnectX,
+    xrc::xrc_foreign_domain: ConnectX,
+    xrc::xrc_shared_target: ConnectX,
+    regions::large_region: Everywhere,
+    regions::region_address: Everywhere,
+    regions::huge_pages: ExceptMlx4,
+    regions::huge_pages_save_entries: ConnectX,
+    regions::reregistration: ConnectX,
+    regions::failed_reregistration: RustConnectX,
+    windows::window_type_1: ConnectX,
+    windows::window_type_2: ConnectX,
+    windows::window_holds_region: ConnectX,
+    states::qp_transitions: Everywhere,
+    states::qp_attributes: Everywhere,
+    states::qp_limits: Everywhere,
+    states::qp_reuse: Everywhere,
+    states::communication_established: Everywhere,
+    states::send_queue_drain: Everywhere,
+    states::send_queue_error: Everywhere,
+    migration::migration_on_request: Everywhere,
+    migration::migration_on_failure: Everywhere,
+    migration::migration_refused: Everywhere,
+    completions::moderation: ConnectX,
+    completions::timestamps: ConnectX,
+    completions::completion_vectors: Everywhere,
+    ports::partitions: Everywhere,
+    ports::queue_keys: Everywhere,
+    ports::global_route: Everywhere,
+    ports::gid_changes: ExceptMthca,
+    ports::lid_change: Everywhere,
+    ports::client_reregistration: Everywhere,
+    ports::node_description: Everywhere,
+    ports::port_counters: Everywhere,
+    ports::transport_counters: ConnectX,
     errors::rnr_wait: Everywhere,
     errors::rnr_exhausted: Everywhere,
     errors::flush: Everywhere,
     errors::local_protection: Everywhere,
     errors::remote_protection: Everywhere,
+    errors::responder_refusals: Everywhere,
+    errors::retries_exhausted: Everywhere,
     errors::receive_too_short: Everywhere,
     errors::cq_overrun: Everywhere,
     resize::resize_rounding: Everywhere,

@@ -2,22 +2,20 @@
 
 //! Operations that succeed, with their data checked.
 
-use std::{ops::Range, sync::Arc};
+use std::ops::Range;
 
 use anyhow::{ensure, Result};
 
 use crate::pattern::pattern;
 use crate::rig::{self, expect_empty, expect_success, Link, QUIET};
-use crate::verbs::{sys, Address, Ah, Cq, Mr, Operation, Pd, Qp, QpSpec, Sge, Srq};
+use crate::socket::{Socket, QKEY};
+use crate::verbs::{sys, Address, Ah, Mr, Operation, QpSpec, Sge, Srq};
 
 const REGION: usize = 64 << 10;
 /// Unaligned pieces that cross pages and packets, out of address order.
 const PIECES: [Range<usize>; 3] = [40_001..49_000, 3..4, 4090..24_000];
 const TOTAL: usize = 8999 + 1 + 19_910;
 const WHOLE: Range<usize> = 1234..1234 + TOTAL;
-
-const QKEY: u32 = 0x1122_3344;
-const GRH_LEN: usize = 40;
 
 fn sges(mr: &Mr, pieces: &[Range<usize>]) -> Vec<Sge> {
     pieces.iter().map(|piece| mr.local(piece.clone())).collect()
@@ -116,60 +114,6 @@ pub fn immediate() -> Result<()> {
     t.expect_in(&[WHOLE])
 }
 
-/// A UD QP that always has one receive posted.
-struct Socket {
-    qp: Qp,
-    send_cq: Arc<Cq>,
-    recv_cq: Arc<Cq>,
-    mr: Mr,
-}
-
-impl Socket {
-    const LEN: usize = 777;
-
-    fn new(pd: &Arc<Pd>) -> Result<Self> {
-        let spec = rig::spec(pd, 4, 4)?;
-        let socket = Self {
-            qp: Qp::datagram(&spec, QKEY)?,
-            send_cq: spec.send_cq,
-            recv_cq: spec.recv_cq,
-            mr: Mr::new(pd, GRH_LEN + Self::LEN)?,
-        };
-        socket.listen()?;
-        Ok(socket)
-    }
-
-    fn listen(&self) -> Result<()> {
-        let target = self.mr.local(0..GRH_LEN + Self::LEN);
-        Ok(self.qp.receive(0, &[target])?)
-    }
-
-    fn send(&self, seed: u64, ah: &Ah, qp: u32, qkey: u32) -> Result<()> {
-        self.mr.write(0, &pattern(seed, Self::LEN));
-        let datagram = Operation::Datagram { ah, qp, qkey };
-        self.qp
-            .post(seed, datagram, &[self.mr.local(0..Self::LEN)])?;
-        expect_success(&self.send_cq, seed, sys::IBV_WC_SEND).map(drop)
-    }
-
-    /// Expects the datagram `seed` from `sender` at `lid`, with a GRH only if it went to `gid`.
-    fn expect(&self, seed: u64, sender: &Self, lid: u16, gid: Option<[u8; 16]>) -> Result<()> {
-        let wc = expect_success(&self.recv_cq, 0, sys::IBV_WC_RECV)?;
-        ensure!(
-            wc.len == GRH_LEN + Self::LEN
-                && (wc.source_lid, wc.source_qp) == (lid, sender.qp.number())
-                && wc.has_grh == gid.is_some(),
-            "datagram {seed} completed as {wc:?}"
-        );
-        let data = self.mr.read(GRH_LEN..wc.len);
-        ensure!(data == pattern(seed, Self::LEN), "not datagram {seed}");
-        if let Some(gid) = gid {
-            ensure!(self.mr.read(24..GRH_LEN) == gid, "wrong GID in the GRH");
-        }
-        self.listen()
-    }
-}
-
 pub fn datagram() -> Result<()> {
     let pd = rig::open()?;
     let here = pd.device.address()?;
@@ -208,6 +152,27 @@ pub fn multicast() -> Result<()> {
     [sender, leaver, stayer]
         .iter()
         .try_for_each(|socket| expect_empty(&socket.recv_cq))
+}
+
+pub fn multicast_loopback_blocked() -> Result<()> {
+    let pd = rig::open()?;
+    let (lid, gid) = (pd.device.address()?.lid, Some(GID));
+    let ah = Ah::new(&pd, Address { lid: LID, gid })?;
+    let blocked = Socket::with(&pd, sys::IBV_QP_CREATE_BLOCK_SELF_MCAST_LB, |_| ())?;
+    let plain = Socket::new(&pd)?;
+    let members = [&blocked, &plain];
+    members
+        .iter()
+        .try_for_each(|socket| socket.qp.attach(GID, LID))?;
+
+    // Had the first come back to its sender, that would take it for the second.
+    blocked.send(1, &ah, ALL_QPS, QKEY)?;
+    plain.expect(1, &blocked, lid, gid)?;
+    plain.send(2, &ah, ALL_QPS, QKEY)?;
+    members.iter().try_for_each(|socket| {
+        socket.expect(2, &plain, lid, gid)?;
+        Ok(socket.qp.detach(GID, LID)?)
+    })
 }
 
 /// Enough groups that some share a hash bucket, left in another order than they were joined in.

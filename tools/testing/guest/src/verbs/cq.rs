@@ -15,31 +15,42 @@ pub struct Completion {
     pub opcode: sys::ibv_wc_opcode,
     pub len: usize,
     pub immediate: Option<u32>,
+    pub invalidated: Option<u32>,
     pub qp: u32,
     pub source_qp: u32,
     pub source_lid: u16,
+    pub service_level: u8,
     pub has_grh: bool,
 }
 
 impl From<&sys::ibv_wc> for Completion {
     fn from(wc: &sys::ibv_wc) -> Self {
         // SAFETY: Both members of the union are 32-bit integers.
-        let immediate = u32::from_be(unsafe { wc.__bindgen_anon_1.imm_data });
+        let word = unsafe { wc.__bindgen_anon_1.imm_data };
         Self {
             wr_id: wc.wr_id,
             status: wc.status,
             opcode: wc.opcode,
             len: wc.byte_len as usize,
-            immediate: (wc.wc_flags & sys::IBV_WC_WITH_IMM != 0).then_some(immediate),
+            immediate: (wc.wc_flags & sys::IBV_WC_WITH_IMM != 0).then_some(u32::from_be(word)),
+            invalidated: (wc.wc_flags & sys::IBV_WC_WITH_INV != 0).then_some(word),
             qp: wc.qp_num,
             source_qp: wc.src_qp,
             source_lid: wc.slid,
+            service_level: wc.sl,
             has_grh: wc.wc_flags & sys::IBV_WC_GRH != 0,
         }
     }
 }
 
 struct Channel(Handle<sys::ibv_comp_channel>);
+
+impl Channel {
+    fn new(device: &Device) -> Result<Self> {
+        // SAFETY: The context is live.
+        Handle::new(unsafe { sys::ibv_create_comp_channel(device.0 .0) }).map(Self)
+    }
+}
 
 impl Drop for Channel {
     fn drop(&mut self) {
@@ -51,21 +62,46 @@ impl Drop for Channel {
 
 pub struct Cq {
     pub(super) handle: Handle<sys::ibv_cq>,
+    /// The same CQ, if it has timestamps.
+    stamped: Option<Handle<sys::ibv_cq_ex>>,
     channel: Channel,
     pub(super) device: Arc<Device>,
 }
 
 impl Cq {
     pub fn new(device: &Arc<Device>, entries: u32) -> Result<Arc<Self>> {
-        let context = device.0 .0;
-        let entries = entries.try_into().map_err(|_| Errno::EOVERFLOW)?;
-        // SAFETY: The context is live.
-        let channel = Handle::new(unsafe { sys::ibv_create_comp_channel(context) })?;
-        let channel = Channel(channel);
+        Self::on_vector(device, entries, 0)
+    }
+
+    pub fn on_vector(device: &Arc<Device>, entries: u32, vector: u32) -> Result<Arc<Self>> {
+        let int = |value: u32| value.try_into().map_err(|_| Errno::EOVERFLOW);
+        let (entries, vector, channel) = (int(entries)?, int(vector)?, Channel::new(device)?);
         // SAFETY: The context and the channel are live, and outlive the CQ.
-        let cq = unsafe { sys::ibv_create_cq(context, entries, ptr::null_mut(), channel.0 .0, 0) };
+        let cq = unsafe {
+            sys::ibv_create_cq(device.0 .0, entries, ptr::null_mut(), channel.0 .0, vector)
+        };
         Ok(Arc::new(Self {
             handle: Handle::new(cq)?,
+            stamped: None,
+            channel,
+            device: device.clone(),
+        }))
+    }
+
+    pub fn with_timestamps(device: &Arc<Device>, cqe: u32) -> Result<Arc<Self>> {
+        let channel = Channel::new(device)?;
+        let mut init = sys::ibv_cq_init_attr_ex {
+            cqe,
+            channel: channel.0 .0,
+            wc_flags: sys::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP.into(),
+            ..Default::default()
+        };
+        // SAFETY: The context and the channel are live, and outlive the CQ.
+        let cq = Handle::new(unsafe { sys::ibv_create_cq_ex(device.0 .0, &mut init) })?;
+        Ok(Arc::new(Self {
+            // SAFETY: The CQ is live.
+            handle: Handle(unsafe { sys::ibv_cq_ex_to_cq(cq.0) }),
+            stamped: Some(cq),
             channel,
             device: device.clone(),
         }))
@@ -87,19 +123,45 @@ impl Cq {
 
     /// Takes up to `limit` completions without waiting.
     pub fn poll(&self, limit: usize) -> Result<Vec<Completion>> {
-        let poll = self.device.ops().poll_cq.ok_or(Errno::EOPNOTSUPP)?;
         let count = limit.try_into().map_err(|_| Errno::EOVERFLOW)?;
         let mut wcs = vec![sys::ibv_wc::default(); limit];
         // SAFETY: The CQ is live, and `wcs` has room for `count` entries.
-        let taken = unsafe { poll(self.handle.0, count, wcs.as_mut_ptr()) };
+        let taken = unsafe { sys::ibv_poll_cq(self.handle.0, count, wcs.as_mut_ptr()) };
         let taken = usize::try_from(taken).map_err(|_| Errno::EIO)?;
         Ok(wcs[..taken].iter().map(Completion::from).collect())
     }
 
+    /// Takes one completion without waiting, and returns its request's ID and its timestamp.
+    pub fn poll_timestamp(&self) -> Result<Option<(u64, u64)>> {
+        let cq = self.stamped.as_ref().ok_or(Errno::EINVAL)?.0;
+        // SAFETY: The CQ is live and has timestamps, and is read only between the start and the end.
+        unsafe {
+            match check(sys::ibv_start_poll(cq, &mut Default::default())) {
+                Err(Errno::ENOENT) => return Ok(None),
+                started => started?,
+            }
+            let found = ((*cq).wr_id, sys::ibv_wc_read_completion_ts(cq));
+            sys::ibv_end_poll(cq);
+            Ok(Some(found))
+        }
+    }
+
+    /// Holds events back until there are `cq_count` completions, or for `cq_period` microseconds.
+    pub fn moderate(&self, cq_count: u16, cq_period: u16) -> Result<()> {
+        let mut attr = sys::ibv_modify_cq_attr {
+            attr_mask: sys::IBV_CQ_ATTR_MODERATE,
+            moderate: sys::ibv_moderate_cq {
+                cq_count,
+                cq_period,
+            },
+        };
+        // SAFETY: The CQ is live, and `attr` lasts for the call.
+        check(unsafe { sys::ibv_modify_cq(self.handle.0, &mut attr) })
+    }
+
     pub fn arm(&self, solicited_only: bool) -> Result<()> {
-        let arm = self.device.ops().req_notify_cq.ok_or(Errno::EOPNOTSUPP)?;
         // SAFETY: The CQ is live.
-        check(unsafe { arm(self.handle.0, solicited_only.into()) })
+        check(unsafe { sys::ibv_req_notify_cq(self.handle.0, solicited_only.into()) })
     }
 
     /// Waits for a completion event, and tells whether one came.

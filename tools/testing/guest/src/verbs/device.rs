@@ -2,7 +2,7 @@
 
 //! Device contexts and protection domains.
 
-use std::{os::fd::BorrowedFd, ptr, sync::Arc, time::Duration};
+use std::{ffi::CStr, os::fd::BorrowedFd, path::PathBuf, ptr, sync::Arc, time::Duration};
 
 use nix::errno::Errno;
 
@@ -17,7 +17,7 @@ pub struct Address {
 }
 
 impl Address {
-    pub(super) fn attributes(&self) -> sys::ibv_ah_attr {
+    pub fn attributes(&self) -> sys::ibv_ah_attr {
         let mut attr = sys::ibv_ah_attr {
             dlid: self.lid,
             port_num: PORT,
@@ -30,6 +30,16 @@ impl Address {
         }
         attr
     }
+}
+
+/// An asynchronous event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Event {
+    pub kind: sys::ibv_event_type,
+    /// The QP's number, if it is an event of a QP.
+    pub qp: Option<u32>,
+    /// The port's number, if it is an event of a port.
+    pub port: Option<u8>,
 }
 
 pub struct Device(pub(super) Handle<sys::ibv_context>);
@@ -52,42 +62,91 @@ impl Device {
         Ok(Arc::new(Self(context?)))
     }
 
-    pub(super) fn ops(&self) -> &sys::ibv_context_ops {
-        // SAFETY: The context is live, and its operations do not change once it is open.
-        unsafe { &(*self.0 .0).ops }
+    pub fn name(&self) -> String {
+        // SAFETY: An open context keeps its device, whose name is a C string.
+        let name = unsafe { CStr::from_ptr(sys::ibv_get_device_name((*self.0 .0).device)) };
+        name.to_string_lossy().into_owned()
     }
 
-    fn query(&self) -> Result<sys::ibv_device_attr> {
-        let mut attr = sys::ibv_device_attr::default();
-        // SAFETY: The context is live and `attr` is writable.
-        check(unsafe { sys::ibv_query_device(self.0 .0, &mut attr) })?;
+    /// The device's directory in sysfs.
+    pub fn directory(&self) -> PathBuf {
+        PathBuf::from("/sys/class/infiniband").join(self.name())
+    }
+
+    pub fn query(&self) -> Result<sys::ibv_device_attr_ex> {
+        let mut attr = sys::ibv_device_attr_ex::default();
+        // SAFETY: The context is live, the input is optional, and `attr` is writable.
+        check(unsafe { sys::ibv_query_device_ex(self.0 .0, ptr::null(), &mut attr) })?;
         Ok(attr)
     }
 
     pub fn max_cqe(&self) -> Result<u32> {
-        Ok(self.query()?.max_cqe.unsigned_abs())
+        Ok(self.query()?.orig_attr.max_cqe.unsigned_abs())
     }
 
     pub fn capability_flags(&self) -> Result<u32> {
-        Ok(self.query()?.device_cap_flags)
+        Ok(self.query()?.orig_attr.device_cap_flags)
+    }
+
+    pub fn completion_vectors(&self) -> u32 {
+        // SAFETY: The context is live.
+        unsafe { (*self.0 .0).num_comp_vectors }.unsigned_abs()
+    }
+
+    /// Reads the clock that stamps completions.
+    pub fn clock(&self) -> Result<u64> {
+        let mut values = sys::ibv_values_ex {
+            comp_mask: sys::IBV_VALUES_MASK_RAW_CLOCK,
+            ..Default::default()
+        };
+        // SAFETY: The context is live and `values` is writable.
+        check(unsafe { sys::ibv_query_rt_values_ex(self.0 .0, &mut values) })?;
+        Ok(values.raw_clock.tv_nsec as u64)
+    }
+
+    pub fn port(&self, port: u8) -> Result<sys::ibv_port_attr> {
+        let mut attr = sys::ibv_port_attr::default();
+        // SAFETY: The context is live, and the function fills a prefix of `ibv_port_attr`.
+        check(unsafe { sys::ibv_query_port(self.0 .0, port, (&raw mut attr).cast()) })?;
+        Ok(attr)
+    }
+
+    pub fn gid(&self, port: u8, index: u8) -> Result<[u8; 16]> {
+        let mut gid = sys::ibv_gid::default();
+        // SAFETY: The context is live and `gid` is writable.
+        check(unsafe { sys::ibv_query_gid(self.0 .0, port, index.into(), &mut gid) })?;
+        // SAFETY: Each member of the union is 16 bytes of integers.
+        Ok(unsafe { gid.raw })
+    }
+
+    pub fn pkey(&self, port: u8, index: u16) -> Result<u16> {
+        let mut pkey = 0;
+        // SAFETY: The context is live and `pkey` is writable.
+        check(unsafe { sys::ibv_query_pkey(self.0 .0, port, index.into(), &mut pkey) })?;
+        Ok(u16::from_be(pkey))
+    }
+
+    /// A path from port `from` to port `to`, or `ENETDOWN` unless that is ACTIVE.
+    pub fn path(&self, from: u8, to: u8) -> Result<sys::ibv_ah_attr> {
+        let attr = self.port(to)?;
+        if attr.state != sys::IBV_PORT_ACTIVE {
+            return Err(Errno::ENETDOWN);
+        }
+        Ok(sys::ibv_ah_attr {
+            dlid: attr.lid,
+            port_num: from,
+            ..Default::default()
+        })
     }
 
     /// The port's own address, or `ENETDOWN` unless it is ACTIVE.
     pub fn address(&self) -> Result<Address> {
-        let mut attr = sys::ibv_port_attr::default();
-        // SAFETY: The context is live, and the function fills a prefix of `ibv_port_attr`.
-        check(unsafe { sys::ibv_query_port(self.0 .0, PORT, (&raw mut attr).cast()) })?;
-        if attr.state != sys::IBV_PORT_ACTIVE {
-            return Err(Errno::ENETDOWN);
-        }
-        Ok(Address {
-            lid: attr.lid,
-            gid: None,
-        })
+        let lid = self.path(PORT, PORT)?.dlid;
+        Ok(Address { lid, gid: None })
     }
 
-    /// Takes the next asynchronous event, and returns its type.
-    pub fn next_event(&self, timeout: Duration) -> Result<Option<sys::ibv_event_type>> {
+    /// Takes the next asynchronous event.
+    pub fn next_event(&self, timeout: Duration) -> Result<Option<Event>> {
         // SAFETY: The context is live, and keeps the descriptor open.
         let fd = unsafe { BorrowedFd::borrow_raw((*self.0 .0).async_fd) };
         if !readable(fd, timeout)? {
@@ -96,9 +155,31 @@ impl Device {
         let mut event = sys::ibv_async_event::default();
         // SAFETY: The context is live and `event` is writable.
         check(unsafe { sys::ibv_get_async_event(self.0 .0, &mut event) })?;
-        // SAFETY: The event's object cannot be destroyed before this acknowledgement.
-        unsafe { sys::ibv_ack_async_event(&mut event) };
-        Ok(Some(event.event_type))
+        let kind = event.event_type;
+        let of_qp = matches!(
+            kind,
+            sys::IBV_EVENT_QP_FATAL
+                ..=sys::IBV_EVENT_PATH_MIG_ERR | sys::IBV_EVENT_QP_LAST_WQE_REACHED
+        );
+        let of_port = matches!(
+            kind,
+            sys::IBV_EVENT_PORT_ACTIVE
+                ..=sys::IBV_EVENT_SM_CHANGE
+                    | sys::IBV_EVENT_CLIENT_REREGISTER
+                    | sys::IBV_EVENT_GID_CHANGE
+        );
+        // SAFETY: The type says which member is set, and the event's object cannot be destroyed
+        // before the acknowledgement.
+        unsafe {
+            let qp = of_qp.then(|| (*event.element.qp).qp_num);
+            let port = if of_port {
+                Some(event.element.port_num as u8)
+            } else {
+                None
+            };
+            sys::ibv_ack_async_event(&mut event);
+            Ok(Some(Event { kind, qp, port }))
+        }
     }
 }
 

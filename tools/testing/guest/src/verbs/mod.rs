@@ -6,11 +6,15 @@
 //! for as long as its wrapper exists. Work requests may name any address and key, since the device
 //! reaches only registered memory, and [`Mr`] never lends a reference to that.
 
+mod buffer;
 mod cq;
 mod device;
+mod management;
 mod memory;
 mod qp;
 pub mod raw;
+mod request;
+mod srq;
 
 #[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks)]
 pub mod sys {
@@ -21,14 +25,19 @@ use std::ffi::c_int;
 
 use nix::errno::Errno;
 
+pub use buffer::{Buffer, Pages};
 pub use cq::{Completion, Cq};
-pub use device::{Address, Device, Pd};
-pub use memory::{Mr, Sge};
-pub use qp::{Ah, Operation, Qp, QpSpec, Srq};
+pub use device::{Address, Device, Event, Pd};
+pub use management::Manager;
+pub use memory::{Mr, Sge, View, Window};
+pub use qp::{Qp, QpAttr, QpSpec};
+pub use request::{Ah, Operation};
+pub use srq::{Srq, Xrcd};
 
 pub type Result<T> = std::result::Result<T, Errno>;
 
-const PORT: u8 = 1;
+/// The port that is used unless another is named.
+pub const PORT: u8 = 1;
 
 /// Converts a verb's return value, which is an errno or -1 with `errno` set.
 fn check(status: c_int) -> Result<()> {

@@ -3,6 +3,7 @@
 //! The test ULP: kernel verbs, and kernel CQ resize through `mlxrs_resize_cq`.
 
 use anyhow::{ensure, Result};
+use mlxrs_lab::Chip;
 
 use super::Scenario;
 use crate::fabric::{Fabric, ULP_CASES};
@@ -17,7 +18,11 @@ const ON_ANY_DRIVER: &[&str] = &[
     "rdma_write",
     "rdma_read",
     "write_with_immediate",
+    "fence",
     "datagram",
+    "qp_reuse",
+    "send_queue_drain",
+    "port_capabilities",
     "long_chain",
     "queue_full",
     "drain_qp",
@@ -36,7 +41,9 @@ const ON_CONNECTX: &[&str] = &[
     "masked_atomics",
     "local_invalidation",
     "remote_invalidation",
+    "longest_registration",
     "moderation",
+    "large_send",
 ];
 
 const ON_MLXRS: &[(&str, Body)] = &[
@@ -76,6 +83,8 @@ pub fn scenarios() -> Vec<Scenario> {
     all.extend(ON_ANY_DRIVER.iter().map(|case| scenario(case, plain)));
     let on_connectx = |case: &&'static str| scenario(case, plain).when(Setup::is_connectx);
     all.extend(ON_CONNECTX.iter().map(on_connectx));
+    let checksums = scenario("checksum_offload", plain);
+    all.push(checksums.when(|setup| !setup.chips.contains(&Chip::Tavor)));
     all.extend(ON_MLXRS.iter().map(|&(c, body)| scenario(c, body).ours()));
     let without_memory = scenario("resize_without_memory", without_memory);
     all.push(without_memory.ours().when(Setup::is_debug));

@@ -8,6 +8,7 @@ use mlxrs_guest_tests::cases::{Case, Scope, CASES};
 use super::Scenario;
 use crate::counts::Counts;
 use crate::fabric::Fabric;
+use crate::setup::Setup;
 use crate::workload::{judge_user_traffic, user_traffic};
 
 const RESIZES: u64 = 200;
@@ -29,9 +30,11 @@ fn case(case: &'static Case) -> Scenario {
     scenario.core = case.name == "resize_every_position";
     match case.scope {
         Scope::Everywhere => scenario,
+        Scope::ConnectX => scenario.when(Setup::is_connectx),
         Scope::ExceptMlx4 => scenario.when(|s| s.all_run_mlxrs() || !s.is_connectx()),
         Scope::ExceptMthca => scenario.when(|s| s.all_run_mlxrs() || s.is_connectx()),
         Scope::Rust => scenario.ours(),
+        Scope::RustConnectX => scenario.ours().when(Setup::is_connectx),
         Scope::RustInfiniHost => scenario.ours().when(|s| !s.is_connectx()),
     }
 }

@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! When and where completions are announced, and their timestamps.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::time::{Duration, Instant};
+
+use anyhow::{ensure, Context, Result};
+
+use crate::rig::{self, expect_success, Feeder, Link, PATIENCE, QUIET};
+use crate::verbs::{sys, Cq, Device, Operation, QpSpec};
+
+pub fn moderation() -> Result<()> {
+    const PERIOD: u16 = 60_000;
+    let mut feeder = Feeder::new(&rig::open()?, 7)?;
+    let cq = feeder.cq().clone();
+    cq.moderate(4, PERIOD)?;
+    // Too few for the count, then enough.
+    for (burst, least) in [(1, PERIOD), (4, 0)] {
+        cq.arm(false)?;
+        let start = Instant::now();
+        feeder.produce(burst)?;
+        ensure!(cq.wait(PATIENCE)?, "no event after {burst} completions");
+        let waited = start.elapsed();
+        // The guest's clock and the device's are not the same one.
+        ensure!(
+            waited >= Duration::from_micros(least.into()) / 2,
+            "an event after {waited:?}"
+        );
+        feeder.drain()?;
+    }
+    Ok(())
+}
+
+pub fn timestamps() -> Result<()> {
+    let pd = rig::open()?;
+    let (device, attr) = (&pd.device, pd.device.query()?);
+    let spec = QpSpec {
+        recv_cq: Cq::with_timestamps(device, 7)?,
+        ..rig::spec(&pd, 4, 4)?
+    };
+    let link = Link::with(&spec, 0)?;
+    let clock = || anyhow::Ok(device.clock()? & attr.completion_timestamp_mask);
+
+    for wr_id in 0..3 {
+        link.responder.receive(wr_id, &[])?;
+        let before = clock()?;
+        link.requester.post(wr_id, Operation::Send, &[])?;
+        expect_success(&link.send_cq, wr_id, sys::IBV_WC_SEND)?;
+        let after = clock()?;
+        let (found, stamp) = link.recv_cq.poll_timestamp()?.context("no completion")?;
+        ensure!(found == wr_id, "request {found} completed, not {wr_id}");
+        ensure!(
+            (before..=after).contains(&stamp),
+            "{stamp} is not from {before} to {after}"
+        );
+    }
+
+    let start = Instant::now();
+    let before = clock()?;
+    std::thread::sleep(QUIET);
+    let ticks = clock()? - before;
+    let measured = Duration::from_micros(1000 * ticks / attr.hca_core_clock.max(1));
+    let possible = QUIET.mul_f32(0.9)..start.elapsed().mul_f32(1.1);
+    ensure!(
+        possible.contains(&measured),
+        "the clock took {possible:?} for {measured:?}"
+    );
+    Ok(())
+}
+
+/// How often each of the device's MSI-X interrupts has fired.
+fn interrupt_counts(device: &Device) -> Result<BTreeMap<String, u64>> {
+    let mut counts = BTreeMap::new();
+    for entry in fs::read_dir(device.directory().join("device/msi_irqs"))? {
+        let irq = entry?.file_name().to_string_lossy().into_owned();
+        let text = fs::read_to_string(format!("/sys/kernel/irq/{irq}/per_cpu_count"))?;
+        let per_cpu = text.trim().split(',').map(str::parse::<u64>);
+        counts.insert(irq, per_cpu.sum::<Result<_, _>>()?);
+    }
+    Ok(counts)
+}
+
+/// Each vector has an interrupt of its own.
+pub fn completion_vectors() -> Result<()> {
+    const EVENTS: u64 = 40;
+    let pd = rig::open()?;
+    let (device, vectors) = (&pd.device, pd.device.completion_vectors());
+    ensure!(
+        Cq::on_vector(device, 7, vectors).is_err(),
+        "vector {vectors} of {vectors} exists"
+    );
+
+    let mut taken = Vec::new();
+    for vector in 0..vectors {
+        let spec = QpSpec {
+            recv_cq: Cq::on_vector(device, 7, vector)?,
+            ..rig::spec(&pd, 4, 4)?
+        };
+        let (link, before) = (Link::with(&spec, 0)?, interrupt_counts(device)?);
+        for wr_id in 0..EVENTS {
+            link.recv_cq.arm(false)?;
+            link.exchange(wr_id)?;
+            ensure!(link.recv_cq.wait(PATIENCE)?, "no event on vector {vector}");
+        }
+        let mut rises = interrupt_counts(device)?;
+        rises
+            .iter_mut()
+            .for_each(|(irq, count)| *count -= before[irq]);
+        // One interrupt may serve two events, and others fire meanwhile.
+        let candidates = rises
+            .iter()
+            .filter(|&(irq, &rise)| rise >= EVENTS / 2 && !taken.contains(irq));
+        let (irq, _) = candidates
+            .min_by_key(|(_, rise)| rise.abs_diff(EVENTS))
+            .with_context(|| {
+                format!("vector {vector} fired {rises:?}, and {taken:?} are others'")
+            })?;
+        taken.push(irq.clone());
+    }
+    Ok(())
+}
