@@ -56,8 +56,10 @@ impl<'a> Churn<'a> {
     pub fn start(guest: Guest<'a>, owner: &str, options: &str) -> Result<Self> {
         let (device, stop) = (guest.debugfs()?, Self::STOP);
         guest.run(&format!("rm -f {stop}"))?;
-        let command =
-            format!("verbs-check churn {device} --owner {owner} --until {stop} {options}");
+        // The traffic would otherwise leave it little of a slow guest's processors.
+        let command = format!(
+            "nice -n -20 verbs-check churn {device} --owner {owner} --until {stop} {options}"
+        );
         Ok(Self(guest, guest.spawn(&command)?))
     }
 
