@@ -71,6 +71,21 @@ pub(crate) fn module_then<T>(
     collect(&output)
 }
 
+/// Adds the packages of these lists in `scripts/packages` to the guests' root. A running guest
+/// may not see them.
+pub fn packages(lists: &[&str]) -> Result<()> {
+    if lists.is_empty() {
+        return Ok(());
+    }
+    let status = Command::new(project()?.join("scripts/packages/install"))
+        .args(lists)
+        .stdin(Stdio::null())
+        .status()
+        .context("cannot run scripts/packages/install")?;
+    ensure!(status.success(), "could not install the packages");
+    Ok(())
+}
+
 /// A kernel that is ready to boot.
 pub(crate) struct Image {
     pub vmlinux: PathBuf,

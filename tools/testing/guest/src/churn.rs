@@ -25,9 +25,9 @@ pub struct Churn {
     /// Pauses this many milliseconds after each resize.
     #[arg(long, default_value_t = 0)]
     pause: u64,
-    /// Resizes only while this network interface is receiving packets.
+    /// Resizes only while the count of packets in this file is changing.
     #[arg(long)]
-    while_busy: Option<String>,
+    while_busy: Option<PathBuf>,
 }
 
 /// Turns the error of a CQ that has been destroyed into `None`.
@@ -81,12 +81,10 @@ impl Churn {
     }
 
     fn packets(&self) -> Result<Option<String>> {
-        let Some(interface) = &self.while_busy else {
-            return Ok(None);
+        let count = |file: &PathBuf| {
+            fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))
         };
-        let file = Path::new("/sys/class/net").join(interface);
-        let packets = fs::read_to_string(file.join("statistics/rx_packets"));
-        Ok(Some(packets.context("no such network interface")?))
+        self.while_busy.as_ref().map(count).transpose()
     }
 
     pub fn run(&self) -> Result<()> {

@@ -42,6 +42,10 @@ impl Counts {
         Ok(Self(rises.collect::<Result<_>>()?))
     }
 
+    pub fn least(&self) -> Result<u64> {
+        self.0.values().min().copied().context("nothing is counted")
+    }
+
     pub fn expect(&self, name: &str, wanted: u64) -> Result<()> {
         let count = self.get(name)?;
         ensure!(count == wanted, "`{name}` is {count}, not {wanted}");

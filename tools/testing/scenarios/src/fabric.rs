@@ -2,6 +2,7 @@
 
 //! A booted lab with the test programs in it, and the commands that scenarios share.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{anyhow, bail, ensure, Context, Result};
@@ -30,6 +31,15 @@ pub struct Fabric {
 
 impl Fabric {
     pub fn boot(setup: &Setup, progress: bool) -> Result<Self> {
+        Self::boot_with(setup, progress, Vec::new())
+    }
+
+    /// Puts `files` in the guests' `/lab` too.
+    pub fn boot_with(setup: &Setup, progress: bool, mut files: Vec<PathBuf>) -> Result<Self> {
+        files.extend([
+            build::program("mlxrs-guest-tests", "verbs-check")?,
+            build::module(setup.kernel, "tools/testing/ulp")?.join("mlxrs_test_ulp.ko"),
+        ]);
         let config = Config {
             guests: setup.guests(),
             kernel: setup.kernel,
@@ -39,10 +49,7 @@ impl Fabric {
                 false => Stage::Fabric,
             },
             hca_options: setup.options.iter().map(ToString::to_string).collect(),
-            files: vec![
-                build::program("mlxrs-guest-tests", "verbs-check")?,
-                build::module(setup.kernel, "tools/testing/ulp")?.join("mlxrs_test_ulp.ko"),
-            ],
+            files,
             progress,
             ..Config::default()
         };

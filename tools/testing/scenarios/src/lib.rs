@@ -4,7 +4,9 @@
 
 pub mod counts;
 pub mod fabric;
+pub mod parity;
 pub mod plan;
 pub mod setup;
 pub mod suite;
+pub mod transfer;
 pub mod workload;

@@ -43,7 +43,7 @@ const QUICK_INFINIHOST: &[&str] = &[
     "kernel_resize_destroy_qp",
 ];
 
-/// The setups of `make test`, and the scenarios of each unless it runs them all.
+/// The setups of `make test`, and the scenarios of each unless it runs all but the slow.
 const QUICK: &[(&str, Option<&[&str]>)] = &[
     (
         "connectx3,tavor,arbel/c/stock",
@@ -82,7 +82,8 @@ pub fn in_full(setup: &Setup, scenario: &Scenario) -> bool {
 pub fn in_quick(setup: &Setup, scenario: &Scenario) -> bool {
     let listed = QUICK.iter().find(|(name, _)| *name == setup.to_string());
     let chosen = |names: &[&str]| names.contains(&scenario.name.as_str());
-    in_full(setup, scenario) && listed.is_some_and(|(_, names)| names.is_none_or(chosen))
+    let quick = |(_, names): &(_, Option<&[&str]>)| names.map_or(!scenario.slow, chosen);
+    in_full(setup, scenario) && listed.is_some_and(quick)
 }
 
 #[cfg(test)]

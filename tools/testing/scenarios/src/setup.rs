@@ -46,6 +46,10 @@ impl Setup {
         self.chips == [Chip::Connectx3]
     }
 
+    pub fn is_stock(&self) -> bool {
+        self.kernel == Kernel::Stock
+    }
+
     pub fn is_debug(&self) -> bool {
         self.kernel == Kernel::Debug
     }

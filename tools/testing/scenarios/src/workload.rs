@@ -36,15 +36,14 @@ pub fn ping(from: Guest<'_>, to: Guest<'_>, size: u32) -> Result<()> {
 }
 
 /// Runs `command` as a server on one guest, then with the server's address on another.
-/// Returns the client's output.
+/// Returns the output of both.
 pub fn client_server(client: Guest<'_>, server: Guest<'_>, command: &str) -> Result<String> {
     const PORT: u16 = 18515;
     await_reachable(client, &server.address())?;
     let job = server.spawn(command)?;
     server.await_listener(PORT)?;
     let output = client.run(&format!("{command} {}", server.address()))?;
-    job.finish()?;
-    Ok(output)
+    Ok(format!("{output}\n{}", job.finish()?))
 }
 
 /// Resizes the CQs of one kernel module in a guest until it is stopped.
@@ -98,6 +97,7 @@ pub fn ipoib_traffic(client: Guest<'_>, server: Guest<'_>, targets: &[String]) -
     received_bytes(&report)
 }
 
+pub const DATAGRAM_MTU: u32 = 2044;
 pub const CONNECTED_MTU: u32 = 16_000;
 
 fn set_ipoib_mode(fabric: &Fabric, mode: &str, mtu: u32) -> Result<()> {
@@ -108,15 +108,17 @@ fn set_ipoib_mode(fabric: &Fabric, mode: &str, mtu: u32) -> Result<()> {
     fabric.guests().try_for_each(|g| g.run(&command).map(drop))
 }
 
+pub fn expect_ipoib_connection(guest: Guest<'_>) -> Result<()> {
+    let qps = guest.run("rdma res show qp type RC")?;
+    ensure!(qps.contains("ib_ipoib"), "IPoIB has no RC QP:\n{qps}");
+    Ok(())
+}
+
 /// Runs `body` with IPoIB in connected mode, and checks that it made RC connections.
-pub fn in_connected_mode(fabric: &Fabric, body: fn(&Fabric) -> Result<()>) -> Result<()> {
+pub fn in_connected_mode(fabric: &Fabric, body: impl FnOnce(&Fabric) -> Result<()>) -> Result<()> {
     set_ipoib_mode(fabric, "connected", CONNECTED_MTU)?;
-    let outcome = body(fabric).and_then(|()| {
-        let qps = fabric.guest(0).run("rdma res show qp type RC")?;
-        ensure!(qps.contains("ib_ipoib"), "IPoIB has no RC QP:\n{qps}");
-        Ok(())
-    });
-    outcome.and(set_ipoib_mode(fabric, "datagram", 2044))
+    let outcome = body(fabric).and_then(|()| expect_ipoib_connection(fabric.guest(0)));
+    outcome.and(set_ipoib_mode(fabric, "datagram", DATAGRAM_MTU))
 }
 
 pub struct IpoibRun {
@@ -144,7 +146,8 @@ pub fn ipoib_under_resize(fabric: &Fabric, resizes: u64) -> Result<IpoibRun> {
     }
 
     let before = read_counts()?;
-    let churns = guests.map(|guest| Churn::start(guest, "ib_ipoib", "--pause 5 --while-busy ib0"));
+    let options = "--pause 5 --while-busy /sys/class/net/ib0/statistics/rx_packets";
+    let churns = guests.map(|guest| Churn::start(guest, "ib_ipoib", options));
     let (mut bytes, mut pings) = (0, 0);
     for _ in 0..MAX_ROUNDS {
         bytes += ipoib_traffic(client, server, &targets)?;

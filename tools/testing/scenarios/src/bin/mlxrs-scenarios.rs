@@ -2,6 +2,7 @@
 
 //! Runs the guest tests, booting the lab once for each setup.
 
+use std::collections::BTreeSet;
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
@@ -9,6 +10,7 @@ use std::time::Instant;
 use anyhow::{anyhow, Result};
 use clap::Parser;
 use libtest_mimic::{Arguments, Trial};
+use mlxrs_lab::build;
 use mlxrs_scenarios::fabric::{Fabric, Hang};
 use mlxrs_scenarios::plan;
 use mlxrs_scenarios::setup::Setup;
@@ -46,7 +48,9 @@ impl Session {
         match self.fabric.take() {
             Some(fabric) => Ok(fabric),
             None if self.boot_failed => Err(anyhow!("the lab did not boot")),
-            None => Fabric::boot(&self.setup, false).inspect_err(|_| self.boot_failed = true),
+            None => suite::guest_files()
+                .and_then(|files| Fabric::boot_with(&self.setup, false, files))
+                .inspect_err(|_| self.boot_failed = true),
         }
     }
 
@@ -56,7 +60,7 @@ impl Session {
         let fabric = self.fabric()?;
         let outcome = (scenario.run)(&fabric);
         let logs = fabric.logs();
-        let judgement = if self.tests_left == 0 {
+        let judgement = if self.tests_left == 0 || scenario.spoils_lab {
             fabric.shutdown()
         } else {
             let judgement = fabric.check();
@@ -97,9 +101,10 @@ fn main() -> ExitCode {
     let scenarios: &[Scenario] = suite::all().leak();
     let times = options.times;
 
-    let mut trials = Vec::new();
+    let (mut trials, mut packages) = (Vec::new(), BTreeSet::new());
     for setup in plan::setups() {
         let chosen = scenarios.iter().filter(|s| options.selects(&setup, s));
+        packages.extend(chosen.clone().flat_map(|s| s.packages.iter().copied()));
         let session = Arc::new(Mutex::new(Session {
             setup: setup.clone(),
             fabric: None,
@@ -121,6 +126,12 @@ fn main() -> ExitCode {
     if trials.is_empty() {
         eprintln!("no test matches; --full --list shows them all");
         return ExitCode::FAILURE;
+    }
+    if !options.harness.list {
+        if let Err(error) = build::packages(&Vec::from_iter(packages)) {
+            eprintln!("{error:#}");
+            return ExitCode::FAILURE;
+        }
     }
     libtest_mimic::run(&options.harness, trials).exit_code()
 }

@@ -10,10 +10,15 @@ mod kernel;
 mod lifecycle;
 mod network;
 mod ports;
+mod programs;
 mod soak;
+mod storage;
 mod user;
 
+use std::path::PathBuf;
+
 use anyhow::Result;
+use mlxrs_lab::build;
 
 use crate::fabric::Fabric;
 use crate::setup::Setup;
@@ -25,9 +30,15 @@ pub struct Scenario {
     pub name: String,
     /// Part of the short list, which is all that firmware variants run.
     pub core: bool,
+    /// Left out of `make test`.
+    pub slow: bool,
+    /// The lists in `scripts/packages` that its guests need.
+    pub packages: Vec<&'static str>,
     conditions: Vec<Condition>,
     /// If it fails, the guests may be left without a working fabric.
     pub disruptive: bool,
+    /// Even if it passes, the next test needs new guests.
+    pub spoils_lab: bool,
     /// Setups with an Ethernet port boot without opensm, and run these scenarios alone.
     ethernet: bool,
     /// The case of the test ULP that it is for.
@@ -43,8 +54,11 @@ impl Scenario {
         Self {
             name: name.into(),
             core: false,
+            slow: false,
+            packages: Vec::new(),
             conditions: Vec::new(),
             disruptive: false,
+            spoils_lab: false,
             ethernet: false,
             ulp_case: None,
             run: Box::new(run),
@@ -55,9 +69,25 @@ impl Scenario {
         Self { core: true, ..self }
     }
 
+    fn slow(self) -> Self {
+        Self { slow: true, ..self }
+    }
+
+    fn packages(mut self, list: &'static str) -> Self {
+        self.packages.push(list);
+        self
+    }
+
     fn disruptive(self) -> Self {
         Self {
             disruptive: true,
+            ..self
+        }
+    }
+
+    fn spoils_lab(self) -> Self {
+        Self {
+            spoils_lab: true,
             ..self
         }
     }
@@ -84,9 +114,26 @@ impl Scenario {
         self.when(Setup::all_run_mlxrs)
     }
 
+    /// For a service between two guests with one chip. It needs the stock kernel's modules, and is
+    /// left half set up if it fails.
+    fn service(self) -> Self {
+        self.when(|setup| setup.is_stock() && setup.chips.len() == 1)
+            .disruptive()
+    }
+
     pub fn applies(&self, setup: &Setup) -> bool {
         self.ethernet == setup.has_ethernet() && self.conditions.iter().all(|holds| holds(setup))
     }
+}
+
+/// The programs and scripts that only scenarios need in the guests.
+pub fn guest_files() -> Result<Vec<PathBuf>> {
+    let mut files = vec![build::program("mlxrs-socket-check", "socket-check")?];
+    let scripts = build::project()?.join("tools/testing/scenarios/guest");
+    for script in scripts.read_dir()? {
+        files.push(script?.path());
+    }
+    Ok(files)
 }
 
 /// Every scenario, in running order: those that disturb the fabric come last.
@@ -94,10 +141,12 @@ pub fn all() -> Vec<Scenario> {
     [
         ports::scenarios(),
         network::scenarios(),
+        programs::scenarios(),
         user::scenarios(),
         kernel::scenarios(),
         debugfs::scenarios(),
         growth::scenarios(),
+        storage::scenarios(),
         soak::scenarios(),
         firmware_faults::scenarios(),
         lifecycle::scenarios(),

@@ -1,22 +1,32 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! IPoIB, and the standard RDMA programs, between guests.
+//! IPoIB and RDS between guests.
 
-use anyhow::{ensure, Result};
+use anyhow::Result;
 
 use super::Scenario;
-use crate::fabric::Fabric;
-use crate::workload::{client_server, in_connected_mode, ipoib_under_resize, ping, CONNECTED_MTU};
+use crate::fabric::{Fabric, Guest};
+use crate::setup::Setup;
+use crate::transfer::{on_the_same_connections, under_resize, Echo, Route};
+use crate::workload::{
+    await_reachable, expect_ipoib_connection, in_connected_mode, ipoib_under_resize, ping,
+    CONNECTED_MTU, DATAGRAM_MTU,
+};
 
-/// Fills the MTU of IPoIB's datagram mode.
-const DATAGRAM_PAYLOAD: u32 = 2044 - 28;
+/// The IPv4 and ICMP headers.
+const PING_OVERHEAD: u32 = 28;
+
+const PARTITIONS_FILE: &str = "/etc/opensm/partitions.conf";
+const CHILD_PKEY: &str = "0x8001";
+
+type Pair<'a> = [Guest<'a>; 2];
 
 pub fn scenarios() -> Vec<Scenario> {
-    let pingpong = |name, command| Scenario::new(name, move |fabric| pingpong(fabric, command));
-    let perftest = |name| Scenario::new(name, move |fabric| perftest(fabric, name));
-    vec![
-        Scenario::new("ipoib_datagram", ipoib_datagram).core(),
-        Scenario::new("ipoib_connected", |f| in_connected_mode(f, ipoib_connected)),
+    let mut scenarios = vec![
+        Scenario::new("ipoib_datagram", |f| fill_mtu(f, DATAGRAM_MTU)).core(),
+        Scenario::new("ipoib_connected", |f| {
+            in_connected_mode(f, |f| fill_mtu(f, CONNECTED_MTU))
+        }),
         Scenario::new("ipoib_resize_datagram", ipoib_resize)
             .core()
             .ours(),
@@ -24,45 +34,162 @@ pub fn scenarios() -> Vec<Scenario> {
             in_connected_mode(f, ipoib_resize)
         })
         .ours(),
-        pingpong("rc_pingpong", "ibv_rc_pingpong --chk"),
-        pingpong("rc_pingpong_events", "ibv_rc_pingpong --chk --events").core(),
-        pingpong("ud_pingpong", "ibv_ud_pingpong --chk"),
-        perftest("ib_write_bw").core(),
-        perftest("ib_read_bw"),
-        perftest("ib_send_bw"),
-    ]
+    ];
+    for (name, body) in [
+        ("ipv4", ipv4 as fn(Pair<'_>) -> Result<()>),
+        ("ipv6", ipv6),
+        ("multicast", multicast),
+        ("pkey_child", pkey_child),
+    ] {
+        let run = move |fabric: &Fabric| fabric.pairs().try_for_each(body);
+        let datagram = Scenario::new(format!("ipoib_datagram_{name}"), run).service();
+        scenarios.extend([
+            match name {
+                "ipv4" => datagram,
+                _ => datagram.slow(),
+            },
+            Scenario::new(format!("ipoib_connected_{name}"), move |f| {
+                in_connected_mode(f, run)
+            })
+            .service()
+            .slow(),
+        ]);
+    }
+    let rds = Scenario::new("rds", |fabric| fabric.pairs().try_for_each(rds));
+    // RDS stays loaded: with either driver, unloading it warns of buffers that it has leaked.
+    scenarios.push(rds.service().slow().spoils_lab().when(Setup::is_connectx));
+    scenarios
 }
 
-fn ipoib_datagram(fabric: &Fabric) -> Result<()> {
+fn fill_mtu(fabric: &Fabric, mtu: u32) -> Result<()> {
     fabric
         .pairs()
-        .try_for_each(|[a, b]| ping(a, b, DATAGRAM_PAYLOAD))
-}
-
-fn ipoib_connected(fabric: &Fabric) -> Result<()> {
-    fabric
-        .pairs()
-        .try_for_each(|[a, b]| ping(a, b, CONNECTED_MTU - 28))
+        .try_for_each(|[a, b]| ping(a, b, mtu - PING_OVERHEAD))
 }
 
 fn ipoib_resize(fabric: &Fabric) -> Result<()> {
     ipoib_under_resize(fabric, 200).map(drop)
 }
 
-fn pingpong(fabric: &Fabric, command: &str) -> Result<()> {
-    fabric.pairs().try_for_each(|[client, server]| {
-        let output = client_server(client, server, &format!("{command} --iters 200"))?;
-        ensure!(output.contains("200 iters in"), "unfinished:\n{output}");
-        Ok(())
+fn direct([client, server]: &[String; 2]) -> Route<'_> {
+    Route {
+        client,
+        server,
+        group: None,
+    }
+}
+
+/// TCP gives the offloads long messages. UDP shows a loss, which TCP would repair.
+fn unicast(pair: Pair<'_>, addresses: &[String; 2]) -> Result<()> {
+    await_reachable(pair[0], &addresses[1])?;
+    let tcp = Echo::start(pair, "tcp", direct(addresses), 200_000)?;
+    let udp = Echo::start(pair, "udp", direct(addresses), 12_000)?;
+    under_resize(pair.map(|guest| (guest, "ib_ipoib")), |round| {
+        tcp.exchange(20, round)?;
+        udp.exchange(100, round)
     })
 }
 
-fn perftest(fabric: &Fabric, program: &str) -> Result<()> {
-    fabric.pairs().try_for_each(|[client, server]| {
-        let command = format!("{program} --CPU-freq --size 65536 --iters 500");
-        let output = client_server(client, server, &command)?;
-        let is_result = |line: &str| line.split_whitespace().take(2).eq(["65536", "500"]);
-        ensure!(output.lines().any(is_result), "no result:\n{output}");
-        Ok(())
+fn ipv4(pair: Pair<'_>) -> Result<()> {
+    unicast(pair, &pair.map(|guest| guest.address()))
+}
+
+/// Runs `body` with an IPv6 address on each `ib0`.
+fn with_ipv6(pair: Pair<'_>, body: impl FnOnce(&[String; 2]) -> Result<()>) -> Result<()> {
+    let addresses = [1, 2].map(|host| format!("2001:db8::{host}"));
+    let change = |action, flags| {
+        pair.iter().zip(&addresses).try_for_each(|(guest, own)| {
+            let command = format!(
+                "ip address {action} {own}/64 dev ib0 {flags} && ip -6 neighbour flush dev ib0"
+            );
+            guest.run(&command).map(drop)
+        })
+    };
+    change("add", "nodad")?;
+    body(&addresses)?;
+    change("delete", "")
+}
+
+fn ipv6(pair: Pair<'_>) -> Result<()> {
+    with_ipv6(pair, |addresses| unicast(pair, addresses))
+}
+
+fn multicast(pair: Pair<'_>) -> Result<()> {
+    let through = |group, addresses: &[String; 2]| {
+        await_reachable(pair[0], &addresses[1])?;
+        let route = Route {
+            group: Some(group),
+            ..direct(addresses)
+        };
+        // Multicast has the MTU of datagram mode in both modes.
+        let echo = Echo::start(pair, "udp", route, DATAGRAM_MTU - 48)?;
+        under_resize(pair.map(|guest| (guest, "ib_ipoib")), |round| {
+            echo.exchange(300, round)
+        })
+    };
+    through("233.252.0.1", &pair.map(|guest| guest.address()))?;
+    with_ipv6(pair, |addresses| through("ff05::db8:0:1", addresses))
+}
+
+/// Has opensm give every port the child's P_Key or take it away, and waits until `pair` knows.
+fn set_partition(pair: Pair<'_>, present: bool) -> Result<()> {
+    let (edit, negation) = match present {
+        true => (
+            format!(
+                "mkdir -p /etc/opensm && printf '%s, ipoib: ALL=full;\\n' Default=0x7fff \
+                 child={CHILD_PKEY} >{PARTITIONS_FILE}"
+            ),
+            "",
+        ),
+        false => (format!("rm {PARTITIONS_FILE}"), "!"),
+    };
+    for guest in pair {
+        guest.run(&format!(
+            "[ $LAB_GUEST != 0 ] || {{ {edit} && kill -HUP $(cat /run/opensm.pid); }}"
+        ))?;
+    }
+    pair.iter().try_for_each(|guest| {
+        let table = format!("{}/pkeys", guest.port_directory(1)?);
+        guest.wait_for(&format!("{negation} grep -rx {CHILD_PKEY} {table}"))
     })
+}
+
+fn pkey_child(pair: Pair<'_>) -> Result<()> {
+    set_partition(pair, true)?;
+    let addresses = [1, 2].map(|host| format!("203.0.113.{host}"));
+    for (guest, address) in pair.iter().zip(&addresses) {
+        guest.run(&format!(
+            "cd /sys/class/net/ib0 &&
+             ip link add child link ib0 type ipoib pkey {CHILD_PKEY} mode $(cat mode) &&
+             ip address add {address}/24 dev child && ip link set child mtu $(cat mtu) up"
+        ))?;
+    }
+    unicast(pair, &addresses)?;
+    if pair[0].run("cat /sys/class/net/ib0/mode")? == "connected" {
+        expect_ipoib_connection(pair[0])?;
+    }
+    for guest in pair {
+        guest.run("ip link delete child")?;
+    }
+    set_partition(pair, false)?;
+    ping(pair[0], pair[1], 56)
+}
+
+fn rds(pair: Pair<'_>) -> Result<()> {
+    let addresses = pair.map(|guest| guest.address());
+    await_reachable(pair[0], &addresses[1])?;
+    for guest in pair {
+        guest.run("modprobe rds_rdma")?;
+    }
+    for (protocol, longest, count) in [("rds", 60_000, 100), ("rds-rdma", 400_000, 20)] {
+        let echo = Echo::start(pair, protocol, direct(&addresses), longest)?;
+        // The first message makes the connection, and its CQs.
+        echo.exchange(1, 0)?;
+        on_the_same_connections(pair[0], || {
+            under_resize(pair.map(|guest| (guest, "rds_rdma")), |round| {
+                echo.exchange(count, round)
+            })
+        })?;
+    }
+    Ok(())
 }

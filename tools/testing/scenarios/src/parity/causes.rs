@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Why tests do not pass with the C drivers. A skip or failure that is not here fails the run.
+
+use mlxrs_lab::Chip::{self, Arbel, Connectx3, Tavor};
+
+use super::results::Outcome;
+
+const ALL: &[Chip] = &[Connectx3, Tavor, Arbel];
+const INFINIHOST: &[Chip] = &[Tavor, Arbel];
+
+/// A part of a test's name, and a part of its message.
+type Sign = (&'static str, &'static str);
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Cause {
+    pub label: &'static str,
+    /// For `Documentation/parity.md`.
+    pub explanation: &'static str,
+    chips: &'static [Chip],
+    skips: &'static [Sign],
+    failures: &'static [Sign],
+}
+
+impl Cause {
+    const fn new(label: &'static str, explanation: &'static str) -> Self {
+        Self {
+            label,
+            explanation,
+            chips: ALL,
+            skips: &[],
+            failures: &[],
+        }
+    }
+
+    const fn on(self, chips: &'static [Chip]) -> Self {
+        Self { chips, ..self }
+    }
+
+    const fn skips(self, skips: &'static [Sign]) -> Self {
+        Self { skips, ..self }
+    }
+
+    const fn fails(self, failures: &'static [Sign]) -> Self {
+        Self { failures, ..self }
+    }
+}
+
+/// The first that fits a test is its cause.
+pub const CAUSES: &[Cause] = &[
+    Cause::new(
+        "Ethernet",
+        "The test needs an Ethernet port. A ConnectX can have one, but the emulator carries no \
+         Ethernet traffic.",
+    )
+    .skips(&[("", "on Ethernet link layer"), ("", "skip RoCE test")]),
+    Cause::new(
+        "GPU",
+        "The test takes its dma-buf from a GPU, which guests lack. Neither C driver registers one.",
+    )
+    .skips(&[("DmaBuf", "/dev/dri/renderD128 is not present")]),
+    Cause::new(
+        "newer chips",
+        "On-demand paging, device memory, tag matching and RDMA flush came with later adapters.",
+    )
+    .skips(&[
+        ("test_odp.", "ODP is not supported"),
+        ("", "Device memory is not supported"),
+        ("test_tag_matching.", "is not supported"),
+        ("test_qp_ex_rc_flush", "access flags 258 is not supported"),
+    ]),
+    Cause::new(
+        "library",
+        "libmlx4 and libmthca have no parent domains, and no `ibv_wr_*` posting.",
+    )
+    .skips(&[
+        ("", "Parent Domain is not supported"),
+        ("", "Extended QP is not supported"),
+    ]),
+    Cause::new(
+        "GID table",
+        "The test looks for an entry that is not valid, and ib_core holds all of an InfiniBand \
+         port's to be valid.",
+    )
+    .skips(&[("", "All gid indices populated")]),
+    Cause::new(
+        "SRQ resize",
+        "Neither C driver offers `IBV_DEVICE_SRQ_RESIZE`, whatever the firmware can do.",
+    )
+    .skips(&[("test_resize_srq", "SRQ resize is not supported")]),
+    Cause::new(
+        "InfiniHost",
+        "libmthca has no XRC, memory windows, re-registration, extended CQs or QP creation flags.",
+    )
+    .on(INFINIHOST)
+    .skips(&[
+        ("xrc", "Create XRCD is not supported"),
+        ("", "Create MW is not supported"),
+        ("", "Create memory window of type"),
+        ("", "Rereg MR is not supported"),
+        ("", "Create Extended CQ is not supported"),
+        ("test_qp.", "extended attrs is not supported"),
+    ]),
+    Cause::new(
+        "errno",
+        "`ib_mthca` turns firmware's refusal to shrink a CQ below its pending completions into \
+         `ENOMEM`, where the test expects `EINVAL`.",
+    )
+    .on(INFINIHOST)
+    .fails(&[("test_resize_cq", "AssertionError: 12 != 22")]),
+];
+
+pub fn find(chip: Chip, test: &str, outcome: &Outcome) -> Option<&'static Cause> {
+    let mut causes = CAUSES.iter().filter(|cause| cause.chips.contains(&chip));
+    causes.find(|cause| {
+        let (signs, message) = match outcome {
+            Outcome::Pass => return false,
+            Outcome::Skip(reason) => (cause.skips, reason),
+            Outcome::Fail(detail) => (cause.failures, detail),
+        };
+        let shows = |&(name, text): &Sign| test.contains(name) && message.contains(text);
+        signs.iter().any(shows)
+    })
+}

@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! rdma-core's own test suite under the C drivers and under mlxrs, and how the two compare.
+
+pub mod causes;
+pub mod page;
+pub mod results;
+pub mod suite;
+mod transcript;
+
+use mlxrs_lab::Chip;
+
+use results::Outcome;
+
+/// What is wrong with one test's outcomes, of those that are known.
+pub fn objection(
+    chip: Chip,
+    test: &str,
+    c: Option<&Outcome>,
+    ours: Option<&Outcome>,
+) -> Option<&'static str> {
+    use Outcome::{Fail, Pass, Skip};
+    match (c, ours) {
+        (Some(Pass), Some(Fail(_))) => Some("passes with C, but fails with mlxrs"),
+        (Some(Pass | Fail(_)), Some(Skip(_))) => Some("runs with C, but is skipped with mlxrs"),
+        (Some(Skip(_)), Some(Fail(_))) => Some("is skipped with C, but fails with mlxrs"),
+        (None, Some(Fail(_))) => Some("fails with mlxrs, and has not run with C"),
+        (Some(c @ (Skip(_) | Fail(_))), _) if causes::find(chip, test, c).is_none() => {
+            Some("does not pass with C, and causes.rs does not say why")
+        }
+        (Some(c @ Fail(_)), Some(ours @ Fail(_)))
+            if causes::find(chip, test, c) != causes::find(chip, test, ours) =>
+        {
+            Some("fails with both drivers, but not for the same cause")
+        }
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn mlxrs_may_do_better_than_c_but_no_worse() {
+        let objects = |c: &Outcome, ours: &Outcome| {
+            let test = "test_odp.OdpTestCase.test_odp_rc_traffic";
+            objection(Chip::Tavor, test, Some(c), Some(ours)).is_some()
+        };
+        let skip = Outcome::Skip("ODP is not supported - No ODP caps".into());
+        let (pass, fail) = (Outcome::Pass, Outcome::Fail("?".into()));
+        for (c, ours) in [(&pass, &pass), (&skip, &skip), (&skip, &pass)] {
+            assert!(!objects(c, ours), "{c:?} and {ours:?}");
+        }
+        for (c, ours) in [(&pass, &skip), (&pass, &fail), (&skip, &fail)] {
+            assert!(objects(c, ours), "{c:?} and {ours:?}");
+        }
+    }
+
+    #[test]
+    fn what_does_not_pass_with_c_needs_a_cause() {
+        for outcome in [Outcome::Skip("?".into()), Outcome::Fail("?".into())] {
+            let both = Some(&outcome);
+            assert!(objection(Chip::Arbel, "test_pd.PDTest.test_alloc_pd", both, both).is_some());
+        }
+    }
+}

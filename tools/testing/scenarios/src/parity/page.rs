@@ -1,0 +1,120 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The tables of `Documentation/parity.md`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result};
+use mlxrs_lab::Chip;
+
+use super::causes::{self, CAUSES};
+use super::results::Results;
+use super::suite::Suite;
+
+/// All that follows this line is replaced.
+const MARK: &str = "<!-- `make parity` writes the rest of this page. -->\n";
+
+/// One chip's results with both drivers.
+pub struct Comparison {
+    pub chip: Chip,
+    pub c: Results,
+    pub ours: Results,
+}
+
+impl Comparison {
+    /// The table's cell for `test`. Adds the label of its cause to `labels`.
+    fn cell(&self, test: &str, labels: &mut BTreeSet<&str>) -> Result<String> {
+        let [c, ours] = [&self.c, &self.ours].map(|results| results.outcomes.get(test));
+        let missing = || format!("{test} has not run on {} with both drivers", self.chip);
+        let (c, ours) = c.zip(ours).with_context(missing)?;
+        let mut cell = c.word().to_owned();
+        if let Some(cause) = causes::find(self.chip, test, c) {
+            labels.insert(cause.label);
+            cell += &format!(": {}", cause.label);
+        }
+        if ours.word() != c.word() {
+            cell += &format!("; **mlxrs: {}**", ours.word());
+        }
+        Ok(cell)
+    }
+}
+
+fn table(heading: &[String], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let line = |cells: &[String]| format!("| {} |\n", cells.join(" | "));
+    let rows: String = rows.into_iter().map(|row| line(&row)).collect();
+    format!("{}{}|\n{rows}", line(heading), "|---".repeat(heading.len()))
+}
+
+fn module_of(test: &str) -> &str {
+    test.split('.').next().unwrap_or(test)
+}
+
+/// Names `tests`, which are some of `all`, module by module.
+fn list(tests: &[&str], all: &[String]) -> String {
+    let short = |name: &str| name.trim_start_matches("test_").to_owned();
+    let modules = tests.chunk_by(|a, b| module_of(a) == module_of(b));
+    let entries = modules.map(|tests| {
+        let module = module_of(tests[0]);
+        let names = match all.iter().filter(|it| module_of(it) == module).count() {
+            count if count == tests.len() && count > 1 => format!("all {count}"),
+            _ => {
+                let names = tests.iter().filter_map(|test| test.rsplit('.').next());
+                names.map(short).collect::<Vec<_>>().join(", ")
+            }
+        };
+        format!("**{}**: {names}.", short(module))
+    });
+    entries.collect::<Vec<_>>().join(" ")
+}
+
+/// Returns `page` with new tables.
+pub fn rewrite(page: &str, suite: &Suite, chips: &[Comparison]) -> Result<String> {
+    let (introduction, _) = page
+        .split_once(MARK)
+        .context("the page has lost its mark")?;
+    let heading = |first: &str| -> Vec<_> {
+        let names = chips.iter().map(|it| format!("`{}`", it.chip));
+        [first.to_owned()].into_iter().chain(names).collect()
+    };
+    let totals = |driver: &str, results: fn(&Comparison) -> &Results| {
+        let cells = chips.iter().map(|chip| results(chip).totals());
+        [driver.to_owned()].into_iter().chain(cells).collect()
+    };
+    let totals = [totals("C", |it| &it.c), totals("mlxrs", |it| &it.ours)];
+
+    let (mut groups, mut labels) = (BTreeMap::<_, Vec<&str>>::new(), BTreeSet::new());
+    for test in &suite.tests {
+        let cells = chips.iter().map(|chip| chip.cell(test, &mut labels));
+        let cells = cells.collect::<Result<Vec<_>>>()?;
+        groups.entry(cells).or_default().push(test);
+    }
+    let groups = groups
+        .into_iter()
+        .map(|(cells, tests)| [vec![list(&tests, &suite.tests)], cells].concat());
+    let causes = CAUSES.iter().filter(|cause| labels.contains(cause.label));
+    let causes = causes.map(|cause| vec![cause.label.to_owned(), cause.explanation.to_owned()]);
+
+    Ok(format!(
+        "{introduction}{MARK}\n## Totals\n\n{}\n## Each test\n\n{}\n## Causes\n\n{}",
+        table(&heading(&format!("rdma-core {}", suite.version)), totals),
+        table(&heading("Tests"), groups),
+        table(&["Cause", "Explanation"].map(String::from), causes),
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_whole_module_is_counted_and_part_of_one_is_named() {
+        let all = [
+            "test_a.A.test_x",
+            "test_a.A.test_y",
+            "test_b.B.test_z",
+            "test_b.B.test_w",
+        ];
+        let listed = list(&all[..3], &all.map(String::from));
+        assert_eq!(listed, "**a**: all 2. **b**: z.");
+    }
+}
