@@ -135,6 +135,8 @@ pub struct Config {
     /// Processors in each guest. `icount` overrides it with one.
     pub cpus: u32,
     pub memory_mib: u32,
+    /// Puts half of that memory above 4 GiB, where the kernel allocates first.
+    pub high_memory: bool,
     /// Makes one guest nanosecond one instruction.
     pub icount: bool,
     /// Appears read-only at `/share`.
@@ -156,6 +158,7 @@ impl Default for Config {
             module_params: Vec::new(),
             cpus: 2,
             memory_mib: 1024,
+            high_memory: false,
             icount: false,
             share: None,
             files: Vec::new(),

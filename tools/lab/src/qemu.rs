@@ -64,6 +64,9 @@ impl Machine<'_> {
             memory = config.memory_mib,
             console = console_log(guest),
         );
+        if config.high_memory {
+            words += &format!(" -machine max-ram-below-4g={}M", config.memory_mib / 2);
+        }
         if config.hca {
             words += &format!(
                 r#" -device {{"driver":"vfio-user-pci","id":"hca","bus":"root-port","x-msg-timeout":60000,"socket":{{"type":"unix","path":"{}"}}}}"#,

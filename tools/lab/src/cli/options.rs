@@ -74,6 +74,10 @@ pub struct Options {
     #[arg(default_value_t = Config::default().memory_mib)]
     memory: u32,
 
+    /// Put half of each guest's memory above 4 GiB
+    #[arg(long)]
+    high_memory: bool,
+
     /// Start each line of output with its guest's number, as is done on a terminal
     #[arg(long)]
     pub label: bool,
@@ -108,6 +112,7 @@ impl Options {
             module_params: self.module_param.clone(),
             cpus: self.cpus,
             memory_mib: self.memory,
+            high_memory: self.high_memory,
             icount: self.icount,
             share: self.share.as_deref().map(as_on_the_host),
             ..Config::default()

@@ -9,7 +9,7 @@ use anyhow::{anyhow, bail, ensure, Context, Result};
 use mlxrs_lab::{build, summarize, Chip, Config, Driver, Finding, GuestConfig, Lab, Stage, Status};
 
 use crate::counts::Counts;
-use crate::setup::Setup;
+use crate::setup::{Setup, HIGH_MEMORY};
 
 /// The limit on any one command. It only has to tell a hang from a busy host.
 const TIMEOUT: Duration = Duration::from_secs(300);
@@ -48,7 +48,8 @@ impl Fabric {
                 true => Stage::Driver,
                 false => Stage::Fabric,
             },
-            hca_options: setup.options.iter().map(ToString::to_string).collect(),
+            hca_options: setup.hca_options(),
+            high_memory: setup.has_option(HIGH_MEMORY),
             files,
             progress,
             ..Config::default()

@@ -6,7 +6,7 @@ use mlxrs_lab::Chip::{self, Arbel, Connectx3, Tavor};
 use mlxrs_lab::Driver::{Rust, C};
 use mlxrs_lab::Kernel::{Debug, Stock};
 
-use crate::setup::Setup;
+use crate::setup::{Setup, HIGH_MEMORY};
 use crate::suite::Scenario;
 
 const CHIPS: [Chip; 3] = [Connectx3, Tavor, Arbel];
@@ -15,7 +15,27 @@ const CHIPS: [Chip; 3] = [Connectx3, Tavor, Arbel];
 const VARIANTS: &[(Chip, &[&str])] = &[
     (Connectx3, &["cqe-size=32"]),
     (Connectx3, &["msix=off"]),
-    (Connectx3, &["slow-commands=50"]),
+    (
+        Connectx3,
+        &[
+            "contexts=large",
+            "reserved=many",
+            "limits=high",
+            "eqe-size=64",
+            "slow-commands=50",
+            HIGH_MEMORY,
+        ],
+    ),
+    (
+        Connectx3,
+        &[
+            "optional=off",
+            "reserved=few",
+            "limits=low",
+            "ports=1",
+            "device=673c",
+        ],
+    ),
     (Connectx3, &["port1=vpi-ib", "port2=vpi-ib"]),
     (Connectx3, &["port1=sense-ib", "port2=sense-ib"]),
     (Connectx3, &["port1=eth"]),

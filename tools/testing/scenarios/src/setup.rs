@@ -6,6 +6,9 @@ use std::fmt;
 
 use mlxrs_lab::{Chip, Driver, GuestConfig, Kernel};
 
+/// The one option that is the lab's, and not the emulator's.
+pub const HIGH_MEMORY: &str = "high-memory";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Setup {
     /// One for all guests, or one for each.
@@ -13,7 +16,7 @@ pub struct Setup {
     /// One for all guests, or one for each.
     pub drivers: Vec<Driver>,
     pub kernel: Kernel,
-    /// The emulator's options for every HCA.
+    /// The emulator's options for every HCA, and perhaps [`HIGH_MEMORY`].
     pub options: &'static [&'static str],
 }
 
@@ -58,9 +61,19 @@ impl Setup {
         self.options.contains(&option)
     }
 
+    pub fn hca_options(&self) -> Vec<String> {
+        let options = self.options.iter().filter(|&&option| option != HIGH_MEMORY);
+        options.map(ToString::to_string).collect()
+    }
+
+    /// Whether the options take away one of the emulator's optional capabilities.
+    pub fn lacks(&self, capability: &str) -> bool {
+        self.has_option("optional=off") || self.has_option(&format!("{capability}=off"))
+    }
+
     pub fn ports(&self) -> u8 {
-        let is_sinai = |option: &&str| ["device=6274", "device=5e8c"].contains(option);
-        2 - u8::from(self.options.iter().any(is_sinai))
+        let one_port = ["ports=1", "device=6274", "device=5e8c"];
+        2 - u8::from(one_port.iter().any(|option| self.has_option(option)))
     }
 
     pub fn is_ethernet(&self, port: u8) -> bool {

@@ -37,7 +37,9 @@ pub fn scenarios() -> Vec<Scenario> {
 }
 
 pub fn grows(setup: &Setup) -> bool {
-    setup.all_run_mlxrs() && setup.chips != [Chip::Arbel] && !setup.has_option("srq-resize=off")
+    setup.all_run_mlxrs()
+        && setup.chips != [Chip::Arbel]
+        && !(setup.is_connectx() && setup.lacks("srq-resize"))
 }
 
 pub fn unsupported(fabric: &Fabric, case: &str) -> Result<()> {

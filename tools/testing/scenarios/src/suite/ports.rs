@@ -6,6 +6,7 @@ use anyhow::{ensure, Result};
 
 use super::Scenario;
 use crate::fabric::{Fabric, Guest};
+use crate::setup::HIGH_MEMORY;
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
@@ -13,6 +14,9 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::new("ports", ports).core(),
         Scenario::new("topology", topology),
         Scenario::new("interrupts", interrupts).core(),
+        Scenario::new("high_memory", high_memory)
+            .core()
+            .when(|setup| setup.has_option(HIGH_MEMORY)),
         Scenario::new("ethernet_port", ethernet_port)
             .ethernet()
             .ours()
@@ -107,6 +111,12 @@ fn interrupts(fabric: &Fabric) -> Result<()> {
         ensure!(fired, "no interrupt has arrived: {counts:?}");
     }
     Ok(())
+}
+
+/// The other scenarios of the setup prove something only if the guests do have such memory.
+fn high_memory(fabric: &Fabric) -> Result<()> {
+    let check = "grep '^100000000-.*System RAM' /proc/iomem";
+    fabric.guests().try_for_each(|g| g.run(check).map(drop))
 }
 
 /// The other port keeps its number, and a subnet manager can bring it up.
