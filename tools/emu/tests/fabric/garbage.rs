@@ -12,10 +12,13 @@ use hca::{
     command::Opcode,
     packet::MULTICAST_QPN,
     qp::{AddressVector, QpContext, Service},
-    wqe::{AtomicSegment, BindSegment, SendOpcode as Op},
+    wqe::{AtomicSegment, BindSegment, SendFlags, SendOpcode as Op},
 };
 
-use crate::host::{Action, Host, World, GROUP_GID, GROUP_LID, PD};
+use crate::{
+    host::{Action, Chip, Host, World, GROUP_GID, GROUP_LID, PD},
+    offload::{hex, lso, TCP_IPV4},
+};
 
 /// Uses most of the adapter, and checks that it worked.
 fn session(world: &Rc<RefCell<World>>, chip: &str) {
@@ -65,6 +68,19 @@ fn session(world: &Rc<RefCell<World>>, chip: &str) {
     let address = a.datagram(group, MULTICAST_QPN);
     a.send(&mut sender, Op::SEND, &[&address, &local]);
     assert_eq!(b.errors(&mut member), [None]);
+    if a.chip == Chip::ConnectX {
+        let flags = SendFlags::zeroed()
+            .with_ip_checksum(true)
+            .with_transport_checksum(true);
+        b.receive(&mut member, &[far.local(0, 300)]);
+        a.send_with(
+            &mut sender,
+            Op::LSO,
+            flags,
+            &[&address, &lso(128, &hex(TCP_IPV4)), &local],
+        );
+        assert_eq!(b.errors(&mut member), [None, None]);
+    }
     b.must(Opcode::TO_ERR_QP, member.number, &[]);
     b.events();
 }

@@ -22,10 +22,10 @@ const UDP_IPV6: &str = "86dd0000 60000000 000b1140 fe800000 00000000 00000000 00
                         fe800000 00000000 00000000 00000002 04d2162e 000b2371 616263";
 /// Headers with the ID 0xffff, the sequence number 2^32 - 1, the flags CWR, ACK, PSH and FIN, and
 /// neither a length nor checksums.
-const TCP_IPV4: &str = "08000000 45000000 ffff4000 40060000 c0000201 c0000202 \
+pub const TCP_IPV4: &str = "08000000 45000000 ffff4000 40060000 c0000201 c0000202 \
                         04d2162e ffffffff 00000001 50990100 00000000";
 
-fn hex(text: &str) -> Vec<u8> {
+pub fn hex(text: &str) -> Vec<u8> {
     let words = text
         .split_whitespace()
         .flat_map(|word| word.as_bytes().chunks(2));
@@ -108,7 +108,7 @@ impl Link {
     }
 }
 
-fn lso(step: u16, headers: &[u8]) -> Vec<u8> {
+pub fn lso(step: u16, headers: &[u8]) -> Vec<u8> {
     let segment = LsoSegment::zeroed()
         .with_segment_size(step)
         .with_header_size(headers.len() as u16);
