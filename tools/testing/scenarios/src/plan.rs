@@ -43,10 +43,34 @@ const VARIANTS: &[(Chip, &[&str])] = &[
     (Connectx3, &["port2=vpi-eth"]),
     (Connectx3, &["port1=vpi-eth", "port2=eth"]),
     (Tavor, &["ddr=hidden"]),
-    (Tavor, &["device=6278"]),
+    (
+        Tavor,
+        &[
+            "device=6278",
+            "contexts=large",
+            "reserved=many",
+            "limits=low",
+            "optional=off",
+            "slow-commands=50",
+            HIGH_MEMORY,
+        ],
+    ),
     (Tavor, &["msix=off"]),
     (Arbel, &["device=6274"]),
-    (Arbel, &["device=5e8c"]),
+    (
+        Arbel,
+        &["device=5e8c", "optional=off", "reserved=few", "limits=low"],
+    ),
+    (
+        Arbel,
+        &[
+            "contexts=large",
+            "reserved=many",
+            "limits=high",
+            "slow-commands=50",
+            HIGH_MEMORY,
+        ],
+    ),
     (Arbel, &["msix=off"]),
 ];
 
