@@ -84,6 +84,10 @@ impl Fabric {
         all.filter(|[a, b]| a.index < b.index || a.config != b.config)
     }
 
+    pub fn log_dir(&self) -> &std::path::Path {
+        self.lab.log_dir()
+    }
+
     pub fn logs(&self) -> String {
         format!("logs: {}", self.lab.log_dir().display())
     }

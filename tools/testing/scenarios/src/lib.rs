@@ -8,5 +8,6 @@ pub mod parity;
 pub mod plan;
 pub mod setup;
 pub mod suite;
+pub mod traces;
 pub mod transfer;
 pub mod workload;

@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The comparison behind `Documentation/traces.md`.
+
+use std::fs;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{ensure, Context, Result};
+use clap::{Parser, ValueEnum};
+use mlxrs_lab::{build, Chip, Driver};
+use mlxrs_scenarios::traces::compare::compare;
+use mlxrs_scenarios::traces::record::record;
+use mlxrs_scenarios::traces::table::{Page, Row};
+
+const PAGE: &str = "Documentation/traces.md";
+const DRIVERS: [Driver; 2] = [Driver::C, Driver::Rust];
+
+/// Runs one workload with the C drivers and with mlxrs, and compares what they give the firmware.
+///
+/// Fails unless Documentation/traces.md lists exactly those differences, each with a reason. The
+/// latest traces are kept in build/traces, and stand in for a run that is left out.
+#[derive(Parser)]
+struct Options {
+    /// The chips to run. With no value, none.
+    #[arg(long, num_args = 0..=1, value_delimiter = ',', default_values_t = Chip::value_variants().to_vec())]
+    chip: Vec<Chip>,
+    /// The drivers to run.
+    #[arg(long, value_delimiter = ',', default_values_t = DRIVERS)]
+    driver: Vec<Driver>,
+    /// Rewrite the table. A new difference gets a row whose reason is left to fill in.
+    #[arg(long)]
+    write: bool,
+}
+
+impl Options {
+    fn trace(&self, directory: &Path, chip: Chip, driver: Driver) -> Result<String> {
+        let file = directory.join(format!("{chip}-{driver}.log"));
+        if self.chip.contains(&chip) && self.driver.contains(&driver) {
+            println!("{chip}/{driver}: recording");
+            fs::write(&file, record(chip, driver)?)?;
+        }
+        fs::read_to_string(&file).with_context(|| format!("{chip}/{driver} has not been recorded"))
+    }
+
+    fn run(&self) -> Result<()> {
+        let project = build::project()?;
+        let (file, directory) = (project.join(PAGE), project.join("build/traces"));
+        let old = fs::read_to_string(&file).with_context(|| format!("cannot read {PAGE}"))?;
+        let page = Page::parse(&old).context(PAGE)?;
+        fs::create_dir_all(&directory)?;
+
+        let mut rows = Vec::new();
+        for &chip in Chip::value_variants() {
+            let [c, ours] = DRIVERS.map(|driver| self.trace(&directory, chip, driver));
+            for (field, difference) in compare([&c?, &ours?]).context(chip)? {
+                let row = page.explain(Row::new(&chip.to_string(), &field, &difference));
+                if row.reason.is_empty() {
+                    let [_, c, ours] = &row.cells;
+                    println!("{chip}: {field} is {c} with C, and {ours} with mlxrs");
+                    println!("    in {:?} of {:?}", difference.kinds, difference.steps);
+                }
+                rows.push(row);
+            }
+        }
+
+        let (all, unexplained) = (
+            rows.len(),
+            rows.iter().filter(|row| row.reason.is_empty()).count(),
+        );
+        let new = page.with_rows(rows);
+        if self.write {
+            fs::write(&file, &new).with_context(|| format!("cannot write {PAGE}"))?;
+        }
+        ensure!(
+            unexplained == 0,
+            "{unexplained} differences have no reason in {PAGE}"
+        );
+        ensure!(
+            self.write || new == old,
+            "{PAGE} is out of date: use --write"
+        );
+        println!("{PAGE} explains all {all} differences");
+        Ok(())
+    }
+}
+
+fn main() -> ExitCode {
+    match Options::parse().run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("\nFAILED: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
