@@ -25,6 +25,7 @@ pub fn scenarios() -> Vec<Scenario> {
             .when(Setup::is_connectx),
         kernel::scenario("resize_unanswered", unanswered)
             .ours()
+            .slow()
             .disruptive(),
         kernel::scenario("flush_after_failure", catastrophe)
             .ours()
@@ -32,6 +33,7 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::new("user_resize_unanswered", user_unanswered)
             .local()
             .ours()
+            .slow()
             .disruptive(),
     ]
 }

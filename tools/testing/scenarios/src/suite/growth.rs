@@ -32,6 +32,7 @@ pub fn scenarios() -> Vec<Scenario> {
             .when(|setup| !grows(setup)),
         Scenario::new("ipoib_srq_growth", |f| in_connected_mode(f, ipoib))
             .local()
+            .slow()
             .when(grows),
     ]
 }

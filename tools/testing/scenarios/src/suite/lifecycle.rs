@@ -26,6 +26,7 @@ pub fn scenarios() -> Vec<Scenario> {
             .disruptive(),
         Scenario::new("reload", reload).local().disruptive().core(),
         Scenario::new("srq_resize_is_off_by_default", srq_resize_default)
+            .slow()
             .disruptive()
             .when(|setup| setup.is_connectx() && growth::grows(setup)),
         Scenario::new("readme_own_kernel", readme_own_kernel)

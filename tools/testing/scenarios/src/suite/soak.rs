@@ -14,10 +14,12 @@ const DRIFT_KIB: u64 = 1536;
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
-        kernel::scenario("resize_to_maximum", to_maximum).ours(),
+        kernel::scenario("resize_to_maximum", to_maximum)
+            .ours()
+            .slow(),
         Scenario {
             name: "resize_soak".to_owned(),
-            ..kernel::scenario("resize_soak", soak).ours()
+            ..kernel::scenario("resize_soak", soak).ours().slow()
         },
     ]
 }
