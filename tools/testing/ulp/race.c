@@ -146,6 +146,9 @@ static int collect_by_polling(struct race *race)
 
 		if (count < 0)
 			return count;
+		/* On InfiniHost only a completion in the new ring lets the poller switch. */
+		if (!count && all_complete(race))
+			ULP_TRY(race->t, ulp_post_message(race->t, &race->link));
 		ULP_CHECK(race->t, time_before(jiffies, deadline), "stalled");
 		cond_resched();
 	}
