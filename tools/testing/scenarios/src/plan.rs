@@ -101,11 +101,11 @@ const QUICK: &[(&str, Option<&[&str]>)] = &[
 /// Every setup of the full matrix.
 pub fn setups() -> Vec<Setup> {
     let mut setups = Vec::new();
-    for kernel in [Stock, Debug] {
-        for driver in [C, Rust] {
+    for driver in [C, Rust] {
+        for kernel in [Stock, Debug] {
             setups.extend(CHIPS.map(|chip| Setup::new(&[chip], &[driver], kernel)));
-            setups.push(Setup::new(&CHIPS, &[driver], kernel));
         }
+        setups.push(Setup::new(&CHIPS, &[driver], Stock));
     }
     setups.extend(CHIPS.map(|chip| Setup::new(&[chip], &[Rust, C], Stock)));
     for &(chip, options) in VARIANTS {
@@ -119,7 +119,9 @@ pub fn setups() -> Vec<Setup> {
 
 /// Whether `make test-full` runs `scenario` in `setup`.
 pub fn in_full(setup: &Setup, scenario: &Scenario) -> bool {
-    scenario.applies(setup) && (scenario.core || setup.options.is_empty())
+    // The debug kernel is slow, and what it finds in a C driver says little about the emulator.
+    let core_only = !setup.options.is_empty() || setup.is_debug() && !setup.all_run_mlxrs();
+    scenario.applies(setup) && (scenario.core || !core_only)
 }
 
 /// Whether `make test` does.

@@ -28,7 +28,7 @@ type Condition = fn(&Setup) -> bool;
 
 pub struct Scenario {
     pub name: String,
-    /// Part of the short list, which is all that firmware variants run.
+    /// Part of the short list, which is all that some setups run.
     pub core: bool,
     /// Left out of `make test`.
     pub slow: bool,
