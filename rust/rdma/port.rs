@@ -79,7 +79,9 @@ pub enum PortImmutable {
         /// The length of the P_Key table.
         pkeys: u16,
     },
-    /// A port that only keeps its number. It has no tables, and no client uses it.
+    /// A port that only keeps its number. No client uses it.
+    ///
+    /// Both of its tables have one entry, as libibumad gives up on a device with an empty table.
     Unused,
 }
 
@@ -209,7 +211,11 @@ unsafe extern "C" fn get_port_immutable<T: Provider>(
                 core_cap_flags: bindings::RDMA_CORE_PORT_IBA_IB,
                 max_mad_size: bindings::IB_MGMT_MAD_SIZE,
             },
-            PortImmutable::Unused => Default::default(),
+            PortImmutable::Unused => bindings::ib_port_immutable {
+                pkey_tbl_len: 1,
+                gid_tbl_len: 1,
+                ..Default::default()
+            },
         };
         // SAFETY: `out` is the output.
         unsafe { out.write(immutable) };

@@ -200,16 +200,20 @@ impl<C: Chip> Provider for Verbs<C> {
         self.hardware.port(port)?.modify(&self.hardware, change)
     }
 
-    fn query_gid(&self, port: u8, index: u16) -> Result<Gid> {
-        self.last_block(port)?
-            .lock()
-            .gid(&self.hardware, self.hardware.port(port)?, index)
+    fn query_gid(&self, number: u8, index: u16) -> Result<Gid> {
+        let Ok(port) = self.hardware.port(number) else {
+            return Ok(Gid::default());
+        };
+        let mut block = self.last_block(number)?.lock();
+        block.gid(&self.hardware, port, index)
     }
 
-    fn query_pkey(&self, port: u8, index: u16) -> Result<u16> {
-        self.last_block(port)?
-            .lock()
-            .pkey(&self.hardware, self.hardware.port(port)?, index)
+    fn query_pkey(&self, number: u8, index: u16) -> Result<u16> {
+        let Ok(port) = self.hardware.port(number) else {
+            return Ok(0);
+        };
+        let mut block = self.last_block(number)?.lock();
+        block.pkey(&self.hardware, port, index)
     }
 
     fn process_mad(&self, request: &MadRequest<'_>, reply: &mut Mad) -> Result<MadOutcome> {

@@ -127,6 +127,8 @@ fn ethernet_port(fabric: &Fabric) -> Result<()> {
         false => (2, 1),
     };
     expect_ethernet_port_down(guest, ethernet)?;
+    let listing = guest.run("ibstat && ibv_devinfo -v")?;
+    ensure!(listing.contains("Link layer: Ethernet"), "{listing}");
     let directory = guest.port_directory(infiniband)?;
     let gid = guest
         .run(&format!("cat {directory}/gids/0"))?
