@@ -6,6 +6,7 @@
 
 mod config;
 mod driver;
+mod recovery;
 mod registers;
 
 pub use config::{
@@ -153,6 +154,10 @@ impl Lease {
             unsafe { bindings::pci_disable_device(as_raw(device)) };
             return Err(error);
         }
+
+        // SAFETY: The pointer is to a valid `struct pci_dev`. The state is for error recovery,
+        // which only loses some capabilities' settings if this fails.
+        unsafe { bindings::pci_save_state(as_raw(device)) };
 
         // INVARIANT: Both were done above.
         let device = device.into();

@@ -11,6 +11,7 @@ use kernel::{
     container_of,
     prelude::*,
     static_lock_class,
+    sync::LockClassKey,
     time::{
         msecs_to_jiffies,
         Delta, //
@@ -77,8 +78,10 @@ impl<T: Task> Item<T> {
 
 impl<T: Task> Periodic<T> {
     /// Runs `task` soon, and from then on as often as it asks.
-    pub fn new(task: T) -> Result<Self> {
-        let (work_key, timer_key) = (static_lock_class!(), static_lock_class!());
+    ///
+    /// To lockdep a run holds a lock of class `work_key`, and dropping the result takes it.
+    pub fn new(task: T, work_key: Pin<&'static LockClassKey>) -> Result<Self> {
+        let timer_key = static_lock_class!();
         let item = pin_init!(Item {
             // INVARIANT: Initialised here.
             work <- Opaque::ffi_init(|slot: *mut bindings::delayed_work| {

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Registration of a PCI driver that has module-wide state and a shutdown callback.
+//! Registration of a PCI driver that has module-wide state, and callbacks for resets and shutdown.
 
 use super::{
+    recovery::Handlers,
     Function,
     Lease, //
 };
@@ -49,6 +50,16 @@ pub trait Driver: Sync + Sized + 'static {
     /// `info` is `None` for a device that is bound by `driver_override`.
     fn probe(&self, function: Function, info: Option<&Self::IdInfo>) -> Result<Self::Data>;
 
+    /// Stops using a function that is about to be reset, or that a bus error has cut off.
+    ///
+    /// After an error its registers may read as all ones, and it may never come back.
+    fn before_reset(data: &Self::Data);
+
+    /// Uses the function again, whose configuration space has been restored.
+    ///
+    /// A function that was bound during the reset gets this call without the other.
+    fn after_reset(data: &Self::Data);
+
     /// Stops DMA and interrupts, ahead of a reboot or kexec.
     fn shutdown(data: &Self::Data);
 }
@@ -57,6 +68,20 @@ struct Binding<T: Driver> {
     data: T::Data,
     // Last, as it waits for the handles in `data`.
     _lease: Lease,
+}
+
+/// Calls `callback` with the state of `device`.
+///
+/// # Safety
+///
+/// `device` is valid and bound to a [`Registration<T>`], and its lock is held. The PCI core sees to
+/// that for each callback but `probe`.
+pub(super) unsafe fn with_data<T: Driver>(device: *mut bindings::pci_dev, callback: fn(&T::Data)) {
+    // SAFETY: The device is valid, and its lock is held.
+    let device = unsafe { &*device.cast::<pci::Device<CoreInternal<'_>>>() };
+    // SAFETY: Probing stored a `Binding<T>`, and the lock keeps the device bound.
+    let binding = unsafe { device.as_ref().drvdata_borrow::<Binding<T>>() };
+    callback(&binding.data);
 }
 
 /// Adapts a [`Driver`] to the `kernel` crate's PCI adapter.
@@ -107,12 +132,12 @@ impl<T: Driver> Adapter<T> {
         })
     }
 
-    extern "C" fn shutdown_callback(device: *mut bindings::pci_dev) {
-        // SAFETY: The PCI core passes a valid device, and holds its lock.
-        let device = unsafe { &*device.cast::<pci::Device<CoreInternal<'_>>>() };
-        // SAFETY: Only a bound device is shut down, and probing stored a `Binding<T>`.
-        let binding = unsafe { device.as_ref().drvdata_borrow::<Binding<T>>() };
-        T::shutdown(&binding.data);
+    /// # Safety
+    ///
+    /// As for [`with_data`].
+    unsafe extern "C" fn shutdown_callback(device: *mut bindings::pci_dev) {
+        // SAFETY: By the safety requirements.
+        unsafe { with_data::<T>(device, T::shutdown) }
     }
 }
 
@@ -133,7 +158,10 @@ unsafe impl<T: Driver> driver::RegistrationOps for Adapter<T> {
         module: &'static ThisModule,
     ) -> Result {
         // SAFETY: The structure is initialised, and not yet shared with the PCI core.
-        unsafe { (*raw.get()).shutdown = Some(Self::shutdown_callback) };
+        unsafe {
+            (*raw.get()).shutdown = Some(Self::shutdown_callback);
+            (*raw.get()).err_handler = Handlers::<T>::TABLE;
+        }
         // SAFETY: The requirements are the same as this function's.
         unsafe { pci::Adapter::<Self>::register(raw, name, module) }
     }

@@ -66,7 +66,28 @@ static int flush_after_failure(struct ulp_test *t)
 	return 0;
 }
 
+#define STRAYS 30
+
+/* To be run while that many completions name a QP or a request that does not exist. */
+static int stray_completions(struct ulp_test *t)
+{
+	struct ib_rdma_wr write = { .wr.opcode = IB_WR_RDMA_WRITE };
+	struct ulp_link link;
+	struct ib_wc wc;
+	int ret;
+
+	ULP_TRY(t, ulp_open(t, 0));
+	ULP_TRY(t, ulp_link_create(t, &link, 63, 128));
+	for (int i = 0; i < STRAYS; i++) {
+		ULP_TRY(t, ib_post_send(link.requester, &write.wr, NULL));
+		ULP_CHECK(t, ulp_await(ret = ib_poll_cq(link.send_cq, 1, &wc)), "nothing came");
+		ULP_EXPECT(t, ret, -EIO);
+	}
+	return ulp_exercise(t, &link);
+}
+
 const struct ulp_case ulp_failure_cases[] = {
 	ULP_CASE(flush_after_failure),
+	ULP_CASE(stray_completions),
 	{}
 };

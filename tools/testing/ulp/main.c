@@ -24,6 +24,7 @@ static const struct ulp_case *const ulp_suites[] = {
 	ulp_growth_cases,
 	ulp_soak_cases,
 	ulp_failure_cases,
+	ulp_teardown_cases,
 };
 
 static struct dentry *ulp_root;

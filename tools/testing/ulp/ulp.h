@@ -198,5 +198,6 @@ extern const struct ulp_case ulp_tally_cases[];
 extern const struct ulp_case ulp_growth_cases[];
 extern const struct ulp_case ulp_soak_cases[];
 extern const struct ulp_case ulp_failure_cases[];
+extern const struct ulp_case ulp_teardown_cases[];
 
 #endif

@@ -37,10 +37,10 @@ struct Running<C: Chip> {
     _interrupts: Interrupts<C>,
 }
 
-/// A bound adapter of any chip.
+/// An adapter of any chip, from one reset to the next.
 pub(crate) struct Adapter {
     _running: KBox<dyn Send + Sync>,
-    firmware: Arc<Firmware>,
+    pub(crate) firmware: Arc<Firmware>,
 }
 
 impl Adapter {
@@ -84,9 +84,5 @@ impl Adapter {
             _running: KBox::new(running, GFP_KERNEL)?,
             firmware: hardware.firmware.clone(),
         })
-    }
-
-    pub(crate) fn shutdown(&self) {
-        self.firmware.shutdown();
     }
 }

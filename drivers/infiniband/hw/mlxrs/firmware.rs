@@ -6,8 +6,8 @@
 //! allocates nothing, and teardown cannot fail for lack of memory.
 //!
 //! A command that gets no answer may still be carried out later. The adapter is therefore reset
-//! before any caller hears of it, and stays dead: every later command fails at once. Whichever way
-//! a command ends, the caller knows which memory the adapter can still reach.
+//! before any caller hears of it, and every later command fails at once. Whichever way a command
+//! ends, the caller knows which memory the adapter can still reach.
 
 mod command;
 mod hcr;
@@ -266,7 +266,7 @@ impl Firmware {
     pub(crate) fn abandon(&self) {
         let gate = self.gate.lock();
         if self.is_running() {
-            dev_err!(self, "resetting the adapter; rebind it to use it again\n");
+            dev_err!(self, "resetting the adapter\n");
             self.stop(&gate);
             // Without bus mastering the adapter is harmless even if this fails.
             let _ = self.control.reset();

@@ -15,6 +15,7 @@ use crate::{
 use core::ops::Range;
 use kernel::{
     prelude::*,
+    static_lock_class,
     sync::Arc,
     time::Delta, //
 };
@@ -54,13 +55,14 @@ impl Watchdog {
         let size = 4 * (info.error_buffer_words() as usize).clamp(1, MAX_WORDS);
         let offsets = start % 8..start % 8 + size;
         let mapped = offsets.end.next_multiple_of(8);
-        Periodic::new(Self {
+        let watchdog = Self {
             error_buffer: Registers::map(function, bar, start - offsets.start, mapped)
                 .inspect_err(|_| dev_err!(function, "cannot map the error buffer\n"))?,
             offsets,
             firmware: hardware.firmware.clone(),
             listeners: listeners.clone(),
-        })
+        };
+        Periodic::new(watchdog, static_lock_class!())
     }
 
     fn check(&self) {

@@ -30,12 +30,12 @@ mod numbers;
 mod port;
 mod qp;
 mod records;
+mod recovery;
 mod registry;
 mod srq;
 mod verbs;
 mod xrc;
 
-use adapter::Adapter;
 use kernel::{
     dma::DmaMask,
     pci::{
@@ -46,6 +46,7 @@ use kernel::{
     prelude::*,
     InPlaceModule, //
 };
+use recovery::Supervisor;
 use support::{
     debugfs::Dir,
     pci::Function, //
@@ -91,23 +92,31 @@ impl Driver {
 
 impl support::pci::Driver for Driver {
     type IdInfo = chip::Model;
-    type Data = Adapter;
+    type Data = Supervisor;
 
     const NAME: &'static CStr = c"mlxrs";
     const ID_TABLE: pci::IdTable<chip::Model> = &PCI_TABLE;
     const DMA_MASK: DmaMask = DmaMask::new::<64>();
     const DMA_SEGMENT_SIZE: u32 = 1 << 30;
 
-    fn probe(&self, function: Function, model: Option<&chip::Model>) -> Result<Adapter> {
+    fn probe(&self, function: Function, model: Option<&chip::Model>) -> Result<Supervisor> {
         let Some(model) = model else {
             dev_err!(function, "not an adapter that this driver knows\n");
             return Err(ENODEV);
         };
-        Adapter::new(&function, *model, &self.debugfs)
+        Supervisor::new(function, *model, &self.debugfs)
     }
 
-    fn shutdown(adapter: &Adapter) {
-        adapter.shutdown();
+    fn before_reset(supervisor: &Supervisor) {
+        supervisor.take_down();
+    }
+
+    fn after_reset(supervisor: &Supervisor) {
+        supervisor.restart();
+    }
+
+    fn shutdown(supervisor: &Supervisor) {
+        supervisor.shutdown();
     }
 }
 

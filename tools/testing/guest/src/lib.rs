@@ -6,6 +6,7 @@
 
 pub mod cases;
 pub mod churn;
+pub mod outlive;
 mod pattern;
 mod rig;
 mod sequence;

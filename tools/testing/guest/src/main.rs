@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::{builder::PossibleValuesParser, Parser};
-use mlxrs_guest_tests::{cases::CASES, churn::Churn, traffic};
+use mlxrs_guest_tests::{cases::CASES, churn::Churn, outlive::Outlive, traffic};
 
 /// Checks the first RDMA device, whose ports must be ACTIVE.
 #[derive(Parser)]
@@ -19,6 +19,8 @@ enum Command {
     },
     /// Resizes a kernel module's CQs over and over through the debugfs files of mlxrs.
     Churn(Churn),
+    /// Holds queues while the device is taken away, and checks what is left of them.
+    Outlive(Outlive),
     /// Resizes CQs under two-way RC traffic and prints what was measured.
     ///
     /// With neither --listen nor --connect, both ends run here.
@@ -62,6 +64,7 @@ fn main() -> Result<()> {
             (case.context("no such case")?.run)()
         }
         Command::Churn(churn) => churn.run(),
+        Command::Outlive(outlive) => outlive.run(),
         Command::Traffic {
             resizes,
             listen,

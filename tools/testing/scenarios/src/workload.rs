@@ -238,11 +238,20 @@ pub fn ulp_case_on(guest: Guest<'_>, device: &str, case: &str) -> Result<Measure
     Ok(Measured {
         program: Counts::parse(&report),
         driver: rise.into_iter().collect::<Result<_>>()?,
-        outcome: match report.lines().last() {
-            Some("pass") => Ok(()),
-            _ => Err(anyhow::anyhow!("the test ULP reports:\n{report}")),
-        },
+        outcome: ulp_verdict(&report),
     })
+}
+
+fn ulp_verdict(report: &str) -> Result<()> {
+    let passed = report.lines().last() == Some("pass");
+    ensure!(passed, "the test ULP reports:\n{report}");
+    Ok(())
+}
+
+/// Runs a case and counts nothing, since the HCA may be gone afterwards.
+pub fn uncounted_ulp_case(guest: Guest<'_>, case: &str) -> Result<()> {
+    guest.load_ulp()?;
+    ulp_verdict(&guest.run(&format!("cat {ULP_CASES}/{}/{case}", guest.device()?))?)
 }
 
 /// Runs a case of the test ULP on the guest's HCA.

@@ -48,6 +48,10 @@ pub(super) struct Control {
 
 impl Control {
     pub(super) fn claim(function: &Function, registers: Registers, quirks: Quirks) -> Result<Self> {
+        if !responds(function.config()) {
+            dev_err!(function, "the adapter is gone\n");
+            return Err(ENODEV);
+        }
         if quirks.ownership.is_some_and(|at| registers.read32(at) != 0) {
             dev_err!(function, "another function owns the adapter\n");
             return Err(EBUSY);

@@ -152,3 +152,23 @@ impl RawCq {
         resize(device, cq, entries, 0)
     }
 }
+
+/// For each doorbell page of the process, whether it keeps what is written to it.
+pub fn doorbell_pages_are_memory() -> std::io::Result<Vec<bool>> {
+    const PATTERN: u32 = 0x1234_abcd;
+    let maps = std::fs::read_to_string("/proc/self/maps")?;
+    let start = |line: &str| {
+        let is_doorbell = line.contains("/dev/infiniband/uverbs") && line.contains("w-s ");
+        usize::from_str_radix(line.split_once('-').filter(|_| is_doorbell)?.0, 16).ok()
+    };
+    let keeps = |address| {
+        let word = std::ptr::with_exposed_provenance_mut::<u32>(address);
+        // SAFETY: The page is mapped for writing, which on x86 allows reading. No Rust value lives
+        // in it.
+        unsafe {
+            word.write_volatile(PATTERN);
+            word.read_volatile() == PATTERN
+        }
+    };
+    Ok(maps.lines().filter_map(start).map(keeps).collect())
+}

@@ -4,10 +4,11 @@
 
 use anyhow::{ensure, Result};
 
-use super::{growth, kernel, lifecycle, Scenario};
+use super::victim::{logged, recovering, rejoin, with_fault, without_opensm};
+use super::{growth, kernel, Scenario};
 use crate::fabric::{Fabric, Guest};
 use crate::setup::Setup;
-use crate::workload::ulp_case;
+use crate::workload::{ulp_case, uncounted_ulp_case};
 
 pub fn scenarios() -> Vec<Scenario> {
     let renamed = |name: &str, scenario| Scenario {
@@ -23,6 +24,9 @@ pub fn scenarios() -> Vec<Scenario> {
         kernel::scenario("resize_without_marker", without_marker)
             .ours()
             .when(Setup::is_connectx),
+        kernel::scenario("stray_completions", stray_completions)
+            .ours()
+            .disruptive(),
         kernel::scenario("resize_unanswered", unanswered)
             .ours()
             .slow()
@@ -38,22 +42,8 @@ pub fn scenarios() -> Vec<Scenario> {
     ]
 }
 
-/// Runs `body` while the guest's adapter follows `rule`. Also returns how often the rule struck.
-fn with_fault<T>(
-    guest: Guest<'_>,
-    rule: &str,
-    body: impl FnOnce() -> Result<T>,
-) -> Result<(T, u64)> {
-    guest.run(&format!("lab-fault {rule}"))?;
-    let outcome = body();
-    let struck = guest.run("lab-fault count && lab-fault clear")?;
-    let (outcome, struck) = (outcome?, struck.parse()?);
-    ensure!(struck > 0, "`{rule}` never struck");
-    Ok((outcome, struck))
-}
-
 fn case_with_fault(guest: Guest<'_>, rule: &str, case: &str) -> Result<()> {
-    with_fault(guest, rule, || ulp_case(guest, case)?.outcome).map(drop)
+    with_fault(guest, rule, || uncounted_ulp_case(guest, case)).map(drop)
 }
 
 fn refused_while_polling(fabric: &Fabric, case: &str) -> Result<()> {
@@ -81,37 +71,49 @@ fn without_marker(fabric: &Fabric, case: &str) -> Result<()> {
     case_with_fault(fabric.guest(0), "no-marker", case)
 }
 
+fn stray_completions(fabric: &Fabric, case: &str) -> Result<()> {
+    const STRAYS: usize = 30;
+    let guest = fabric.guest(1);
+    let complaints = || logged(guest, "matches no request");
+    let before = complaints()?;
+    // The management queues would not get over the loss of their own completions.
+    guest.run("ip link set ib0 down && sleep 1")?;
+    without_opensm(fabric, || {
+        let strike = |kind| case_with_fault(guest, &format!("{kind}:count={STRAYS}"), case);
+        ["stray-qp", "stray-index"].into_iter().try_for_each(strike)
+    })?;
+    let count = complaints()? - before;
+    ensure!((1..STRAYS).contains(&count), "{count} complaints");
+    rejoin(fabric)
+}
+
 const UNANSWERED: &str = "mute:command=MODIFY_CQ";
 
 fn unanswered(fabric: &Fabric, case: &str) -> Result<()> {
-    case_with_fault(fabric.guest(1), UNANSWERED, case)?;
-    lifecycle::reload(fabric)
+    recovering(fabric, || {
+        case_with_fault(fabric.guest(1), UNANSWERED, case)
+    })
 }
 
 fn catastrophe(fabric: &Fabric, case: &str) -> Result<()> {
     let guest = fabric.guest(1);
-    let watcher = guest.watch_events()?;
     let trigger = guest.spawn(
         "cd /sys/kernel/debug/mlxrs/*/cq
          ready() { for cq in $(grep -lsx mlxrs_test_ulp */owner); do
              grep -qsx 1023 ${cq%owner}size && return; done; false; }
          until ready; do sleep 0.1; done; lab-fault catastrophe",
     )?;
-    ulp_case(guest, case)?.outcome?;
-    trigger.finish()?;
-    guest.await_event("IBV_EVENT_DEVICE_FATAL")?;
-    drop(watcher);
-    lifecycle::reload(fabric)
+    recovering(fabric, || uncounted_ulp_case(guest, case))?;
+    trigger.finish().map(drop)
 }
 
 /// The library frees the new ring, which the adapter may be using. So the adapter must be stopped.
 fn user_unanswered(fabric: &Fabric) -> Result<()> {
     let guest = fabric.guest(1);
-    let watcher = guest.watch_events()?;
     let resize = || guest.spawn("verbs-check case resize_back_to_back")?.wait();
-    let error = with_fault(guest, UNANSWERED, resize)?.0.output.stderr;
-    ensure!(error.contains("EIO"), "the resize gave: {error}");
-    guest.await_event("IBV_EVENT_DEVICE_FATAL")?;
-    drop(watcher);
-    lifecycle::reload(fabric)
+    recovering(fabric, || {
+        let error = with_fault(guest, UNANSWERED, resize)?.0.output.stderr;
+        ensure!(error.contains("EIO"), "the resize gave: {error}");
+        Ok(())
+    })
 }

@@ -34,6 +34,8 @@ const ON_ANY_DRIVER: &[&str] = &[
     "traffic_polled",
     "traffic_by_interrupt",
     "destroy_qp_pending",
+    "destroy_with_events_due",
+    "destroy_with_swapped_cqs",
 ];
 
 /// The same, for features that InfiniHost lacks.

@@ -6,6 +6,7 @@ use anyhow::{ensure, Context, Result};
 
 use mlxrs_lab::Driver;
 
+use super::victim::{rejoin, without_opensm};
 use super::{growth, Scenario};
 use crate::fabric::{Fabric, Guest};
 use crate::workload::ping;
@@ -81,31 +82,20 @@ fn unload(guest: Guest<'_>, driver: Driver) -> Result<()> {
     Ok(())
 }
 
-/// Brings `guest` onto the fabric again, and checks that IPoIB and user verbs work there.
-fn rejoin(manager: Guest<'_>, guest: Guest<'_>) -> Result<()> {
-    guest.run("lab-up fabric")?;
-    // IPoIB's hardware address holds a QP number, which may have changed.
-    manager.run("ip neighbour flush dev ib0")?;
-    ping(manager, guest, 56)?;
-    guest.run("verbs-check case resize_back_to_back").map(drop)
-}
-
-pub fn reload(fabric: &Fabric) -> Result<()> {
-    let [manager, guest] = fabric.pair();
+fn reload(fabric: &Fabric) -> Result<()> {
+    let guest = fabric.guest(1);
     unload(guest, guest.driver())?;
     // mlx4_ib misses what the subnet manager does before its probe has ended. On a card the link
     // takes longer than that to train, but here it is up at once.
-    manager.run("kill -STOP $(cat /run/opensm.pid)")?;
-    guest.run("lab-up driver")?;
-    manager.run("kill -CONT $(cat /run/opensm.pid)")?;
-    rejoin(manager, guest)
+    without_opensm(fabric, || guest.run("lab-up driver"))?;
+    rejoin(fabric)
 }
 
 fn srq_resize_default(fabric: &Fabric) -> Result<()> {
-    let [manager, guest] = fabric.pair();
+    let guest = fabric.guest(1);
     unload(guest, Driver::Rust)?;
     guest.run("LAB_MODULE_PARAMS= lab-up driver")?;
-    rejoin(manager, guest)?;
+    rejoin(fabric)?;
     growth::unsupported(fabric, "srq_growth_unsupported")?;
     reload(fabric)
 }
@@ -121,7 +111,7 @@ fn tested_lines(readme: &str) -> Option<&str> {
 }
 
 fn readme_own_kernel(fabric: &Fabric) -> Result<()> {
-    let [manager, guest] = fabric.pair();
+    let guest = fabric.guest(1);
     let readme = std::fs::read_to_string(mlxrs_lab::build::project()?.join("README.md"))?;
     let lines = tested_lines(&readme).context("the README has no tested block")?;
     for in_tree_driver_bound in [false, true] {
@@ -136,7 +126,7 @@ fn readme_own_kernel(fabric: &Fabric) -> Result<()> {
         guest.run(&format!("set -e\ncd /lab\n{lines}"))?;
         guest.expect_bound(Some(Driver::Rust))?;
         guest.run("lab-up driver")?;
-        rejoin(manager, guest)?;
+        rejoin(fabric)?;
     }
     Ok(())
 }

@@ -4,6 +4,7 @@
 //! them.
 
 mod debugfs;
+mod fabric_faults;
 mod firmware_faults;
 mod growth;
 mod kernel;
@@ -11,9 +12,11 @@ mod lifecycle;
 mod network;
 mod ports;
 mod programs;
+mod recovery;
 mod soak;
 mod storage;
 mod user;
+mod victim;
 
 use std::path::PathBuf;
 
@@ -149,7 +152,9 @@ pub fn all() -> Vec<Scenario> {
         storage::scenarios(),
         soak::scenarios(),
         firmware_faults::scenarios(),
+        fabric_faults::scenarios(),
         lifecycle::scenarios(),
+        recovery::scenarios(),
     ]
     .into_iter()
     .flatten()

@@ -5,8 +5,9 @@
 
 use anyhow::{ensure, Context, Result};
 
+use super::victim::recovering;
 use super::Scenario;
-use crate::fabric::Guest;
+use crate::fabric::{Fabric, Guest};
 use crate::setup::Setup;
 use crate::transfer::{on_the_same_connections, under_resize, CQ_POOL};
 use crate::workload::await_reachable;
@@ -27,7 +28,7 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::new(format!("storage_{name}"), move |fabric| {
             fabric.pairs().try_for_each(|pair| {
                 protocol.exercise(pair)?;
-                protocol.take_down(pair)
+                take_down(script, pair)
             })
         })
         .service()
@@ -45,6 +46,8 @@ pub fn scenarios() -> Vec<Scenario> {
             .when(Setup::is_connectx)
             .packages("services")
             .slow(),
+        after_failure("nvme", "storage-nvme").when(Setup::is_connectx),
+        after_failure("srp", "storage-srp").when(|setup| !setup.is_connectx()),
         // It stays connected: with either driver, ib_srpt warns when a channel on an SRQ closes.
         Scenario::new("storage_srp_srq", move |fabric| {
             let protocol = Protocol {
@@ -60,15 +63,46 @@ pub fn scenarios() -> Vec<Scenario> {
     ]
 }
 
-impl Protocol {
-    fn exercise(self, [initiator, target]: [Guest<'_>; 2]) -> Result<()> {
-        let Self { script, owners } = self;
-        await_reachable(initiator, &target.address())?;
-        target.run(&format!(
-            "mkdir -p /tmp/export && truncate --size {DISK_MIB}M {DISK}"
+/// Exports the disk, and returns the portal for the script's `connect`.
+fn serve(script: &str, [initiator, target]: [Guest<'_>; 2]) -> Result<String> {
+    await_reachable(initiator, &target.address())?;
+    target.run(&format!(
+        "mkdir -p /tmp/export && truncate --size {DISK_MIB}M {DISK}"
+    ))?;
+    let gid = initiator.run(&format!("cat {}/gids/0", initiator.port_directory(1)?))?;
+    target.run(&format!("{script} serve {} {gid}", target.address()))
+}
+
+fn take_down(script: &str, [initiator, target]: [Guest<'_>; 2]) -> Result<()> {
+    initiator.run(&format!("{script} disconnect"))?;
+    target.run(&format!("{script} stop && rm {DISK}")).map(drop)
+}
+
+/// The initiator's adapter fails under load. Its I/O must end, and a new connection must work.
+fn after_failure(name: &str, script: &'static str) -> Scenario {
+    let run = move |fabric: &Fabric| {
+        let [target, initiator] = fabric.pair();
+        let connect = format!("{script} connect {}", serve(script, [initiator, target])?);
+        let path = initiator.run(&connect)?;
+        let writer = initiator.spawn(&format!(
+            "while dd if=/dev/zero of={path} oflag=direct conv=nocreat bs=64k count=64; do
+                 touch /tmp/writing
+             done"
         ))?;
-        let gid = initiator.run(&format!("cat {}/gids/0", initiator.port_directory(1)?))?;
-        let portal = target.run(&format!("{script} serve {} {gid}", target.address()))?;
+        initiator.wait_for("ls /tmp/writing")?;
+        recovering(fabric, || initiator.run("lab-fault catastrophe").map(drop))?;
+        writer.finish()?;
+        write_and_verify(initiator, &initiator.run(&connect)?, 1)?;
+        take_down(script, [initiator, target])
+    };
+    let scenario = Scenario::new(format!("storage_{name}_after_failure"), run);
+    scenario.service().packages("fio").ours().slow()
+}
+
+impl Protocol {
+    fn exercise(self, pair @ [initiator, target]: [Guest<'_>; 2]) -> Result<()> {
+        let Self { script, owners } = self;
+        let portal = serve(script, pair)?;
         let path = initiator.run(&format!("{script} connect {portal}"))?;
 
         on_the_same_connections(initiator, || {
@@ -82,12 +116,6 @@ impl Protocol {
             ensure!(read == stored, "the disk has {stored}, but reads as {read}");
             Ok(())
         })
-    }
-
-    fn take_down(self, [initiator, target]: [Guest<'_>; 2]) -> Result<()> {
-        let script = self.script;
-        initiator.run(&format!("{script} disconnect"))?;
-        target.run(&format!("{script} stop && rm {DISK}")).map(drop)
     }
 }
 

@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Links, packets and subnet managers that fail, while the adapter is well.
+
+use anyhow::{ensure, Result};
+
+use super::victim::{flood, under_rule, with_fault, without_opensm};
+use super::Scenario;
+use crate::fabric::Fabric;
+use crate::workload::{ping, ulp_case};
+
+pub fn scenarios() -> Vec<Scenario> {
+    let fault = |name, body: fn(&Fabric) -> Result<()>| {
+        Scenario::new(name, body).local().disruptive().slow()
+    };
+    vec![
+        fault("fabric_cable_cut", cable_cut),
+        fault("fabric_lost_packets", lost_packets),
+        fault("fabric_new_lids", new_lids),
+    ]
+}
+
+fn cable_cut(fabric: &Fabric) -> Result<()> {
+    let [manager, guest] = fabric.pair();
+    let (_watcher, _traffic) = (guest.watch_events()?, flood(fabric)?);
+    under_rule(guest, "cut-cable:port=1", || {
+        guest.await_event("IBV_EVENT_PORT_ERR .*port 1")?;
+        guest.wait_for("grep 0 /sys/class/net/ib0/carrier")
+    })?;
+    guest.await_event("IBV_EVENT_PORT_ACTIVE .*port 1")?;
+    guest.wait_for("grep 1 /sys/class/net/ib0/carrier")?;
+    ping(manager, guest, 56)
+}
+
+fn lost_packets(fabric: &Fabric) -> Result<()> {
+    const RETRIES_EXCEEDED: &str = "wc->status is 12,";
+    let guest = fabric.guest(1);
+    let write = || Ok(ulp_case(guest, "rdma_write")?.outcome);
+    without_opensm(fabric, || {
+        with_fault(guest, "lose-message:count=2", write)?.0?;
+        let outcome = with_fault(guest, "lose-message:count=all", write)?.0;
+        let exceeded = |error: &anyhow::Error| error.to_string().contains(RETRIES_EXCEEDED);
+        ensure!(outcome.as_ref().is_err_and(exceeded), "got {outcome:?}");
+        Ok(())
+    })?;
+    write()?
+}
+
+/// opensm gives each port the LID that its cache names.
+fn new_lids(fabric: &Fabric) -> Result<()> {
+    let [manager, guest] = fabric.pair();
+    let lid = guest.lid(1)? + 0x40;
+    let gid = guest.run(&format!("cat {}/gids/0", guest.port_directory(1)?))?;
+    let guid = gid.replace(':', "").split_off(16);
+    let (_watcher, _traffic) = (guest.watch_events()?, flood(fabric)?);
+    manager.run(&format!(
+        "kill -KILL $(cat /run/opensm.pid) &&
+         echo '0x{guid} {lid:#06x} {lid:#06x}' >/var/cache/opensm/guid2lid && lab-up fabric"
+    ))?;
+    guest.await_event("IBV_EVENT_LID_CHANGE .*port 1")?;
+    ensure!(guest.lid(1)? == lid, "the LID is {}", guest.lid(1)?);
+    ping(manager, guest, 56)?;
+    ulp_case(guest, "rdma_write")?.outcome
+}

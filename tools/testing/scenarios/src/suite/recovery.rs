@@ -1,0 +1,206 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Adapters that fail, are reset or go away while they are in use.
+
+use anyhow::{ensure, Result};
+
+use super::victim::{self, flood, logged, recovering, rejoin, with_fault, Registration};
+use super::Scenario;
+use crate::fabric::{Fabric, Guest};
+
+/// Far less than one command's timeout.
+const REMOVAL_SECONDS: u32 = 45;
+const RELOADS: u32 = 50;
+
+pub fn scenarios() -> Vec<Scenario> {
+    let fault = |name, body: fn(&Fabric) -> Result<()>| {
+        Scenario::new(name, body).local().ours().disruptive()
+    };
+    let slow = [
+        fault("recovery_from_dropped_command", dropped_command),
+        fault("recovery_from_bus_error", bus_error),
+        fault("recovery_from_function_reset", function_reset),
+        fault("removal_by_unbinding", unbound),
+        fault("removal_during_bus_error", unbound_during_bus_error),
+        fault("removal_after_vanishing", vanished),
+        fault("probe_after_slow_reset", slow_reset),
+        fault("probe_without_messages", lost_messages),
+        fault("reloads_under_traffic", reloads),
+        fault("removal_by_unplugging", unplugged).spoils_lab(),
+    ];
+    let mut all = vec![fault("recovery_from_catastrophe", catastrophe)];
+    all.extend(slow.map(Scenario::slow));
+    all
+}
+
+/// Runs `removal` while IPoIB is busy and a process has queues, and checks what that process sees.
+fn in_use(fabric: &Fabric, removal: impl FnOnce() -> Result<()>) -> Result<()> {
+    let guest = fabric.guest(1);
+    let holder = guest.spawn("RDMAV_ALLOW_DISASSOC_DESTROY=1 verbs-check outlive /tmp/holding")?;
+    let _traffic = flood(fabric)?;
+    guest.wait_for("ls /tmp/holding")?;
+    removal()?;
+    guest.run("rm /tmp/holding")?;
+    holder.finish().map(drop)
+}
+
+fn recovers_in_use(fabric: &Fabric, fault: impl FnOnce(Guest<'_>) -> Result<()>) -> Result<()> {
+    let registration = Registration::current(fabric)?;
+    in_use(fabric, || {
+        fault(fabric.guest(1))?;
+        registration.await_next()
+    })?;
+    rejoin(fabric)
+}
+
+fn catastrophe(fabric: &Fabric) -> Result<()> {
+    recovers_in_use(fabric, |guest| guest.run("lab-fault catastrophe").map(drop))
+}
+
+fn dropped_command(fabric: &Fabric) -> Result<()> {
+    // One that is merely late does no harm.
+    let guest = fabric.guest(1);
+    let case = "verbs-check case qp_reuse";
+    with_fault(guest, "delay:command=SW2HW_CQ:ms=3000", || guest.run(case))?;
+    recovers_in_use(fabric, |guest| {
+        let create = || guest.spawn(case)?.wait();
+        let error = with_fault(guest, "drop:command=SW2HW_CQ", create)?.0.output;
+        ensure!(!error.status.success(), "a CQ was created");
+        Ok(())
+    })
+}
+
+/// Reports a fatal data link error of the root port above the adapter.
+fn inject_bus_error(guest: Guest<'_>) -> Result<()> {
+    // `struct aer_error_inj` begins with the bus, device and function, then the status.
+    guest
+        .run(&format!(
+            r#"modprobe aer_inject && port=$(readlink -f /sys/bus/pci/devices/{}/..) &&
+               slot=${{port##*:}} &&
+               {{ printf "\0\\$(printf %o 0x${{slot%.*}})\0\0\20"; head -c 27 /dev/zero; }} |
+                   dd of=/dev/aer_inject bs=32 iflag=fullblock status=none"#,
+            guest.pci_address()?
+        ))
+        .map(drop)
+}
+
+const RECOVERY_ENDED: &str = "AER: device recovery ";
+
+fn bus_error(fabric: &Fabric) -> Result<()> {
+    let successes = || logged(fabric.guest(1), &format!("{RECOVERY_ENDED}successful"));
+    let before = successes()?;
+    recovers_in_use(fabric, inject_bus_error)?;
+    ensure!(successes()? == before + 1, "the PCI core did not recover");
+    Ok(())
+}
+
+fn function_reset(fabric: &Fabric) -> Result<()> {
+    recovers_in_use(fabric, |guest| {
+        let file = format!("/sys/bus/pci/devices/{}/reset", guest.pci_address()?);
+        guest.write(&file, "1")
+    })
+}
+
+/// Runs `command`, which must remove the RDMA device without waiting for commands to time out.
+fn remove(guest: Guest<'_>, command: &str) -> Result<()> {
+    guest
+        .run(&format!(
+            "timeout {REMOVAL_SECONDS} sh -c '{command}' && [ -z \"$(ls /sys/class/infiniband)\" ]"
+        ))
+        .map(drop)
+}
+
+fn unbind(guest: Guest<'_>) -> Result<()> {
+    let address = guest.pci_address()?;
+    let command = format!("echo {address} >/sys/bus/pci/drivers/mlxrs/unbind");
+    remove(guest, &command)
+}
+
+fn bind(guest: Guest<'_>) -> Result<()> {
+    guest.write("/sys/bus/pci/drivers/mlxrs/bind", &guest.pci_address()?)
+}
+
+fn unbound(fabric: &Fabric) -> Result<()> {
+    in_use(fabric, || unbind(fabric.guest(1)))?;
+    bind(fabric.guest(1))?;
+    rejoin(fabric)
+}
+
+/// The delays put the unbinding into each step of the recovery.
+fn unbound_during_bus_error(fabric: &Fabric) -> Result<()> {
+    let guest = fabric.guest(1);
+    for delay in ["0", "2.5", "4"] {
+        let ended = logged(guest, RECOVERY_ENDED)? + 1;
+        let _traffic = flood(fabric)?;
+        inject_bus_error(guest)?;
+        guest.run(&format!("sleep {delay}"))?;
+        unbind(guest)?;
+        guest.wait_for(&format!(
+            "[ $(dmesg | grep -c '{RECOVERY_ENDED}') = {ended} ]"
+        ))?;
+        // Without a driver, nothing has restored the function after the reset of its bus.
+        let function = format!("/sys/bus/pci/devices/{}", guest.pci_address()?);
+        recovering(fabric, || {
+            guest.write(&format!("{function}/remove"), "1")?;
+            guest.write("/sys/bus/pci/rescan", "1")
+        })?;
+    }
+    Ok(())
+}
+
+fn vanished(fabric: &Fabric) -> Result<()> {
+    let guest = fabric.guest(1);
+    let attempts = logged(guest, "cannot recover")? + 1;
+    in_use(fabric, || {
+        guest.run("lab-fault vanish")?;
+        guest.wait_for(&format!(
+            "[ $(dmesg | grep -c 'cannot recover') = {attempts} ]"
+        ))?;
+        unbind(guest)
+    })?;
+    let error = guest.refused_write("/sys/bus/pci/drivers/mlxrs/bind", &guest.pci_address()?)?;
+    ensure!(error.ends_with("No such device"), "probe gave {error:?}");
+    guest.run("lab-fault clear")?;
+    bind(guest)?;
+    rejoin(fabric)
+}
+
+/// The adapter has gone before the slot says so, and before the driver has noticed.
+fn unplugged(fabric: &Fabric) -> Result<()> {
+    let command =
+        "lab-fault vanish && for slot in /sys/bus/pci/slots/*; do echo 0 >$slot/power; done";
+    in_use(fabric, || remove(fabric.guest(1), command))?;
+    fabric.guest(0).run("verbs-check case rdma_write").map(drop)
+}
+
+fn slow_reset(fabric: &Fabric) -> Result<()> {
+    let guest = fabric.guest(1);
+    unbind(guest)?;
+    with_fault(guest, "slow-reset:ms=4000", || bind(guest))?;
+    rejoin(fabric)
+}
+
+fn lost_messages(fabric: &Fabric) -> Result<()> {
+    let guest = fabric.guest(1);
+    unbind(guest)?;
+    victim::under_rule(guest, "lose-interrupts", || {
+        bind(guest)?;
+        guest.run("grep 'fasteoi.*mlxrs' /proc/interrupts")?;
+        rejoin(fabric)
+    })?;
+    unbind(guest)?;
+    bind(guest)?;
+    guest.run("grep mlxrs-comp /proc/interrupts")?;
+    rejoin(fabric)
+}
+
+fn reloads(fabric: &Fabric) -> Result<()> {
+    let [manager, guest] = fabric.pair();
+    let _traffic = flood(fabric)?;
+    for _ in 0..RELOADS {
+        guest.run("rmmod mlxrs && lab-up")?;
+        manager.run("ip neighbour flush dev ib0")?;
+        guest.wait_for("[ $(cat /sys/class/net/ib0/statistics/rx_packets) -gt 20 ]")?;
+    }
+    rejoin(fabric)
+}

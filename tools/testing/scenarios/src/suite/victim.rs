@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Steps for scenarios that disturb guest 1, while guest 0 goes on running opensm.
+
+use anyhow::{ensure, Result};
+
+use crate::fabric::{Fabric, Guest, Job};
+use crate::workload::{await_reachable, ping};
+
+/// Runs `body` while the guest's adapter follows `rule`. Also returns how often the rule struck.
+pub fn under_rule<T>(
+    guest: Guest<'_>,
+    rule: &str,
+    body: impl FnOnce() -> Result<T>,
+) -> Result<(T, u64)> {
+    guest.run(&format!("lab-fault {rule}"))?;
+    let outcome = body();
+    let struck = guest.run("lab-fault count && lab-fault clear")?;
+    Ok((outcome?, struck.parse()?))
+}
+
+/// The same, for a rule that must strike.
+pub fn with_fault<T>(
+    guest: Guest<'_>,
+    rule: &str,
+    body: impl FnOnce() -> Result<T>,
+) -> Result<(T, u64)> {
+    let (outcome, struck) = under_rule(guest, rule, body)?;
+    ensure!(struck > 0, "`{rule}` never struck");
+    Ok((outcome, struck))
+}
+
+/// Runs `body` while no management datagrams reach any guest.
+pub fn without_opensm<T>(fabric: &Fabric, body: impl FnOnce() -> Result<T>) -> Result<T> {
+    let manager = fabric.guest(0);
+    manager.run("kill -STOP $(cat /run/opensm.pid)")?;
+    let outcome = body();
+    manager.run("kill -CONT $(cat /run/opensm.pid)")?;
+    outcome
+}
+
+/// Brings guest 1 onto the fabric again, and checks that IPoIB and user verbs work there.
+pub fn rejoin(fabric: &Fabric) -> Result<()> {
+    let [manager, guest] = fabric.pair();
+    guest.run("lab-up fabric")?;
+    // IPoIB's hardware address holds a QP number, which may have changed.
+    manager.run("ip neighbour flush dev ib0")?;
+    ping(manager, guest, 56)?;
+    guest.run("verbs-check case resize_back_to_back").map(drop)
+}
+
+/// How often the guest's kernel log has `text`.
+pub fn logged(guest: Guest<'_>, text: &str) -> Result<usize> {
+    Ok(guest.run("dmesg")?.matches(text).count())
+}
+
+/// One registration of guest 1's device with ib_core.
+pub struct Registration<'a> {
+    guest: Guest<'a>,
+    /// IPoIB's interface gets a new index each time.
+    index: String,
+}
+
+impl<'a> Registration<'a> {
+    const INDEX: &'static str = "cat /sys/class/net/ib0/ifindex";
+
+    pub fn current(fabric: &'a Fabric) -> Result<Self> {
+        let guest = fabric.guest(1);
+        let index = guest.run(Self::INDEX)?;
+        Ok(Self { guest, index })
+    }
+
+    pub fn await_next(&self) -> Result<()> {
+        let (query, old) = (Self::INDEX, &self.index);
+        self.guest.wait_for(&format!(
+            "[ \"$({query})\" -gt {old} ] && ls /dev/infiniband/uverbs0 /dev/infiniband/rdma_cm"
+        ))
+    }
+}
+
+/// Runs `body`, which makes guest 1's adapter fail, and checks that it comes back by itself.
+pub fn recovering(fabric: &Fabric, body: impl FnOnce() -> Result<()>) -> Result<()> {
+    let registration = Registration::current(fabric)?;
+    body()?;
+    registration.await_next()?;
+    rejoin(fabric)
+}
+
+/// IPoIB traffic both ways, until the result is dropped.
+pub fn flood(fabric: &Fabric) -> Result<[Job; 2]> {
+    let [a, b] = fabric.pair();
+    await_reachable(a, &b.address())?;
+    let from = |from: Guest<'_>, to: Guest<'_>| {
+        from.spawn(&format!(
+            "exec ping -nq -i 0.02 -l 8 -s 4000 {}",
+            to.address()
+        ))
+    };
+    Ok([from(a, b)?, from(b, a)?])
+}
