@@ -7,8 +7,10 @@ mod job;
 
 use anyhow::{Context, Result};
 use mlxrs_lab_agent::{receive, send, Report, Request};
+use nix::sys::socket::{setsockopt, sockopt::ReceiveTimestamp};
 use std::fs::{self, File};
 use std::io::BufReader;
+use std::net::UdpSocket;
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
@@ -24,7 +26,18 @@ impl Reporter {
     }
 }
 
+/// Keeps the kernel stamping packets for as long as the result lives.
+///
+/// Otherwise each `ping` makes it patch its receive path twice, under traffic. QEMU's emulated CPUs
+/// can then keep a stale translation of the patch's breakpoint, and the guest dies of "Oops: int3".
+fn hold_timestamps() -> Result<UdpSocket> {
+    let socket = UdpSocket::bind("127.0.0.1:0")?;
+    setsockopt(&socket, ReceiveTimestamp, &true)?;
+    Ok(socket)
+}
+
 fn serve(port: &Path) -> Result<()> {
+    let _timestamps = hold_timestamps().context("cannot turn packet timestamps on")?;
     let port = File::options()
         .read(true)
         .write(true)
