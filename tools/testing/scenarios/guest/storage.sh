@@ -4,6 +4,7 @@
 #
 #   serve ADDRESS GID  Exports $disk at ADDRESS to the port with GID, and prints a portal.
 #   connect PORTAL     In that port's guest, prints the path at which the disk has appeared.
+#   reconnect PORTAL   The same, after the adapter there has recovered (NVMe-oF and SRP).
 #   disconnect         Undoes connect, and unloads its modules.
 #   stop               Undoes serve, likewise.
 #

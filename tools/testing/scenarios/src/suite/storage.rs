@@ -78,21 +78,24 @@ fn take_down(script: &str, [initiator, target]: [Guest<'_>; 2]) -> Result<()> {
     target.run(&format!("{script} stop && rm {DISK}")).map(drop)
 }
 
-/// The initiator's adapter fails under load. Its I/O must end, and a new connection must work.
+/// The initiator's adapter fails under load. Its I/O must fail or resume, and the disk work again.
 fn after_failure(name: &str, script: &'static str) -> Scenario {
     let run = move |fabric: &Fabric| {
         let [target, initiator] = fabric.pair();
-        let connect = format!("{script} connect {}", serve(script, [initiator, target])?);
-        let path = initiator.run(&connect)?;
+        let portal = serve(script, [initiator, target])?;
+        let path = initiator.run(&format!("{script} connect {portal}"))?;
         let writer = initiator.spawn(&format!(
-            "while dd if=/dev/zero of={path} oflag=direct conv=nocreat bs=64k count=64; do
+            "until [ -e /tmp/enough ]; do
+                 dd if=/dev/zero of={path} oflag=direct conv=nocreat bs=64k count=64 || break
                  touch /tmp/writing
              done"
         ))?;
         initiator.wait_for("ls /tmp/writing")?;
         recovering(fabric, || initiator.run("lab-fault catastrophe").map(drop))?;
+        initiator.run("touch /tmp/enough")?;
         writer.finish()?;
-        write_and_verify(initiator, &initiator.run(&connect)?, 1)?;
+        let path = initiator.run(&format!("{script} reconnect {portal}"))?;
+        write_and_verify(initiator, &path, 1)?;
         take_down(script, [initiator, target])
     };
     let scenario = Scenario::new(format!("storage_{name}_after_failure"), run);

@@ -73,7 +73,7 @@ impl<'a> Registration<'a> {
     pub fn await_next(&self) -> Result<()> {
         let (query, old) = (Self::INDEX, &self.index);
         self.guest.wait_for(&format!(
-            "[ \"$({query})\" -gt {old} ] && ls /dev/infiniband/uverbs0 /dev/infiniband/rdma_cm"
+            "[ 0$({query} 2>/dev/null) -gt {old} ] && ls /dev/infiniband/uverbs0 /dev/infiniband/rdma_cm"
         ))
     }
 }
