@@ -111,8 +111,8 @@ impl Boot for ConnectX {
         limits.max_message = power(caps.log_max_message(), 31);
 
         if caps.xrc() && caps.srq() {
-            // The first number after firmware's is that of the SRQs that are in no domain.
-            limits.xrcds = u32::from(caps.reserved_xrcds()) + 1..power(caps.log_max_xrcds(), 16);
+            // Zero is the number of the SRQs that are in no domain.
+            limits.xrcds = u32::from(caps.reserved_xrcds()).max(1)..power(caps.log_max_xrcds(), 16);
         }
     }
 

@@ -199,14 +199,12 @@ impl SharedQueues for ConnectX {
     const MIN_SRQ_STRIDE: u32 = 32;
     const ROUNDS_USER_SRQS: bool = true;
 
-    fn srq_context(hardware: &Hardware<Self>, setup: &Setup<'_, Self>) -> SrqContext {
-        // No XRC domain has the first number after firmware's.
-        let no_domain = hardware.about.caps.reserved_xrcds().into();
+    fn srq_context(_hardware: &Hardware<Self>, setup: &Setup<'_, Self>) -> SrqContext {
         SrqContext::zeroed()
             .with_log_size(log2(setup.geometry.slots))
             .with_srqn(setup.srqn)
             .with_log_stride(setup.geometry.log_stride - LOG_STRIDE_BASE)
-            .with_xrcd(setup.xrc.map_or(no_domain, |xrc| xrc.domain))
+            .with_xrcd(setup.xrc.map_or(0, |xrc| xrc.domain))
             .with_cqn(setup.xrc.map_or(0, |xrc| xrc.cqn))
             .with_pages(setup.map.pages())
             .with_pd(setup.pd)
