@@ -80,6 +80,8 @@ impl Adapter {
         self.device.injector.obey(line);
         if line == "clear" && self.health == Health::Gone {
             self.reset();
+            // Its driver could not give it back, and no card keeps that over the loss of its link.
+            self.claimed = false;
         }
         if let Some(effect) = self.device.injector.strike(Occasion::Request) {
             self.stop(effect);

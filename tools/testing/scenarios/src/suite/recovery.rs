@@ -4,7 +4,7 @@
 
 use anyhow::{ensure, Result};
 
-use super::victim::{self, flood, logged, recovering, rejoin, with_fault, Registration};
+use super::victim::{self, flood, logged, rejoin, with_fault, Registration};
 use super::Scenario;
 use crate::fabric::{Fabric, Guest};
 
@@ -126,10 +126,10 @@ fn unbound(fabric: &Fabric) -> Result<()> {
     rejoin(fabric)
 }
 
-/// The delays put the unbinding into each step of the recovery.
+/// The unbinding comes as the recovery starts, during the teardown, and about when that ends.
 fn unbound_during_bus_error(fabric: &Fabric) -> Result<()> {
     let guest = fabric.guest(1);
-    for delay in ["0", "2.5", "4"] {
+    for delay in ["0", "1.5", "18"] {
         let ended = logged(guest, RECOVERY_ENDED)? + 1;
         let _traffic = flood(fabric)?;
         inject_bus_error(guest)?;
@@ -140,10 +140,9 @@ fn unbound_during_bus_error(fabric: &Fabric) -> Result<()> {
         ))?;
         // Without a driver, nothing has restored the function after the reset of its bus.
         let function = format!("/sys/bus/pci/devices/{}", guest.pci_address()?);
-        recovering(fabric, || {
-            guest.write(&format!("{function}/remove"), "1")?;
-            guest.write("/sys/bus/pci/rescan", "1")
-        })?;
+        guest.write(&format!("{function}/remove"), "1")?;
+        guest.write("/sys/bus/pci/rescan", "1")?;
+        rejoin(fabric)?;
     }
     Ok(())
 }
@@ -165,11 +164,13 @@ fn vanished(fabric: &Fabric) -> Result<()> {
     rejoin(fabric)
 }
 
-/// The adapter has gone before the slot says so, and before the driver has noticed.
+/// The PCI core removes an adapter that has gone, before the driver has noticed. Powering the slot
+/// off would do the same, but makes QEMU abort.
 fn unplugged(fabric: &Fabric) -> Result<()> {
-    let command =
-        "lab-fault vanish && for slot in /sys/bus/pci/slots/*; do echo 0 >$slot/power; done";
-    in_use(fabric, || remove(fabric.guest(1), command))?;
+    let guest = fabric.guest(1);
+    let function = format!("/sys/bus/pci/devices/{}", guest.pci_address()?);
+    let command = format!("lab-fault vanish && echo 1 >{function}/remove");
+    in_use(fabric, || remove(guest, &command))?;
     fabric.guest(0).run("verbs-check case rdma_write").map(drop)
 }
 
