@@ -48,12 +48,16 @@ static int flush_after_failure(struct ulp_test *t)
 	ULP_TRY(t, ulp_create_cq(t, 15, &t->completed, &recv_cq));
 	ULP_TRY(t, ulp_link_on(t, &link, send_cq, recv_cq, 8));
 	ULP_TRY(t, ulp_advance(t, &link, 20));
+	/* This send succeeds, but is not polled in time. */
+	ULP_TRY(t, ulp_post_message(t, &link));
+	ULP_TRY(t, ulp_consume(t, &link, 1));
 	ULP_TRY(t, ib_post_recv(link.responder, &waiting, NULL));
 	ULP_TRY(t, ib_req_notify_cq(recv_cq, IB_CQ_NEXT_COMP));
 	ULP_TRY(t, ulp_create_cq(t, 1023, NULL, &sign));
 
 	ULP_CHECK(t, wait_for_completion_timeout(&t->completed, 3 * ULP_PATIENCE), "no wake-up");
 	ULP_TRY(t, expect_flushed(t, recv_cq, waiting.wr_id));
+	ULP_TRY(t, expect_flushed(t, send_cq, link.consumed - 1));
 	ULP_TRY(t, ulp_expect_empty(t, send_cq));
 
 	ULP_TRY(t, ulp_post_message(t, &link));

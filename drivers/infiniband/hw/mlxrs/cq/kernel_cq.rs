@@ -120,39 +120,63 @@ impl<C: Chip> KernelCq<C> {
 
     #[inline]
     pub(crate) fn poll(&self, out: &mut Completions<'_>) -> Result {
-        self.with_ring(|ring, qps| {
-            let mut last: Option<&Queues<C>> = None;
-            while let Some(slot) = out.slot() {
-                let Some(counter) = ring.peek() else {
-                    break;
-                };
-                let cqe = ring.slots().load(counter);
-                let qpn = C::origin(&cqe).qpn;
-                last = last
-                    .filter(|queues| queues.qpn == qpn)
-                    .or_else(|| qps.get(&qpn).map(|queues| &**queues));
+        if self.identity.hardware.firmware.is_stopped() {
+            return self.poll_stopped(out);
+        }
+        self.with_ring(|ring, qps| self.take_entries(ring, qps, out, |wc, _| wc))
+    }
 
-                let Some((queues, (wc, next))) = last.and_then(|qp| Some((qp, retire(qp, &cqe)?)))
-                else {
-                    ring.consume();
-                    return Err(self.reject(&cqe));
-                };
-                slot.fill(&queues.handle, wc);
-                match next.zip(ring.slots().words(counter)) {
-                    Some((next, words)) => dma::store(words, &next),
-                    None => ring.consume(),
-                }
-            }
-            // The adapter may have written its last entry since the ring was found empty.
-            if self.identity.hardware.firmware.is_stopped() && ring.peek().is_none() {
-                self.flush(qps, out);
-            }
+    /// Only receives still succeed, since they hold data. After a failed attempt to reconnect,
+    /// `ib_srp` would take a send's success to free its buffer a second time.
+    #[cold]
+    #[inline(never)]
+    fn poll_stopped(&self, out: &mut Completions<'_>) -> Result {
+        let flush_send = |wc: Wc, is_send| match wc.status {
+            WcStatus::Success if is_send => flushed(wc.wr_id, is_send),
+            _ => wc,
+        };
+        self.with_ring(|ring, qps| {
+            self.take_entries(ring, qps, out, flush_send)?;
+            self.flush(qps, out);
             Ok(())
         })
     }
 
+    /// Fills `out` until the ring is empty. `amend` is also told whether a completion is a send's.
+    #[inline(always)]
+    fn take_entries(
+        &self,
+        ring: &mut Ring<C>,
+        qps: &Qps<C>,
+        out: &mut Completions<'_>,
+        amend: impl Fn(Wc, bool) -> Wc,
+    ) -> Result {
+        let mut last: Option<&Queues<C>> = None;
+        while let Some(slot) = out.slot() {
+            let Some(counter) = ring.peek() else {
+                break;
+            };
+            let cqe = ring.slots().load(counter);
+            let origin = C::origin(&cqe);
+            last = last
+                .filter(|queues| queues.qpn == origin.qpn)
+                .or_else(|| qps.get(&origin.qpn).map(|queues| &**queues));
+
+            let Some((queues, (wc, next))) = last.and_then(|qp| Some((qp, retire(qp, &cqe)?)))
+            else {
+                ring.consume();
+                return Err(self.reject(&cqe));
+            };
+            slot.fill(&queues.handle, amend(wc, origin.is_send));
+            match next.zip(ring.slots().words(counter)) {
+                Some((next, words)) => dma::store(words, &next),
+                None => ring.consume(),
+            }
+        }
+        Ok(())
+    }
+
     /// Completes the requests that the adapter never will.
-    #[cold]
     fn flush(&self, qps: &Qps<C>, out: &mut Completions<'_>) {
         for queues in qps.values() {
             for (queue, is_send) in [(&queues.send, true), (&queues.receive, false)] {
@@ -164,8 +188,7 @@ impl<C: Chip> KernelCq<C> {
                         return;
                     };
                     queue.retire(counter);
-                    let wc = status::failed(Syndrome::FLUSHED, 0, is_send);
-                    slot.fill(&queues.handle, Wc { wr_id, ..wc });
+                    slot.fill(&queues.handle, flushed(wr_id, is_send));
                 }
             }
         }
@@ -211,6 +234,11 @@ impl<C: Chip> KernelCq<C> {
             queues: queues.clone(),
         })
     }
+}
+
+fn flushed(wr_id: u64, is_send: bool) -> Wc {
+    let wc = status::failed(Syndrome::FLUSHED, 0, is_send);
+    Wc { wr_id, ..wc }
 }
 
 /// Ends the request that `cqe` names. Returns its completion, and the entry that is to take the
