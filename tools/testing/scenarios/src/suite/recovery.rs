@@ -37,8 +37,8 @@ pub fn scenarios() -> Vec<Scenario> {
 fn in_use(fabric: &Fabric, removal: impl FnOnce() -> Result<()>) -> Result<()> {
     let guest = fabric.guest(1);
     let holder = guest.spawn("RDMAV_ALLOW_DISASSOC_DESTROY=1 verbs-check outlive /tmp/holding")?;
-    let _traffic = flood(fabric)?;
     guest.wait_for("ls /tmp/holding")?;
+    let _traffic = flood(fabric)?;
     removal()?;
     guest.run("rm /tmp/holding")?;
     holder.finish().map(drop)
