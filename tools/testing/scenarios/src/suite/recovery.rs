@@ -14,9 +14,10 @@ const RELOADS: u32 = 50;
 
 pub fn scenarios() -> Vec<Scenario> {
     let fault = |name, body: fn(&Fabric) -> Result<()>| {
-        Scenario::new(name, body).local().ours().disruptive()
+        Scenario::new(name, body).local().ours().disruptive().slow()
     };
-    let slow = [
+    vec![
+        fault("recovery_from_catastrophe", catastrophe),
         fault("recovery_from_dropped_command", dropped_command),
         fault("recovery_from_bus_error", bus_error),
         fault("recovery_from_function_reset", function_reset),
@@ -27,10 +28,7 @@ pub fn scenarios() -> Vec<Scenario> {
         fault("probe_without_messages", lost_messages),
         fault("reloads_under_traffic", reloads),
         fault("removal_by_unplugging", unplugged).spoils_lab(),
-    ];
-    let mut all = vec![fault("recovery_from_catastrophe", catastrophe)];
-    all.extend(slow.map(Scenario::slow));
-    all
+    ]
 }
 
 /// Runs `removal` while IPoIB is busy and a process has queues, and checks what that process sees.
