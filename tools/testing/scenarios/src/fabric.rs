@@ -266,9 +266,14 @@ impl Guest<'_> {
         )
     }
 
+    /// The HCA's PCI function in sysfs.
+    pub fn function_directory(&self) -> Result<String> {
+        Ok(format!("/sys/bus/pci/devices/{}", self.pci_address()?))
+    }
+
     /// Checks which driver the HCA is bound to, if any.
     pub fn expect_bound(&self, driver: Option<Driver>) -> Result<()> {
-        let link = format!("/sys/bus/pci/devices/{}/driver", self.pci_address()?);
+        let link = format!("{}/driver", self.function_directory()?);
         let target = self.run(&format!("[ ! -e {link} ] || readlink {link}"))?;
         let bound = target.rsplit_once('/').map(|(_, name)| name);
         let wanted = driver.and_then(|driver| self.modules_of(driver).last().copied());

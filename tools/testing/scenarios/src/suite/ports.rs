@@ -96,7 +96,7 @@ fn topology(fabric: &Fabric) -> Result<()> {
 
 fn interrupts(fabric: &Fabric) -> Result<()> {
     for guest in fabric.guests() {
-        let function = format!("/sys/bus/pci/devices/{}", guest.pci_address()?);
+        let function = guest.function_directory()?;
         let vectors = guest.run(&format!("cat {function}/msi_irqs/* 2>/dev/null || true"))?;
         let wanted = !fabric.setup.has_option("msix=off");
         ensure!(vectors.contains("msix") == wanted, "vectors: {vectors:?}");

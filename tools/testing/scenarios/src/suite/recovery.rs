@@ -73,11 +73,11 @@ fn inject_bus_error(guest: Guest<'_>) -> Result<()> {
     // `struct aer_error_inj` begins with the bus, device and function, then the status.
     guest
         .run(&format!(
-            r#"modprobe aer_inject && port=$(readlink -f /sys/bus/pci/devices/{}/..) &&
+            r#"modprobe aer_inject && port=$(readlink -f {}/..) &&
                slot=${{port##*:}} &&
                {{ printf "\0\\$(printf %o 0x${{slot%.*}})\0\0\20"; head -c 27 /dev/zero; }} |
                    dd of=/dev/aer_inject bs=32 iflag=fullblock status=none"#,
-            guest.pci_address()?
+            guest.function_directory()?
         ))
         .map(drop)
 }
@@ -94,7 +94,7 @@ fn bus_error(fabric: &Fabric) -> Result<()> {
 
 fn function_reset(fabric: &Fabric) -> Result<()> {
     recovers_in_use(fabric, |guest| {
-        let file = format!("/sys/bus/pci/devices/{}/reset", guest.pci_address()?);
+        let file = format!("{}/reset", guest.function_directory()?);
         guest.write(&file, "1")
     })
 }
@@ -137,7 +137,7 @@ fn unbound_during_bus_error(fabric: &Fabric) -> Result<()> {
             "[ $(dmesg | grep -c '{RECOVERY_ENDED}') = {ended} ]"
         ))?;
         // Without a driver, nothing has restored the function after the reset of its bus.
-        let function = format!("/sys/bus/pci/devices/{}", guest.pci_address()?);
+        let function = guest.function_directory()?;
         guest.write(&format!("{function}/remove"), "1")?;
         guest.write("/sys/bus/pci/rescan", "1")?;
         rejoin(fabric)?;
@@ -166,7 +166,7 @@ fn vanished(fabric: &Fabric) -> Result<()> {
 /// off would do the same, but makes QEMU abort.
 fn unplugged(fabric: &Fabric) -> Result<()> {
     let guest = fabric.guest(1);
-    let function = format!("/sys/bus/pci/devices/{}", guest.pci_address()?);
+    let function = guest.function_directory()?;
     let command = format!("lab-fault vanish && echo 1 >{function}/remove");
     in_use(fabric, || remove(guest, &command))?;
     fabric.guest(0).run("verbs-check case rdma_write").map(drop)
