@@ -2,6 +2,7 @@
 
 //! One adapter: its registers, and the objects that firmware has been given.
 
+mod activity;
 mod completions;
 mod contexts;
 mod diagnostics;
@@ -25,6 +26,7 @@ use hca::{
 };
 use rustc_hash::FxHashMap;
 
+pub use activity::ACTIVITY;
 pub(crate) use completions::{Arm, Arrival, Completion, Consumer, Cq, Moderation, Outcome};
 pub(crate) use contexts::{Area, Icm, Kind, Tables};
 pub(crate) use events::{Eq, Events};
@@ -68,6 +70,7 @@ pub(crate) struct Adapter {
     /// ConnectX: the ownership lock, which outlives a software reset.
     pub(crate) claimed: bool,
     pub(crate) health: Health,
+    pub(crate) activity: activity::Activity,
     /// It was reset while open, and has not been opened since. Its users may not know that yet, so
     /// their doorbells are no mistake.
     pub(crate) interrupted: bool,
@@ -157,6 +160,7 @@ impl Adapter {
             device,
             claimed: false,
             health: Health::Well,
+            activity: Default::default(),
             interrupted: false,
             last_doorbell_word: FxHashMap::default(),
         };
@@ -187,6 +191,7 @@ impl Adapter {
         self.firmware = Firmware::new(&self.device.config);
         self.device.memory.icm = Icm::default();
         self.health = Health::Well;
+        self.device.violations.excused = false;
     }
 
     pub(crate) fn power_cycle(&mut self) {
@@ -232,6 +237,7 @@ impl Adapter {
     }
 
     pub(crate) fn read_bar(&mut self, bar: u8, offset: usize, data: &mut [u8]) {
+        self.activity.reads += 1;
         data.fill(0xff);
         if !self.answers() {
             return;
@@ -253,6 +259,9 @@ impl Adapter {
     }
 
     pub(crate) fn write_bar(&mut self, bar: u8, offset: usize, data: &[u8]) {
+        if bar == UAR_BAR || bar == CONTROL_BAR && hcr_word(offset).is_none() {
+            self.activity.doorbells += 1;
+        }
         if !self.answers() {
             return;
         }

@@ -9,8 +9,8 @@ use std::{str::FromStr, time::Duration};
 
 use anyhow::{anyhow, bail, ensure, Context, Result};
 
-pub(crate) use self::features::Feature;
 use self::profile::{Level, Profile};
+pub(crate) use self::{features::Feature, profile::few_objects};
 use crate::{
     chip::{Family, Model, MODELS},
     injection::{Injection, Occasion},
@@ -68,6 +68,8 @@ FAULT is EFFECT[:KEY=VALUE...]. These strike any command, or those of :command=N
   drop, mute              It is never answered; with drop it does not run either
   delay:ms=N              It runs late
   delay-reply:ms=N        It runs at once, and is answered late
+This needs :command=NAME:
+  garble:word=N:value=HEX That word of its output mailbox is replaced
 These need :command=NAME, unless a guest asks for them:
   catastrophe             The adapter reports a fatal error, and stops until it is reset
   vanish                  The adapter stops, and reads as all ones
@@ -78,7 +80,8 @@ These strike at what they name:
   slow-reset:ms=N         A reset takes that long, and clears configuration space
 All of those let :skip=0 chances pass, then take :every=1, :count=1|all times. These last:
   cut-cable:port=N        The port has no link
-  lose-interrupts         MSI-X messages do not arrive";
+  lose-interrupts         MSI-X messages do not arrive
+  few-objects             Firmware reports room for few QPs, CQs, SRQs, keys and PDs";
 
 /// The protocols of a ConnectX port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

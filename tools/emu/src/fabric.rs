@@ -18,6 +18,9 @@ const BUDGET: usize = 32 << 20;
 /// What any request costs of that budget.
 const REQUEST_COST: usize = 4096;
 
+/// Is shown each packet, from its local route header to its variant CRC.
+pub type Tap = Box<dyn FnMut(&[u8]) + Send>;
+
 /// A whole subnet. Adapters are numbered from 0, and a number beyond them panics.
 ///
 /// Port `p` of adapter `n` is cabled to port `2 * n + p` of the switch.
@@ -25,6 +28,7 @@ pub struct Fabric {
     adapters: Vec<Adapter>,
     switch: Switch,
     now: Instant,
+    tap: Option<Tap>,
 }
 
 impl Fabric {
@@ -43,7 +47,19 @@ impl Fabric {
             adapters: adapters.collect::<Result<_>>()?,
             switch: Switch::new(),
             now,
+            tap: None,
         })
+    }
+
+    /// Shows `tap` what adapters and the switch send, even if it is lost or stays in its adapter.
+    pub fn set_tap(&mut self, tap: Tap) {
+        self.tap = Some(tap);
+    }
+
+    fn record(&mut self, message: &Message) {
+        if let Some(tap) = &mut self.tap {
+            message.packets(tap);
+        }
     }
 
     /// The PCI function of an adapter.
@@ -130,6 +146,7 @@ impl Fabric {
         }
         self.train_links();
         if let Some((port, trap)) = self.switch.due_trap(self.now) {
+            self.record(&trap);
             self.deliver(port, &trap);
         }
 
@@ -154,7 +171,11 @@ impl Fabric {
         let Some((request, message)) = adapter.start_request(qpn) else {
             return REQUEST_COST;
         };
+        self.record(&message);
         let response = self.transmit(index, request.port, &message);
+        if let Some(tap) = self.tap.as_mut().filter(|_| message.is_reliable()) {
+            response.packets(&message, tap);
+        }
         log::trace!("hca{index}: {message:x?}: {response:x?}");
         let cost = REQUEST_COST + message.length();
         self.adapters[index].finish_request(qpn, request, &message, response);
@@ -193,7 +214,10 @@ impl Fabric {
                 }
                 Response::Silence
             }
-            Forwarding::Management(exit, message) => self.deliver(exit, &message),
+            Forwarding::Management(exit, message) => {
+                self.record(&message);
+                self.deliver(exit, &message)
+            }
         }
     }
 

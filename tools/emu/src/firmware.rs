@@ -22,7 +22,7 @@ use crate::{
     adapter::{Adapter, Device, Health},
     bus::{Buffer, Direction},
     chip::Family,
-    injection::{Effect, Occasion},
+    injection::{Effect, Garble, Occasion},
     trace::Tracer,
     violation::Checked,
     Config, Rule, Violation,
@@ -117,6 +117,21 @@ impl Device {
         self.mailbox(command.input, Direction::Read)
     }
 
+    fn garble(&mut self, command: &Command, Garble { word, value }: Garble) {
+        if let Ok(outbox) = self.outbox(command) {
+            outbox.memory.write(4 * word, &value.to_be_bytes());
+            self.violations.excused = true;
+        }
+    }
+
+    /// What QUERY_DEV_CAP answers.
+    fn reported_caps(&self) -> hca::firmware::DeviceCaps {
+        match self.injector.holds(Effect::FewObjects) {
+            true => crate::config::few_objects(self.config.family(), self.caps),
+            false => self.caps,
+        }
+    }
+
     pub(crate) fn outbox(&self, command: &Command) -> Checked<Mailbox> {
         self.mailbox(command.output, Direction::Write)
     }
@@ -133,7 +148,7 @@ enum Channel {
 /// What is left to do of a command.
 enum Step {
     /// Run it, and report after the delay, if there is one.
-    Run(Command, Channel, Option<Duration>),
+    Run(Command, Channel, Option<Duration>, Option<Garble>),
     Report(Channel, Status, u64),
 }
 
@@ -224,12 +239,13 @@ impl Adapter {
 
     /// Decides when a command runs and is answered, and whether.
     fn accept(&mut self, command: Command, channel: Channel) {
+        self.activity.commands += 1;
         let (before, after) = match channel {
             // At once, since a guest that spins on a register slows itself badly.
             Channel::Register => Default::default(),
             Channel::Event(_) => self.firmware.delays(&self.device.config, command.opcode),
         };
-        let run = |reply_delay| Step::Run(command, channel, reply_delay);
+        let run = |reply_delay| Step::Run(command, channel, reply_delay, None);
         let (delay, step) = match self
             .device
             .injector
@@ -240,6 +256,10 @@ impl Adapter {
             Some(Effect::Mute) => (before, run(None)),
             Some(Effect::Delay(time)) => (time, run(Some(Duration::ZERO))),
             Some(Effect::DelayReply(time)) => (Duration::ZERO, run(Some(time))),
+            Some(Effect::Garble(garble)) => (
+                before,
+                Step::Run(command, channel, Some(after), Some(garble)),
+            ),
             Some(effect @ (Effect::Catastrophe | Effect::Vanish)) => {
                 self.stop(effect);
                 return;
@@ -261,8 +281,11 @@ impl Adapter {
             .position(|&(due, _)| due <= now)
         {
             match self.firmware.in_flight.remove(index).1 {
-                Step::Run(command, channel, delay) => {
+                Step::Run(command, channel, delay, garble) => {
                     let (status, output) = self.execute(&command);
+                    if let Some(garble) = garble {
+                        self.device.garble(&command, garble);
+                    }
                     let report = Step::Report(channel, status, output);
                     self.firmware
                         .in_flight

@@ -23,6 +23,8 @@ pub(crate) enum Effect {
     Mute,
     Delay(Duration),
     DelayReply(Duration),
+    /// A word of its output mailbox is replaced.
+    Garble(Garble),
     Catastrophe,
     Vanish,
     NoMarker,
@@ -32,6 +34,13 @@ pub(crate) enum Effect {
     SlowReset(Duration),
     CutCable(u8),
     LoseInterrupts,
+    FewObjects,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Garble {
+    pub(crate) word: usize,
+    pub(crate) value: u32,
 }
 
 /// What can set a fault off.

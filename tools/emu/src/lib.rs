@@ -14,6 +14,7 @@ mod violation;
 
 mod adapter;
 mod bus;
+pub mod capture;
 mod chip;
 mod config;
 mod fabric;
@@ -25,9 +26,10 @@ mod subnet;
 mod trace;
 mod transport;
 
+pub use adapter::ACTIVITY;
 pub use bus::Bus;
 pub use config::{Config, OPTIONS_HELP};
-pub use fabric::Fabric;
+pub use fabric::{Fabric, Tap};
 pub use injection::FAULT_CONSOLE;
 pub use pci::{Function, Signal};
 pub use violation::{Rule, Violation};

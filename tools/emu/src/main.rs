@@ -22,6 +22,10 @@ struct Arguments {
     /// Append a line to FILE for each rule that a driver breaks
     #[arg(long, value_name = "FILE")]
     violations: Option<PathBuf>,
+
+    /// Record every packet in FILE, for Wireshark or tshark
+    #[arg(long, value_name = "FILE")]
+    pcap: Option<PathBuf>,
 }
 
 fn adapter(text: &str) -> Result<(Config, PathBuf), String> {
@@ -50,6 +54,10 @@ fn main() -> Result<()> {
         file.with_context(|| format!("cannot open {}", path.display()))
     });
     let emulator = Emulator::listen(&arguments.hca, violations.transpose()?)?;
+    if let Some(path) = &arguments.pcap {
+        let tap = mlxrs_emu::capture::pcap(path);
+        emulator.set_tap(tap.with_context(|| format!("cannot write {}", path.display()))?);
+    }
     println!("ready");
     Err(emulator.run())
 }

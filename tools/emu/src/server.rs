@@ -3,20 +3,21 @@
 //! Serves a [`Fabric`] over vfio-user: one thread for each adapter, and one for timers.
 
 use std::{
-    fs::File,
+    fs::{self, File},
     io::{self, Write},
+    os::unix::{fs::FileTypeExt, net::UnixStream},
     path::{Path, PathBuf},
     sync::{mpsc, Arc, Condvar, Mutex, MutexGuard, PoisonError},
     thread,
     time::{Duration, Instant},
 };
 
-use anyhow::{anyhow, Context, Result};
+use anyhow::{anyhow, bail, ensure, Context, Result};
 use vfio_bindings::bindings::vfio::*;
 use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, Server, ServerBackend, ServerRegion};
 use vm_memory::{FileOffset, MmapRegion};
 
-use crate::{Config, Fabric, Function, Signal};
+use crate::{Config, Fabric, Function, Signal, Tap};
 
 /// The timer thread's least sleep, in which register accesses get their turn at the lock.
 const MIN_SLEEP: Duration = Duration::from_micros(20);
@@ -117,6 +118,11 @@ impl Emulator {
         Ok(Self { shared, servers })
     }
 
+    /// Shows `tap` every packet.
+    pub fn set_tap(&self, tap: Tap) {
+        self.shared.lock().fabric.set_tap(tap);
+    }
+
     /// Serves guests, one after another on each socket, until a socket fails.
     pub fn run(self) -> anyhow::Error {
         let (failed, failure) = mpsc::channel();
@@ -180,7 +186,23 @@ fn listen(path: &Path, function: &Function) -> Result<Server> {
             flags: flags | VFIO_IRQ_INFO_EVENTFD,
         }
     });
+    remove_if_stale(path)?;
     Ok(Server::new(path, true, irqs.collect(), regions.collect())?)
+}
+
+/// An emulator that is killed leaves its sockets behind.
+fn remove_if_stale(path: &Path) -> Result<()> {
+    let Ok(file) = path.symlink_metadata() else {
+        return Ok(());
+    };
+    ensure!(file.file_type().is_socket(), "it exists, and is no socket");
+    match UnixStream::connect(path) {
+        Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
+            Ok(fs::remove_file(path)?)
+        }
+        Err(error) => Err(error.into()),
+        Ok(_) => bail!("the socket is busy: another program listens on it"),
+    }
 }
 
 struct Backend {

@@ -5,6 +5,7 @@
 mod agent;
 mod counters;
 mod message;
+mod packets;
 mod port;
 mod switch;
 

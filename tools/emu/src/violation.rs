@@ -79,6 +79,8 @@ pub(crate) type Checked<T = ()> = Result<T, Violation>;
 pub(crate) struct Violations {
     pending: Vec<Violation>,
     total: usize,
+    /// Firmware has lied on request, so the driver cannot be blamed.
+    pub(crate) excused: bool,
 }
 
 impl Violations {
@@ -86,7 +88,7 @@ impl Violations {
     const LIMIT: usize = 10_000;
 
     pub(crate) fn report(&mut self, violation: Violation) {
-        if self.total < Self::LIMIT {
+        if self.total < Self::LIMIT && !self.excused {
             self.total += 1;
             self.pending.push(violation);
         }

@@ -55,6 +55,11 @@ impl Adapter {
             data.iter_mut()
                 .zip(console)
                 .for_each(|(to, from)| *to = *from);
+        } else if super::ACTIVITY.contains(&offset) && self.answers() {
+            let counts = self.activity.bytes().skip(offset - super::ACTIVITY.start);
+            data.iter_mut()
+                .zip(counts)
+                .for_each(|(to, from)| *to = from);
         } else if self.answers() {
             self.device.events.function.read_config(offset, data);
         }

@@ -107,6 +107,22 @@ fn lower_limits(family: Family, caps: DeviceCaps) -> DeviceCaps {
     }
 }
 
+/// Leaves drivers so few objects that they can run out. The C drivers need more.
+pub(crate) fn few_objects(family: Family, caps: DeviceCaps) -> DeviceCaps {
+    let above = |log_reserved: u8| (log_reserved + 1).max(8);
+    let caps = caps
+        .with_log_max_qps(above(caps.log_reserved_qps()))
+        .with_log_max_cqs(above(caps.log_reserved_cqs()))
+        .with_log_max_srqs(above(caps.log_reserved_srqs()))
+        .with_log_max_mpts(above(caps.log_reserved_mpts()).max(11))
+        .with_log_max_pds(9);
+    match family {
+        // Its BlueFlame pages begin where the UARs end.
+        Family::ConnectX => caps,
+        _ => caps.with_log_uar_area_mib(0),
+    }
+}
+
 fn raise_limits(family: Family, caps: DeviceCaps) -> DeviceCaps {
     let caps = caps
         .with_log_max_qps(24)

@@ -79,7 +79,7 @@ impl Adapter {
             Opcode::QUERY_FW => (Reset..=Open, Self::query_firmware),
             Opcode::QUERY_ADAPTER => (Running..=Open, Self::query_adapter),
             Opcode::QUERY_DEV_CAP => (Running..=Open, |a, c| {
-                a.device.outbox(c)?.put(&a.device.caps)
+                a.device.outbox(c)?.put(&a.device.reported_caps())
             }),
             Opcode::QUERY_HCA => (Open..=Open, Self::query_hca),
             Opcode::INIT_HCA => (Running..=Running, Self::open),

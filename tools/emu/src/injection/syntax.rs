@@ -5,9 +5,9 @@
 use std::{collections::BTreeMap, str::FromStr, time::Duration};
 
 use anyhow::{bail, ensure, Context, Result};
-use hca::command::{Opcode, Status};
+use hca::command::{Opcode, Status, MAILBOX_SIZE};
 
-use super::{Effect, Injection, Occasion};
+use super::{Effect, Garble, Injection, Occasion};
 
 /// The settings that nothing has taken yet.
 struct Settings<'a>(BTreeMap<&'a str, &'a str>);
@@ -61,6 +61,14 @@ impl Settings<'_> {
             "mute" => Effect::Mute,
             "delay" => Effect::Delay(self.time()?),
             "delay-reply" => Effect::DelayReply(self.time()?),
+            "garble" => Effect::Garble(Garble {
+                word: self.need("word", "below 1024", |text| {
+                    text.parse().ok().filter(|&word| word < MAILBOX_SIZE / 4)
+                })?,
+                value: self.need("value", "up to 8 hex digits", |text| {
+                    u32::from_str_radix(text, 16).ok()
+                })?,
+            }),
             "catastrophe" => Effect::Catastrophe,
             "vanish" => Effect::Vanish,
             "no-marker" => Effect::NoMarker,
@@ -72,6 +80,7 @@ impl Settings<'_> {
                 text.parse().ok().filter(|port| (1..=2).contains(port))
             })?),
             "lose-interrupts" => Effect::LoseInterrupts,
+            "few-objects" => Effect::FewObjects,
             _ => bail!("there is no such fault (see mlxrs-emu --help)"),
         })
     }
@@ -83,6 +92,9 @@ impl Settings<'_> {
             | Effect::Mute
             | Effect::Delay(_)
             | Effect::DelayReply(_) => Occasion::Command(self.command()?),
+            Effect::Garble(_) => {
+                Occasion::Command(Some(self.command()?.context("this fault needs command=")?))
+            }
             Effect::Catastrophe | Effect::Vanish => match self.command()? {
                 None => Occasion::Request,
                 opcode => Occasion::Command(opcode),
@@ -91,7 +103,7 @@ impl Settings<'_> {
             Effect::LoseMessage => Occasion::Message,
             Effect::StrayQp | Effect::StrayIndex => Occasion::Completion,
             Effect::SlowReset(_) => Occasion::Reset,
-            Effect::CutCable(_) | Effect::LoseInterrupts => Occasion::Always,
+            Effect::CutCable(_) | Effect::LoseInterrupts | Effect::FewObjects => Occasion::Always,
         })
     }
 }

@@ -182,6 +182,10 @@ impl Message {
         (FIRST_MULTICAST_LID..PERMISSIVE_LID).contains(&self.dlid)
     }
 
+    pub(crate) fn is_reliable(&self) -> bool {
+        !matches!(self.service, Service::UC | Service::UD)
+    }
+
     pub(crate) fn mad(&self) -> Option<Mad> {
         let is_mad = self.service == Service::UD && self.payload.len() == Mad::SIZE;
         is_mad.then(|| Mad::read_from(&self.payload.to_vec()))

@@ -1,0 +1,44 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Records packets in a pcap file.
+
+use std::{
+    fs::File,
+    io::{self, Write},
+    path::Path,
+    time::SystemTime,
+};
+
+use crate::Tap;
+
+const MAGIC_FOR_NANOSECONDS: u32 = 0xa1b2_3c4d;
+const VERSION: [u16; 2] = [2, 4];
+/// More than any packet has.
+const SNAPSHOT_LENGTH: u32 = 0xffff;
+const LINKTYPE_INFINIBAND: u32 = 247;
+
+/// Creates the file. Each packet is one write, so the file is whole whenever the emulator is killed.
+pub fn pcap(path: &Path) -> io::Result<Tap> {
+    let mut file = File::create(path)?;
+    let version = VERSION.map(u16::to_le_bytes);
+    let header = [
+        &MAGIC_FOR_NANOSECONDS.to_le_bytes()[..],
+        version.as_flattened(),
+        &[0; 8],
+        &SNAPSHOT_LENGTH.to_le_bytes(),
+        &LINKTYPE_INFINIBAND.to_le_bytes(),
+    ];
+    file.write_all(&header.concat())?;
+
+    let mut file = Some(file);
+    Ok(Box::new(move |packet| {
+        let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let length = packet.len() as u32;
+        let header = [time.as_secs() as u32, time.subsec_nanos(), length, length];
+        let record = [header.map(u32::to_le_bytes).as_flattened(), packet].concat();
+        if let Some(Err(error)) = file.as_mut().map(|file| file.write_all(&record)) {
+            log::error!("the capture ends here: {error}");
+            file = None;
+        }
+    }))
+}
