@@ -18,10 +18,11 @@ $(obj)/$2.o: $(foreach crate,$3,$(crate-object-$(crate)))
 endef
 
 $(call rust-crate,module_bindings,rust/bindings/lib)
-$(call rust-crate,support,rust/support/lib)
+$(call rust-crate,support,rust/support/lib,module_bindings)
+$(call rust-crate,trace,rust/trace/lib,module_bindings)
 $(call rust-crate,ring,rust/ring/lib)
 $(call rust-crate,hca,rust/hca/src/lib)
 $(call rust-crate,rdma,rust/rdma/lib,module_bindings)
-$(call rust-crate,mlxrs,drivers/infiniband/hw/mlxrs/mlxrs,hca rdma ring support)
+$(call rust-crate,mlxrs,drivers/infiniband/hw/mlxrs/mlxrs,hca rdma ring support trace)
 
 include $(src)/rust/bindings/Makefile

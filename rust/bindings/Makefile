@@ -6,7 +6,7 @@ bindings-dir := rust/bindings
 bindings-generated := $(bindings-dir)/bindings_generated.rs
 layout-generated := $(bindings-dir)/layout_generated.h
 
-mlxrs-y += $(addprefix $(bindings-dir)/, exports.o helpers/helpers.o layout.o)
+mlxrs-y += $(addprefix $(bindings-dir)/, exports.o helpers/helpers.o layout.o trace.o)
 targets += $(bindings-generated) $(layout-generated)
 
 # Only Rust calls the helpers, so they have no prototypes.

@@ -287,14 +287,28 @@ unsafe extern "C" fn req_notify_cq<T: Provider>(
 ) -> c_int {
     // SAFETY: The CQ is initialised.
     let (provider, data) = unsafe { object::borrow::<T, _>(cq) };
+    match flags {
+        // The usual case is compiled on its own.
+        bindings::IB_CQ_NEXT_COMP => arm(provider, data, bindings::IB_CQ_NEXT_COMP),
+        _ => arm_apart(provider, data, flags),
+    }
+}
+
+#[inline(always)]
+fn arm<T: Provider>(provider: &T, cq: &T::Cq, flags: bindings::ib_cq_notify_flags) -> c_int {
     let notify = Notify {
-        solicited_only: flags & bindings::IB_CQ_SOLICITED_MASK == bindings::IB_CQ_SOLICITED,
+        solicited_only: flags & bindings::IB_CQ_NEXT_COMP == 0,
         report_missed: flags & bindings::IB_CQ_REPORT_MISSED_EVENTS != 0,
     };
-    match provider.arm_cq(data, notify) {
-        Ok(missed) => (missed && notify.report_missed).into(),
+    match provider.arm_cq(cq, notify) {
+        Ok(missed) => missed.into(),
         Err(error) => error.to_errno(),
     }
+}
+
+#[inline(never)]
+fn arm_apart<T: Provider>(provider: &T, cq: &T::Cq, flags: bindings::ib_cq_notify_flags) -> c_int {
+    arm(provider, cq, flags)
 }
 
 /// Calls [`Provider::moderate_cq`].

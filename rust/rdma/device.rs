@@ -357,7 +357,7 @@ impl<T: Provider> Drop for Registered<T> {
 /// Dropping it unregisters the device: kernel clients are removed, user contexts are torn down
 /// without waiting for their processes, and then the provider is dropped. That uses the verbs, so
 /// the hardware should still work. If the registration is leaked, or kept for too long, all of
-/// this happens when the parent's driver is unbound.
+/// this happens when the parent's driver is unbound, unless the provider itself holds that up.
 pub struct Registration<T: Provider> {
     _registered: Devres<Registered<T>>,
 }

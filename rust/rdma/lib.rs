@@ -47,9 +47,13 @@
 //! # What a provider is trusted with
 //!
 //! A provider directs DMA, which no type can check: it must stop the device from using a
-//! [`Umem`] or a work request's buffers before giving them up. Likewise it must report each
-//! work request at most once, with its true length and with its own ID, in which kernel consumers
-//! keep a pointer.
+//! [`Umem`] or a work request's buffers before giving them up. The same goes for these, on
+//! which kernel consumers hang pointers:
+//!
+//! - It reports each work request at most once, with its true length, its own ID, and the handle
+//!   of the QP that it was posted to.
+//! - It does not use a request, or anything borrowed from one, once the device can complete it.
+//! - It drops every [`Umem`] no later than it is dropped itself.
 //!
 //! [`Arc`]: kernel::sync::Arc
 //! [`CqHandle`]: cq::CqHandle

@@ -151,7 +151,7 @@ impl SgPages<'_> {
             errno(|| add_page(address))
         }
 
-        // SAFETY: By the invariant the arguments are valid, and nothing else uses the region. The
+        // SAFETY: By the invariant the arguments are valid, and nothing else maps the region. The
         // closure outlives the call, which is the only one to read the sink.
         let mapped = unsafe {
             object::private_ptr(self.mr).write((&raw mut add_page).cast());
@@ -391,8 +391,8 @@ unsafe extern "C" fn map_mr_sg<T: Provider>(
     offset: *mut c_uint,
 ) -> c_int {
     // SAFETY: The region is initialised. This verb writes its address, length and page size
-    // without a lock, so a consumer must not map or post it elsewhere meanwhile.
-    let (provider, data) = unsafe { borrow_mut::<T>(mr) };
+    // without a lock, so a consumer does not map it twice at once.
+    let (provider, data) = unsafe { object::borrow::<T, _>(mr) };
     // INVARIANT: These are this call's arguments.
     let pages = SgPages {
         mr,

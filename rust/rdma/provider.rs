@@ -300,7 +300,7 @@ pub trait Provider: Sized + Send + Sync + 'static {
     }
 
     /// Replaces the page list that the next registration of `mr` will use.
-    fn map_mr_sg(&self, _mr: Pin<&mut Self::Mr>, _pages: SgPages<'_>) -> Result<Mapped> {
+    fn map_mr_sg(&self, _mr: &Self::Mr, _pages: SgPages<'_>) -> Result<Mapped> {
         Err(EOPNOTSUPP)
     }
 

@@ -164,7 +164,8 @@ impl Umem {
 
 impl Drop for Umem {
     fn drop(&mut self) {
-        // SAFETY: This owns the umem, and still holds the devices that it points to.
+        // SAFETY: This owns the umem, and still holds the devices that it points to. The provider
+        // is trusted to drop it while the parent is bound.
         unsafe { bindings::ib_umem_release(self.raw.as_ptr()) };
     }
 }

@@ -14,6 +14,7 @@ use crate::{
     Provider, //
 };
 use core::{
+    cell::Cell,
     marker::PhantomData,
     ptr::NonNull, //
 };
@@ -201,6 +202,7 @@ pub enum Caching {
 pub struct Mmap<'a> {
     context: *mut bindings::ib_ucontext,
     vma: &'a VmaNew,
+    mapped: &'a Cell<bool>,
 }
 
 impl Mmap<'_> {
@@ -228,7 +230,8 @@ impl Mmap<'_> {
         Ok(self)
     }
 
-    /// Maps `size` bytes at `offset` in a BAR of the parent device.
+    /// Maps `size` bytes at `offset` in a BAR of the parent device. Once that has succeeded the
+    /// process has its mapping, whatever the provider returns.
     ///
     /// # Errors
     ///
@@ -268,7 +271,9 @@ impl Mmap<'_> {
                 size,
                 caching == Caching::WriteCombining,
             )
-        })
+        })?;
+        self.mapped.set(true);
+        Ok(())
     }
 }
 
@@ -324,6 +329,16 @@ unsafe extern "C" fn mmap<T: Provider>(
     // SAFETY: The context is initialised, and this operation runs while the VMA is set up.
     let ((provider, data), vma) =
         unsafe { (object::borrow::<T, _>(context), VmaNew::from_raw(vma)) };
+    let mapped = &Cell::new(false);
     // INVARIANT: These are this call's arguments.
-    errno(|| provider.mmap(data, Mmap { context, vma }))
+    let result = provider.mmap(
+        data,
+        Mmap {
+            context,
+            vma,
+            mapped,
+        },
+    );
+    // A VMA whose `mmap` fails is never closed, and so would stay on `ib_core`'s list.
+    errno(|| if mapped.get() { Ok(()) } else { result })
 }

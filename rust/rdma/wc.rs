@@ -168,6 +168,17 @@ impl<'a> Completions<'a> {
         // INVARIANT: There is room.
         (self.room != 0).then_some(Slot(self))
     }
+
+    /// Runs `f` on the array, in a way that lets the caller keep its place in registers even if
+    /// `f` is not inlined.
+    #[inline(always)]
+    pub fn lend<R>(&mut self, f: impl FnOnce(&mut Self) -> R) -> R {
+        // INVARIANT: `self` cannot be used until it has the place back.
+        let mut lent = Self { ..*self };
+        let result = f(&mut lent);
+        *self = lent;
+        result
+    }
 }
 
 /// A free entry of [`Completions`]. It stays free if this is dropped.
@@ -181,10 +192,11 @@ impl Slot<'_, '_> {
     /// Reports a completion of `qp`.
     ///
     /// If `qp` is being destroyed the completion is discarded, as its consumer expects.
-    #[inline]
+    #[inline(always)]
     pub fn fill(self, qp: &QpHandle, wc: Wc) {
         // The consumer may follow the pointer after the poll. By the rules of the verbs it is
-        // the consumer that keeps a QP until it has handled the completions that it polled.
+        // the consumer that keeps a QP until it has handled the completions that it polled, and the
+        // provider is trusted to name a QP that uses this CQ.
         let Some(qp) = qp.peek() else {
             return;
         };

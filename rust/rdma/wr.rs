@@ -10,9 +10,13 @@ use crate::{
     Provider, //
 };
 use core::{
+    hint,
     marker::PhantomData,
     mem::offset_of,
-    ptr::NonNull,
+    ptr::{
+        self,
+        NonNull, //
+    },
     slice, //
 };
 use kernel::prelude::*;
@@ -46,8 +50,14 @@ unsafe fn sges<'a>(list: *const bindings::ib_sge, count: c_int) -> &'a [Sge] {
         // SAFETY: By the safety requirements, and the layouts are the same.
         unsafe { slice::from_raw_parts(list.cast(), count as usize) }
     } else {
-        &[]
+        no_entries()
     }
+}
+
+#[cold]
+#[inline]
+fn no_entries() -> &'static [Sge] {
+    &[]
 }
 
 /// A position in a chain of requests.
@@ -55,14 +65,19 @@ struct Cursor<W> {
     /// The request last yielded, or else the first.
     current: *const W,
     next: *const W,
+    /// The chain is known to be one request with one entry, as most are.
+    ///
+    /// Each verb is compiled for both values, which leaves the usual case without a loop.
+    plain: bool,
 }
 
 impl<W> Cursor<W> {
     #[inline]
-    fn new(first: *const W) -> Self {
+    fn new(first: *const W, plain: bool) -> Self {
         Self {
             current: first,
             next: first,
+            plain,
         }
     }
 
@@ -71,7 +86,11 @@ impl<W> Cursor<W> {
     fn advance(&mut self, link: impl FnOnce(*const W) -> *const W) -> Option<NonNull<W>> {
         let wr = NonNull::new(self.next.cast_mut())?;
         self.current = self.next;
-        self.next = link(self.next);
+        self.next = if self.plain {
+            ptr::null()
+        } else {
+            link(self.next)
+        };
         Some(wr)
     }
 
@@ -106,7 +125,8 @@ pub struct RecvWr<'a> {
 ///
 /// # Invariants
 ///
-/// The cursor is in a chain that is valid, and does not change, during `'a`.
+/// The cursor is in a chain whose requests are valid, and do not change, until the device can
+/// complete them. The provider is [trusted](crate#what-a-provider-is-trusted-with) from then on.
 pub struct RecvWrs<'a> {
     cursor: Cursor<bindings::ib_recv_wr>,
     _chain: PhantomData<&'a mut &'a ()>,
@@ -115,14 +135,17 @@ pub struct RecvWrs<'a> {
 impl<'a> Iterator for RecvWrs<'a> {
     type Item = RecvWr<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<RecvWr<'a>> {
         // SAFETY: By the invariant each request is valid, and so is its list.
         unsafe {
             let wr = self.cursor.advance(|wr| (*wr).next)?.as_ptr();
             Some(RecvWr {
                 wr_id: (*wr).__bindgen_anon_1.wr_id,
-                sges: sges((*wr).sg_list, (*wr).num_sge),
+                sges: sges(
+                    (*wr).sg_list,
+                    if self.cursor.plain { 1 } else { (*wr).num_sge },
+                ),
             })
         }
     }
@@ -250,16 +273,26 @@ pub struct Datagram<'a, T: Provider> {
 ///
 /// # Invariants
 ///
-/// `raw` is being posted to `qp`, a QP of a device of `T`. It is valid and does not change during
-/// `'a`, and the same goes for what it points to, whose objects are of that device.
+/// `raw` is being posted to `qp`, a QP of a device of `T`. It is valid and does not change until
+/// the device can complete it, when the provider is trusted to be done with it. The same goes for
+/// what it points to, whose objects are of that device.
 ///
 /// By the rules of the verbs, `raw` heads the structure that its opcode calls for, and that is an
-/// `ib_ud_wr` for each kind of send on a datagram QP.
+/// `ib_ud_wr` for each kind of send on a datagram QP. If `has_one_entry` is set, its list has.
 pub struct SendWr<'a, T: Provider> {
     raw: NonNull<bindings::ib_send_wr>,
     qp: *mut bindings::ib_qp,
+    has_one_entry: bool,
     _chain: PhantomData<&'a T>,
 }
+
+impl<T: Provider> Clone for SendWr<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T: Provider> Copy for SendWr<'_, T> {}
 
 impl<'a, T: Provider> SendWr<'a, T> {
     /// Returns the ID to report in the completion.
@@ -281,7 +314,12 @@ impl<'a, T: Provider> SendWr<'a, T> {
     pub fn sges(&self) -> &'a [Sge] {
         let wr = self.raw.as_ptr();
         // SAFETY: The request is valid, and so is its list.
-        unsafe { sges((*wr).sg_list, (*wr).num_sge) }
+        unsafe {
+            sges(
+                (*wr).sg_list,
+                if self.has_one_entry { 1 } else { (*wr).num_sge },
+            )
+        }
     }
 
     /// Returns whether this request ends the chain.
@@ -432,7 +470,7 @@ pub struct SendWrs<'a, T: Provider> {
 impl<'a, T: Provider> Iterator for SendWrs<'a, T> {
     type Item = SendWr<'a, T>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<SendWr<'a, T>> {
         // SAFETY: Each request is valid.
         let raw = self.cursor.advance(|wr| unsafe { (*wr).next })?;
@@ -440,83 +478,87 @@ impl<'a, T: Provider> Iterator for SendWrs<'a, T> {
         Some(SendWr {
             raw,
             qp: self.qp,
+            has_one_entry: self.cursor.plain,
             _chain: PhantomData,
         })
     }
 }
 
-/// Calls [`Provider::post_send`].
-///
-/// # Safety
-///
-/// The [callback contract](crate::object#callback-contract) holds.
-pub(crate) unsafe extern "C" fn post_send<T: Provider>(
-    qp: *mut bindings::ib_qp,
-    first: *const bindings::ib_send_wr,
-    bad_wr: *mut *const bindings::ib_send_wr,
-) -> c_int {
-    // SAFETY: The QP is initialised.
-    let (provider, data) = unsafe { object::borrow::<T, _>(qp) };
-    // INVARIANT: The chain is being posted to `qp`, and `wrs` does not outlive the call.
-    let mut wrs = SendWrs {
-        cursor: Cursor::new(first),
+/// Defines the callback `$verb`, which passes a chain of `$wr` to the provider's method of that name.
+macro_rules! posting_verb {
+    ($verb:ident, $object:ty, $wr:ty, |$raw:ident, $cursor:ident| $chain:expr) => {
+        #[doc = concat!("Calls [`Provider::", stringify!($verb), "`].")]
+        ///
+        /// # Safety
+        ///
+        /// The [callback contract](crate::object#callback-contract) holds.
+        pub(crate) unsafe extern "C" fn $verb<T: Provider>(
+            object: *mut $object,
+            first: *const $wr,
+            bad_wr: *mut *const $wr,
+        ) -> c_int {
+            /// # Safety
+            ///
+            /// These are the verb's arguments, and `PLAIN` is only set if that is true of them.
+            #[inline(never)]
+            unsafe fn post<T: Provider, const PLAIN: bool>(
+                $raw: *mut $object,
+                first: *const $wr,
+                bad_wr: *mut *const $wr,
+            ) -> c_int {
+                // SAFETY: The object is initialised.
+                let (provider, data) = unsafe { object::borrow::<T, _>($raw) };
+                if PLAIN {
+                    // SAFETY: A plain chain has a request.
+                    unsafe { hint::assert_unchecked(!first.is_null()) };
+                }
+                let $cursor = Cursor::new(first, PLAIN);
+                // INVARIANT: The chain is being posted, and `wrs` does not outlive the call.
+                let mut wrs = $chain;
+                let result = provider.$verb(data, &mut wrs);
+                // SAFETY: `bad_wr` is the output.
+                unsafe { wrs.cursor.finish(result, bad_wr) }
+            }
+
+            // SAFETY: `first` is null or valid, and these are the verb's arguments.
+            unsafe {
+                if !first.is_null() && (*first).next.is_null() && (*first).num_sge == 1 {
+                    post::<T, true>(object, first, bad_wr)
+                } else {
+                    post::<T, false>(object, first, bad_wr)
+                }
+            }
+        }
+    };
+}
+
+posting_verb!(
+    post_send,
+    bindings::ib_qp,
+    bindings::ib_send_wr,
+    |qp, cursor| SendWrs {
+        cursor,
         qp,
         _chain: PhantomData,
-    };
-    let result = provider.post_send(data, &mut wrs);
-    // SAFETY: `bad_wr` is the output.
-    unsafe { wrs.cursor.finish(result, bad_wr) }
-}
+    }
+);
 
-/// Passes a chain of receive requests to `post`.
-///
-/// # Safety
-///
-/// `first` and `bad_wr` are the arguments of a verb that posts receives.
-#[inline]
-unsafe fn post_receives(
-    first: *const bindings::ib_recv_wr,
-    bad_wr: *mut *const bindings::ib_recv_wr,
-    post: impl FnOnce(&mut RecvWrs<'_>) -> Result,
-) -> c_int {
-    // INVARIANT: The chain is being posted, and `wrs` does not outlive the call.
-    let mut wrs = RecvWrs {
-        cursor: Cursor::new(first),
+posting_verb!(
+    post_recv,
+    bindings::ib_qp,
+    bindings::ib_recv_wr,
+    |qp, cursor| RecvWrs {
+        cursor,
         _chain: PhantomData,
-    };
-    let result = post(&mut wrs);
-    // SAFETY: `bad_wr` is the output.
-    unsafe { wrs.cursor.finish(result, bad_wr) }
-}
+    }
+);
 
-/// Calls [`Provider::post_recv`].
-///
-/// # Safety
-///
-/// The [callback contract](crate::object#callback-contract) holds.
-pub(crate) unsafe extern "C" fn post_recv<T: Provider>(
-    qp: *mut bindings::ib_qp,
-    first: *const bindings::ib_recv_wr,
-    bad_wr: *mut *const bindings::ib_recv_wr,
-) -> c_int {
-    // SAFETY: The QP is initialised.
-    let (provider, data) = unsafe { object::borrow::<T, _>(qp) };
-    // SAFETY: These are the verb's arguments.
-    unsafe { post_receives(first, bad_wr, |wrs| provider.post_recv(data, wrs)) }
-}
-
-/// Calls [`Provider::post_srq_recv`].
-///
-/// # Safety
-///
-/// The [callback contract](crate::object#callback-contract) holds.
-pub(crate) unsafe extern "C" fn post_srq_recv<T: Provider>(
-    srq: *mut bindings::ib_srq,
-    first: *const bindings::ib_recv_wr,
-    bad_wr: *mut *const bindings::ib_recv_wr,
-) -> c_int {
-    // SAFETY: The SRQ is initialised.
-    let (provider, data) = unsafe { object::borrow::<T, _>(srq) };
-    // SAFETY: These are the verb's arguments.
-    unsafe { post_receives(first, bad_wr, |wrs| provider.post_srq_recv(data, wrs)) }
-}
+posting_verb!(
+    post_srq_recv,
+    bindings::ib_srq,
+    bindings::ib_recv_wr,
+    |srq, cursor| RecvWrs {
+        cursor,
+        _chain: PhantomData,
+    }
+);

@@ -130,6 +130,19 @@ impl<P: Protocol, S: Slots> CompletionRing<P, S> {
         }
     }
 
+    /// Like [`CompletionRing::peek`], but finds only a completion on this side of any seam.
+    #[inline(always)]
+    pub fn peek_near(&self) -> Option<u32> {
+        let counter = self.live.counter;
+        self.live.holds_completion(counter).then_some(counter)
+    }
+
+    /// Whether [`CompletionRing::peek`] would find nothing, as far as one look can tell.
+    #[inline(always)]
+    pub fn is_settled_empty(&self) -> bool {
+        self.live.peek().is_none() && (P::HAS_MARKER || self.resize.is_none())
+    }
+
     /// Steps past the entry that was just peeked at.
     #[inline]
     pub fn consume(&mut self) {

@@ -112,6 +112,7 @@ impl<P: Protocol, S: Slots> Consumer<P, S> {
     }
 
     /// Whether the slot for `counter` holds a completion, as opposed to nothing or the marker.
+    #[inline]
     pub(crate) fn holds_completion(&self, counter: u32) -> bool {
         self.ready_tag(counter)
             .is_some_and(|tag| !P::is_marker(tag))

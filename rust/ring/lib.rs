@@ -14,6 +14,7 @@ mod completion;
 mod consumer;
 mod protocol;
 pub mod shared;
+pub mod table;
 pub mod work;
 
 pub use completion::{

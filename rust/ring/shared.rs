@@ -41,6 +41,12 @@ impl FreeList {
         }
     }
 
+    /// The slot that [`FreeList::post`] would take.
+    #[inline]
+    pub fn next(&self) -> u32 {
+        self.head
+    }
+
     /// Takes the slot in which the device expects the next request, unless the queue is full.
     #[inline]
     pub fn post(&mut self, slots: &mut [Slot], wr_id: u64) -> Option<u32> {

@@ -1,41 +1,34 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! DMA barriers for data paths.
+//! DMA barriers for data paths. They order accesses to [`Shared`](crate::Shared) values, which is
+//! what coherent memory consists of, and to registers.
 //!
-//! Those of [`kernel::sync::barrier`] are calls into C unless the kernel was built with inline
-//! helpers. On x86 they only constrain the compiler, and here they cost nothing there.
+//! Those accesses are volatile, so the compiler keeps their order, and an x86 CPU keeps enough of
+//! it. There these cost nothing, where those of [`kernel::sync::barrier`] are calls into C.
 
-use core::sync::atomic::{
-    compiler_fence,
-    Ordering, //
-};
 use kernel::sync::barrier::{
     dma_mb,
     Read,
     Write, //
 };
 
-/// Orders earlier reads of coherent memory before later reads and writes.
+/// Orders earlier reads before later reads and writes.
 #[inline(always)]
 pub fn dma_rmb() {
-    if cfg!(CONFIG_X86_64) {
-        compiler_fence(Ordering::SeqCst);
-    } else {
+    if !cfg!(CONFIG_X86_64) {
         dma_mb(Read);
     }
 }
 
-/// Orders earlier writes to coherent memory before later writes.
+/// Orders earlier writes before later writes.
 #[inline(always)]
 pub fn dma_wmb() {
-    if cfg!(CONFIG_X86_64) {
-        compiler_fence(Ordering::SeqCst);
-    } else {
+    if !cfg!(CONFIG_X86_64) {
         dma_mb(Write);
     }
 }
 
-/// Orders earlier reads and writes of coherent memory before later writes.
+/// Orders earlier reads and writes before later writes.
 #[inline(always)]
 pub fn dma_release() {
     dma_rmb();

@@ -4,7 +4,8 @@
 //!
 //! The files of [`kernel::debugfs`] have a `release` operation and no owner, so closing one after
 //! its module has gone calls into freed memory. These have no state for an open file, and debugfs
-//! never looks at their operations once they are removed.
+//! never calls their operations once they are removed. A [`File`] must be dropped, and not leaked,
+//! before its module goes.
 //!
 //! As is usual with debugfs, a file that cannot be created is silently absent.
 //!
@@ -24,7 +25,7 @@ use kernel::{
 };
 
 /// The longest text that a file shows or takes.
-const MAX_TEXT: usize = 256;
+const MAX_TEXT: usize = 512;
 
 /// Writes the text of a file.
 pub type Show<T> = fn(&T, &mut fmt::Formatter<'_>) -> fmt::Result;

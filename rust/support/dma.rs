@@ -6,10 +6,16 @@
 //! never swapped. All of it starts zeroed, and keeps its [`Function`] bound.
 
 mod pool;
+mod slots;
 
 pub use pool::{
     Block,
     Pool, //
+};
+pub use slots::{
+    Placement,
+    Slot,
+    Slots, //
 };
 
 use crate::{
@@ -17,7 +23,8 @@ use crate::{
     Shared, //
 };
 use core::{
-    mem,
+    ops::Deref,
+    ptr::NonNull,
     slice, //
 };
 use kernel::{
@@ -27,14 +34,55 @@ use kernel::{
         DmaAddress, //
     },
     page::PAGE_SIZE,
-    prelude::*, //
+    prelude::*,
+    sync::Arc, //
 };
 
 /// Four bytes of coherent memory.
 pub type Word = Shared<u32>;
 
 const WORD_SIZE: usize = size_of::<Word>();
-const PAGE_WORDS: usize = PAGE_SIZE / WORD_SIZE;
+
+/// Sixteen aligned bytes of coherent memory.
+#[repr(C, align(16))]
+pub struct Unit([Shared<u64>; 2]);
+
+#[inline(always)]
+fn join(first: u32, second: u32) -> u64 {
+    let (first, second) = (u64::from(first), u64::from(second));
+    match cfg!(target_endian = "little") {
+        true => second << 32 | first,
+        false => first << 32 | second,
+    }
+}
+
+impl Unit {
+    /// The four words, in address order.
+    #[inline(always)]
+    pub fn words(&self) -> [&Word; 4] {
+        let ([a, b], [c, d]) = (self.0[0].halves(), self.0[1].halves());
+        [a, b, c, d]
+    }
+
+    /// Writes the first two words in one access.
+    #[inline(always)]
+    pub fn set_front(&self, [a, b]: [u32; 2]) {
+        self.0[0].set(join(a, b));
+    }
+
+    /// Writes the last two words in one access.
+    #[inline(always)]
+    pub fn set_back(&self, [c, d]: [u32; 2]) {
+        self.0[1].set(join(c, d));
+    }
+
+    /// Writes the words in two accesses.
+    #[inline(always)]
+    pub fn set(&self, [a, b, c, d]: [u32; 4]) {
+        self.set_back([c, d]);
+        self.set_front([a, b]);
+    }
+}
 
 /// Copies `values` to the start of `words`, as far as both reach.
 #[inline(always)]
@@ -95,95 +143,123 @@ impl Buffer {
     }
 }
 
-type Page = Coherent<[u32; PAGE_WORDS]>;
-
-/// Pages that are yet to be added to a [`Pages`].
-pub struct Extension {
-    /// Has room for the pages that are to come before these.
-    pages: KVVec<Page>,
-    function: Function,
+/// Eight bytes of a [`Buffer`], reached without an index.
+///
+/// # Invariants
+///
+/// `pair` points into `_buffer`.
+pub struct Pair {
+    pair: NonNull<Shared<u64>>,
+    _buffer: Arc<Buffer>,
 }
 
-impl Extension {
-    /// Allocates what memory of `from` bytes lacks to have `to` bytes. May sleep.
-    pub fn new(function: &Function, from: usize, to: usize) -> Result<Self> {
-        let total = to.div_ceil(PAGE_SIZE);
-        let count = total.checked_sub(from.div_ceil(PAGE_SIZE)).ok_or(EINVAL)?;
-        // The size may be a user's choice, so running out is an answer and not an emergency.
-        let flags = GFP_KERNEL | __GFP_NOWARN;
-        let mut pages = KVVec::with_capacity(total, flags)?;
-        for _ in 0..count {
-            pages.push(Coherent::zeroed(function.as_ref(), flags)?, flags)?;
-        }
-        Ok(Self {
-            pages,
-            function: function.clone(),
+// SAFETY: The pointer stands for a shared reference to a `Shared<u64>`, which is `Sync`.
+unsafe impl Send for Pair {}
+
+// SAFETY: As above.
+unsafe impl Sync for Pair {}
+
+impl Pair {
+    /// Picks one of [`Buffer::pairs`].
+    pub fn new(buffer: &Arc<Buffer>, index: usize) -> Option<Self> {
+        // INVARIANT: It is from that buffer.
+        Some(Self {
+            pair: buffer.pairs().get(index)?.into(),
+            _buffer: buffer.clone(),
         })
     }
+}
 
-    /// The address that the device uses for each page, in order.
-    pub fn addresses(&self) -> impl ExactSizeIterator<Item = DmaAddress> + '_ {
-        self.pages.iter().map(Coherent::dma_address)
+impl Deref for Pair {
+    type Target = Shared<u64>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Shared<u64> {
+        // SAFETY: By the invariant it lasts as long as `self`.
+        unsafe { self.pair.as_ref() }
     }
 }
+
+const PAGE_UNITS: usize = PAGE_SIZE / size_of::<Unit>();
+
+type Page = Coherent<[u64; PAGE_SIZE / 8]>;
 
 /// Memory made of separate pages, so that a large ring can be had on a fragmented machine.
 pub struct Pages {
-    pages: KVVec<Page>,
+    /// What this extends. It has the first `inherited` pages.
+    earlier: Option<Arc<Pages>>,
+    inherited: usize,
+    own: KVVec<Page>,
     function: Function,
 }
 
 impl Pages {
     /// Allocates `size` bytes, rounded up to whole pages. May sleep.
-    pub fn new(function: &Function, size: usize) -> Result<Self> {
-        let Extension { pages, function } = Extension::new(function, 0, size)?;
-        Ok(Self { pages, function })
+    pub fn new(function: &Function, size: usize) -> Result<Arc<Self>> {
+        Self::after(None, function, size)
     }
 
-    /// Moves the pages of `extension` to the end. This neither allocates nor frees, so it may be
-    /// done under a spinlock.
-    ///
-    /// Nothing happens if `extension` was made for another function or for less memory.
-    pub fn extend(&mut self, extension: &mut Extension) {
-        let (list, count) = (&mut extension.pages, self.pages.len());
-        if extension.function != self.function || list.capacity() - list.len() < count {
-            return;
+    /// Makes memory of at least `size` bytes that starts with these very pages. May sleep.
+    pub fn extended(self: &Arc<Self>, size: usize) -> Result<Arc<Self>> {
+        Self::after(Some(self.clone()), &self.function, size)
+    }
+
+    fn after(earlier: Option<Arc<Self>>, function: &Function, size: usize) -> Result<Arc<Self>> {
+        let inherited = earlier.as_ref().map_or(0, |earlier| earlier.count());
+        let count = size.div_ceil(PAGE_SIZE).saturating_sub(inherited);
+        // The size may be a user's choice, so running out is an answer and not an emergency.
+        let flags = GFP_KERNEL | __GFP_NOWARN;
+        let mut own = KVVec::with_capacity(count, flags)?;
+        for _ in 0..count {
+            own.push(Coherent::zeroed(function.as_ref(), flags)?, flags)?;
         }
-        for page in self.pages.drain_all() {
-            // The room was checked above.
-            let _ = list.push_within_capacity(page);
+        let pages = Self {
+            earlier,
+            inherited,
+            own,
+            function: function.clone(),
+        };
+        Ok(Arc::new(pages, flags)?)
+    }
+
+    fn count(&self) -> usize {
+        self.inherited + self.own.len()
+    }
+
+    #[inline]
+    fn page(&self, index: usize) -> Option<&Page> {
+        let mut pages = self;
+        while index < pages.inherited {
+            pages = pages.earlier.as_ref()?;
         }
-        list.rotate_right(count);
-        mem::swap(&mut self.pages, list);
+        pages.own.get(index - pages.inherited)
     }
 
     /// The address that the device uses for each page, in order.
     pub fn addresses(&self) -> impl ExactSizeIterator<Item = DmaAddress> + '_ {
-        self.pages.iter().map(Coherent::dma_address)
+        (0..self.count()).map(|index| self.page(index).map_or(0, Coherent::dma_address))
     }
 
     /// The address that the device uses for the byte at `offset`.
     #[inline]
     pub fn address(&self, offset: usize) -> Option<DmaAddress> {
-        let page = self.pages.get(offset / PAGE_SIZE)?;
-        Some(page.dma_address() | (offset % PAGE_SIZE) as DmaAddress)
+        Some(self.page(offset / PAGE_SIZE)?.dma_address() | (offset % PAGE_SIZE) as DmaAddress)
     }
 
-    /// The memory from `offset`, rounded down to a multiple of `N` words, to the end of its page.
+    /// The memory from `offset`, rounded down to a unit, to the end of its page.
     ///
     /// The result is empty if `offset` is out of range.
-    #[inline(always)]
-    pub fn groups<const N: usize>(&self, offset: usize) -> &[[Word; N]] {
-        const_assert!(N.is_power_of_two() && N <= PAGE_WORDS);
-        let Some(page) = self.pages.get(offset / PAGE_SIZE) else {
+    #[inline]
+    pub fn units(&self, offset: usize) -> &[Unit] {
+        let Some(page) = self.page(offset / PAGE_SIZE) else {
             return &[];
         };
-        // SAFETY: The page is valid and initialised while `self` lives, and holds exactly that many
-        // groups. `Word` is a transparent `UnsafeCell<u32>`, and no other kind of reference to the
-        // page is ever made.
-        let groups = unsafe { slice::from_raw_parts(page.as_ptr().cast(), PAGE_WORDS / N) };
-        groups
-            .get(offset % PAGE_SIZE / (N * WORD_SIZE)..)
+        // SAFETY: The page is valid, aligned and initialised while `self` lives, and holds exactly
+        // that many units. These consist of `UnsafeCell`s of integers, and no other kind of
+        // reference to the page is ever made.
+        let units = unsafe { slice::from_raw_parts(page.as_ptr().cast(), PAGE_UNITS) };
+        units
+            .get(offset % PAGE_SIZE / size_of::<Unit>()..)
             .unwrap_or_default()
     }
 }

@@ -10,6 +10,7 @@ pub mod barrier;
 pub mod debugfs;
 pub mod dma;
 pub mod irq;
+mod irq_lock;
 pub mod pci;
 pub mod periodic;
 mod ranges;
@@ -18,7 +19,13 @@ mod shared;
 mod signal;
 pub mod system;
 
+pub use irq_lock::IrqLock;
 pub use ranges::Ranges;
 pub use rate_limit::RateLimit;
 pub use shared::Shared;
 pub use signal::Signal;
+
+/// Tells the compiler that the branch which calls this is rarely taken.
+#[cold]
+#[inline]
+pub const fn rarely() {}

@@ -5,6 +5,7 @@
 //! C header: [`include/linux/pci.h`](srctree/include/linux/pci.h)
 
 mod config;
+mod doorbells;
 mod driver;
 mod recovery;
 mod registers;
@@ -13,6 +14,7 @@ pub use config::{
     Capability,
     Config, //
 };
+pub use doorbells::Doorbells;
 pub use driver::{
     Driver,
     Registration, //
@@ -33,6 +35,7 @@ use kernel::{
     prelude::*,
     sync::{
         aref::ARef,
+        atomic::Atomic,
         Arc,
         Completion, //
     }, //
@@ -58,6 +61,8 @@ impl PartialEq for Function {
 
 struct Claim {
     device: ARef<pci::Device>,
+    /// A second set of interrupt vectors would free the first.
+    has_vectors: Atomic<bool>,
     released: Arc<Completion>,
 }
 
@@ -86,6 +91,16 @@ impl Function {
             // SAFETY: The pointer is to a valid `struct pci_dev`.
             unsafe { bindings::pci_clear_master(self.as_raw()) }
         }
+    }
+
+    pub(crate) fn has_vectors(&self) -> &Atomic<bool> {
+        &self.0.has_vectors
+    }
+
+    /// Whether an administrator has named the driver in the function's `driver_override`.
+    pub fn is_assigned(&self) -> bool {
+        // SAFETY: The device is valid. With any other driver's name there, ours would not be bound.
+        unsafe { module_bindings::device_has_driver_override(&raw mut (*self.as_raw()).dev) }
     }
 
     /// The function's configuration space.
@@ -141,6 +156,7 @@ impl Lease {
         let released = Arc::pin_init(Completion::new(), GFP_KERNEL)?;
         let claim = Claim {
             device: device.into(),
+            has_vectors: Atomic::new(false),
             released: released.clone(),
         };
         // INVARIANT: The caller keeps the device bound until the lease has seen `released`.

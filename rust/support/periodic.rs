@@ -6,6 +6,7 @@
 //!
 //! C header: [`include/linux/workqueue.h`](srctree/include/linux/workqueue.h)
 
+use crate::pci::Function;
 use kernel::{
     bindings,
     container_of,
@@ -30,6 +31,8 @@ struct Item<T> {
     #[pin]
     work: Opaque<bindings::delayed_work>,
     task: T,
+    /// If the item is leaked, this keeps the module that has its code loaded.
+    _function: Function,
 }
 
 /// Keeps a [`Task`] running on the system's workqueue. Dropping it waits for a run in progress.
@@ -80,7 +83,7 @@ impl<T: Task> Periodic<T> {
     /// Runs `task` soon, and from then on as often as it asks.
     ///
     /// To lockdep a run holds a lock of class `work_key`, and dropping the result takes it.
-    pub fn new(task: T, work_key: Pin<&'static LockClassKey>) -> Result<Self> {
+    pub fn new(function: &Function, task: T, work_key: Pin<&'static LockClassKey>) -> Result<Self> {
         let timer_key = static_lock_class!();
         let item = pin_init!(Item {
             // INVARIANT: Initialised here.
@@ -104,6 +107,7 @@ impl<T: Task> Periodic<T> {
                 }
             }),
             task,
+            _function: function.clone(),
         });
         let periodic = Self(KBox::pin_init(item, GFP_KERNEL)?);
         // SAFETY: The work is that of `periodic`.

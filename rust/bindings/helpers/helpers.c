@@ -13,3 +13,4 @@
 
 #include "rdma.c"
 #include "support.c"
+#include "trace.c"

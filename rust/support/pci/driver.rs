@@ -123,7 +123,8 @@ impl<T: Driver> Adapter<T> {
         }
 
         // SAFETY: The lease is dropped here if probing fails, and otherwise with the driver's
-        // private data, which the driver core drops before the device counts as unbound.
+        // private data, which the driver core drops before the device counts as unbound. That is
+        // after `remove()`, when the driver no longer claims its IOMMU group's default domain.
         let (lease, function) = unsafe { Lease::new(device, T::NAME) }?;
         let data = state.probe(function, info)?;
         Ok(Binding {

@@ -9,6 +9,28 @@ use kernel::{
     prelude::*, //
 };
 
+macro_rules! big_endian_write {
+    ($name:ident, $int:ty, $helper:ident) => {
+        /// # Safety
+        ///
+        /// `address` is aligned, and in an I/O mapping or in a [`Shared`](crate::Shared).
+        #[inline(always)]
+        pub(super) unsafe fn $name(address: *mut c_void, value: $int) {
+            // SAFETY: By the safety requirements. On x86 the C helper is one plain store.
+            unsafe {
+                if cfg!(CONFIG_X86_64) {
+                    address.cast::<$int>().write_volatile(value.swap_bytes());
+                } else {
+                    bindings::$helper(value.swap_bytes(), address);
+                }
+            }
+        }
+    };
+}
+
+big_endian_write!(write32, u32, writel);
+big_endian_write!(write64, u64, writeq);
+
 /// An uncached mapping of part of a BAR. The rest stays free to be mapped write-combining.
 ///
 /// A write is ordered after earlier writes to coherent memory, as with `writel()`. An access that
@@ -60,6 +82,10 @@ impl Registers {
         })
     }
 
+    pub(super) fn base(&self) -> *mut c_void {
+        self.base.as_ptr()
+    }
+
     /// The length of the mapping, in bytes.
     pub fn size(&self) -> usize {
         self.len
@@ -86,7 +112,7 @@ impl Registers {
     pub fn write32(&self, offset: usize, value: u32) {
         if let Some(address) = self.address::<u32>(offset) {
             // SAFETY: `address` is aligned and inside the mapping.
-            unsafe { bindings::writel(value.swap_bytes(), address) }
+            unsafe { write32(address, value) }
         }
     }
 
@@ -95,7 +121,7 @@ impl Registers {
     pub fn write64(&self, offset: usize, value: u64) {
         if let Some(address) = self.address::<u64>(offset) {
             // SAFETY: `address` is aligned and inside the mapping.
-            unsafe { bindings::writeq(value.swap_bytes(), address) }
+            unsafe { write64(address, value) }
         }
     }
 }

@@ -105,6 +105,13 @@ pub(crate) trait UserAbi: Memory {
         Self: Chip;
 }
 
+/// The answer to the kernel's use of a queue that only its library can use.
+#[cold]
+#[inline]
+pub(crate) fn refuse_user_queue<T>() -> Result<T> {
+    Err(EINVAL)
+}
+
 /// Tells the library the number of its new PD, CQ or SRQ. Both libraries want it the same way.
 pub(crate) fn respond_with_number(udata: Udata<'_>, number: u32) -> Result {
     udata.respond(&[number, 0])

@@ -26,7 +26,8 @@ use kernel::{
 use support::{
     debugfs::Dir,
     pci::Function,
-    periodic::Periodic, //
+    periodic::Periodic,
+    system, //
 };
 
 /// An adapter in service. The fields are in the order of teardown.
@@ -57,7 +58,8 @@ impl Adapter {
     fn start<C: Chip>(function: &Function, model: Model, debugfs: &Dir) -> Result<Self> {
         let bring_up = |allow_msix| -> Result<_> {
             let hardware = Hardware::<C>::new(function, model)?;
-            let listeners = Listeners::new(hardware.limits())?;
+            let vectors = system::online_cpus().min(C::MAX_COMPLETION_QUEUES);
+            let listeners = Listeners::new(hardware.limits(), vectors)?;
             let interrupts = Interrupts::new(&hardware, &listeners, allow_msix);
             Ok((hardware, listeners, interrupts?))
         };

@@ -4,6 +4,7 @@
 
 mod idle;
 mod kernel_cq;
+mod members;
 mod resize;
 pub(crate) mod status;
 
@@ -20,6 +21,7 @@ pub(crate) use resize::{
 use crate::{
     abi::{
         self,
+        refuse_user_queue,
         User,
         UserRecords, //
     },
@@ -30,13 +32,15 @@ use crate::{
         Entry, //
     },
     events::CqListener,
-    firmware::Undo,
+    firmware::{
+        Firmware,
+        Undo, //
+    },
     hardware::Hardware,
     log2,
     numbers::Number,
     qp::{
         Geometry,
-        Queues,
         WorkQueue, //
     },
     records::{
@@ -50,6 +54,7 @@ use crate::{
 use hca::{
     command::Opcode,
     connectx::ArmCommand,
+    wqe::Syndrome,
     Layout, //
 };
 use kernel::{
@@ -99,6 +104,10 @@ pub(crate) trait CompletionQueues: DoorbellRecords {
     /// Whether a receive's completion says which request it is for, other than on an SRQ.
     const NAMES_RECEIVES: bool;
 
+    /// A bit for each word that matters in the success of a connection, other than the first,
+    /// which has the QP's number.
+    const CONNECTED_WORDS: u8;
+
     const HAS_MODERATION: bool;
 
     /// The bytes in a slot.
@@ -119,36 +128,46 @@ pub(crate) trait CompletionQueues: DoorbellRecords {
     }
 
     /// Tells the adapter that slots are free again.
-    fn report(hardware: &Hardware<Self>, cqn: u32, records: &Self::Records, progress: Progress);
+    fn report(firmware: &Firmware, records: &Self::Records, progress: Progress);
 
     /// Asks for an event. It comes at once if there are entries beyond the last report.
     fn arm(
-        hardware: &Hardware<Self>,
+        firmware: &Firmware,
         cqn: u32,
         records: &Self::Records,
-        sequence: u8,
+        sequence: impl FnOnce() -> u8,
         command: ArmCommand,
     );
 
     fn origin(cqe: &Entry) -> Origin;
 
+    /// Like [`Origin::is_send`], but of no meaning for an error.
+    #[inline(always)]
+    fn is_successful_send(cqe: &Entry) -> bool {
+        Self::origin(cqe).is_send
+    }
+
     /// The slot that `position` names in a queue. It may be out of range.
     fn slot_index(position: u32, geometry: &Geometry) -> u32;
 
-    /// Everything but the ID, or `None` if the entry is no completion.
-    fn decode(cqe: &Entry, is_send: bool) -> Option<Wc>;
+    /// These give all but the ID, or `None` unless the entry is a success of that kind.
+    fn decode_send(cqe: &Entry) -> Option<Wc>;
+
+    fn decode_receive(cqe: &Entry) -> Option<Wc>;
+
+    /// Adds what only the receipt of a datagram defines: its source, keys and checksums.
+    fn decode_datagram(cqe: &Entry, wc: Wc) -> Wc;
+
+    /// The syndrome and the vendor's syndrome, if the entry is an error.
+    fn decode_error(cqe: &Entry) -> Option<(Syndrome, u8)>;
 
     /// The completion that an error entry also stands for, after that of the request at `counter`.
     #[inline]
-    fn next_in_chain(
+    fn next_in_chain<const N: usize>(
         _cqe: &Entry,
-        _queues: &Queues<Self>,
-        _queue: &WorkQueue,
+        _queue: &WorkQueue<N>,
         _counter: u32,
-    ) -> Option<Entry>
-    where
-        Self: Chip,
-    {
+    ) -> Option<Entry> {
         None
     }
 }
@@ -203,6 +222,11 @@ impl<C: Chip> Cq<C> {
             .get(init.comp_vector as usize)
             .ok_or(EINVAL)?;
 
+        let registry = verbs
+            .listeners
+            .cqs
+            .get(init.comp_vector as usize)
+            .ok_or(EINVAL)?;
         let identity = Identity {
             listener: Arc::new(CqListener::new(init.handle.clone()), GFP_KERNEL)?,
             totals: verbs.resizes.clone(),
@@ -248,10 +272,7 @@ impl<C: Chip> Cq<C> {
             }
         };
 
-        let listing = verbs
-            .listeners
-            .cqs
-            .insert(cqn, owner.identity().listener.clone())?;
+        let listing = registry.insert(cqn, owner.identity().listener.clone())?;
         let mut cq = Self {
             files: None,
             _lent: hardware.lend([Opcode::SW2HW_CQ, Opcode::HW2SW_CQ], cqn, &context)?,
@@ -276,7 +297,7 @@ impl<C: Chip> Cq<C> {
     pub(crate) fn kernel(&self) -> Result<&Arc<KernelCq<C>>> {
         match &self.owner {
             Owner::Kernel(queue) => Ok(queue),
-            Owner::User(_) => Err(EINVAL),
+            Owner::User(_) => refuse_user_queue(),
         }
     }
 

@@ -25,7 +25,7 @@ use support::debugfs::{
 
 /// The files of one adapter.
 pub(crate) struct Files {
-    _files: [File; 2],
+    _files: [File; 3],
     cqs: Dir,
     srqs: Dir,
 }
@@ -46,6 +46,12 @@ impl Files {
         let dir = Dir::new(Some(root), device.name())?;
         Ok(Self {
             _files: [
+                dir.file(
+                    c"limits",
+                    hardware.clone(),
+                    |hw, f| hw.limits().show(f),
+                    None,
+                )?,
                 dir.file(c"resizes", resizes.clone(), |all, f| all.show(f), None)?,
                 dir.file(
                     c"resources",

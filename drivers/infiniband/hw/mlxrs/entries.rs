@@ -30,35 +30,70 @@ pub(crate) const ENTRY_SIZE: u32 = 4 * ENTRY_WORDS as u32;
 /// An EQE or CQE, in wire order. Its last byte is its tag.
 pub(crate) type Entry = [u32; ENTRY_WORDS];
 
+/// Reads the words of an entry whose bits are set in `wanted`, and leaves the others zero.
+#[inline(always)]
+pub(crate) fn read([front, back]: &[dma::Unit; 2], wanted: u8) -> Entry {
+    let ([a, b, c, d], [e, f, g, h]) = (front.words(), back.words());
+    let word = |index: u8, word: &Word| {
+        if wanted >> index & 1 != 0 {
+            word.get()
+        } else {
+            0
+        }
+    };
+    [
+        word(0, a),
+        word(1, b),
+        word(2, c),
+        word(3, d),
+        word(4, e),
+        word(5, f),
+        word(6, g),
+        word(7, h),
+    ]
+}
+
 pub(crate) struct Entries<C: Chip> {
-    /// How the adapter reaches `pages`, and so dropped before them.
+    /// How the adapter reaches `slots`, and so dropped before them.
     pub(crate) map: C::RingMap,
-    pages: dma::Pages,
-    mask: u32,
-    slot_size: u32,
+    slots: dma::Slots<2>,
 }
 
 impl<C: Chip> Entries<C> {
     /// Allocates `count` slots of `slot_size` bytes, both powers of two, ready for the adapter.
     pub(crate) fn new(hardware: &Hardware<C>, count: u32, slot_size: u32) -> Result<Self> {
-        let pages = dma::Pages::new(hardware.function(), count as usize * slot_size as usize)?;
+        let stride = slot_size as usize;
+        let pages = dma::Pages::new(hardware.function(), count as usize * stride)?;
+        let placement = dma::Placement {
+            first: stride - ENTRY_SIZE as usize,
+            stride,
+            units: 2,
+            count,
+        };
         let mut entries = Self {
+            slots: dma::Slots::new(&pages, placement)?,
             map: C::map_ring(hardware, &pages, None)?,
-            pages,
-            mask: count - 1,
-            slot_size,
         };
         Consumer::<C::Protocol, Self>::prepare(&mut entries);
         Ok(entries)
     }
 
-    /// The entry at `counter`. There always is one.
+    /// The memory of an entry, for [`read`].
     #[inline(always)]
-    pub(crate) fn words(&self, counter: u32) -> Option<&[Word; ENTRY_WORDS]> {
-        let end = ((counter & self.mask) as usize + 1).wrapping_mul(self.slot_size as usize);
-        self.pages
-            .groups(end.wrapping_sub(ENTRY_SIZE as usize))
-            .first()
+    pub(crate) fn words(&self, counter: u32) -> &[dma::Unit; 2] {
+        self.slots.get(counter).head
+    }
+
+    /// Replaces an entry that is software's, tag and all.
+    pub(crate) fn overwrite(&self, counter: u32, [a, b, c, d, e, f, g, h]: Entry) {
+        let [front, back] = self.slots.get(counter).head;
+        front.set([a, b, c, d]);
+        back.set([e, f, g, h]);
+    }
+
+    #[inline(always)]
+    fn last_word(&self, counter: u32) -> &Word {
+        self.slots.get(counter).head[1].words()[3]
     }
 }
 
@@ -67,41 +102,30 @@ impl<C: Chip> Slots for Entries<C> {
 
     #[inline(always)]
     fn count(&self) -> u32 {
-        self.mask.wrapping_add(1)
+        self.slots.mask().wrapping_add(1)
     }
 
     #[inline(always)]
     fn tag(&self, counter: u32) -> u8 {
-        let [.., tag] = self
-            .words(counter)
-            .map_or(0, |[.., last]| last.get())
-            .to_ne_bytes();
+        let [.., tag] = self.last_word(counter).get().to_ne_bytes();
         dma_rmb();
         tag
     }
 
     #[inline(always)]
     fn set_tag(&mut self, counter: u32, tag: u8) {
-        if let Some([.., last]) = self.words(counter) {
-            dma_release();
-            last.set(u32::from(tag).to_be());
-        }
+        dma_release();
+        self.last_word(counter).set(u32::from(tag).to_be());
     }
 
     #[inline(always)]
     fn load(&self, counter: u32) -> Entry {
-        let mut entry = Entry::default();
-        if let Some(words) = self.words(counter) {
-            dma::load(words, &mut entry);
-        }
-        entry
+        read(self.words(counter), u8::MAX)
     }
 
     fn store(&mut self, counter: u32, mut entry: Entry, tag: u8) {
         let [.., last] = &mut entry;
         *last = *last & !0xff_u32.to_be() | u32::from(tag).to_be();
-        if let Some(words) = self.words(counter) {
-            dma::store(words, &entry);
-        }
+        self.overwrite(counter, entry);
     }
 }

@@ -5,11 +5,13 @@
 use crate::{
     chip::Chip,
     entries::{
+        self,
         Entries,
         ENTRY_SIZE, //
     },
     events::{
         self,
+        CqListener,
         Listeners, //
     },
     firmware::{
@@ -21,7 +23,8 @@ use crate::{
     hardware::Hardware,
     log2,
     mr::Memory,
-    numbers::Number, //
+    numbers::Number,
+    registry::Registry, //
 };
 use hca::{
     command::{
@@ -34,19 +37,11 @@ use hca::{
     }, //
 };
 use kernel::{
-    irq::{
-        Handler,
-        IrqReturn, //
-    },
+    irq::IrqReturn,
     pci::IrqType,
     prelude::*,
     str::CString,
-    sync::{
-        new_spinlock_irq,
-        Arc,
-        SpinLockIrq,
-        UniqueArc, //
-    }, //
+    sync::Arc, //
 };
 use ring::{
     Consumer,
@@ -54,8 +49,7 @@ use ring::{
 };
 use support::{
     barrier::dma_release,
-    irq,
-    system, //
+    irq, //
 };
 
 /// The entries that are read before the adapter is told, and so the room that an EQ has to spare.
@@ -92,13 +86,14 @@ pub(crate) trait EventQueues: Memory {
     fn clear_intx(hardware: &Hardware<Self>) -> bool;
 }
 
-#[pin_data]
+/// The fields are in the order of teardown.
 struct EventQueue<C: Chip> {
     _lent: Undo,
-    #[pin]
-    consumer: SpinLockIrq<Consumer<C::Protocol, Entries<C>>>,
+    consumer: Consumer<C::Protocol, Entries<C>>,
     eqn: u8,
     _number: Number,
+    /// The CQs whose completion events come here.
+    cqs: Arc<Registry<CqListener>>,
     listeners: Arc<Listeners>,
     hardware: Arc<Hardware<C>>,
 }
@@ -107,94 +102,122 @@ impl<C: Chip> EventQueue<C> {
     fn new(
         hardware: &Arc<Hardware<C>>,
         listeners: &Arc<Listeners>,
+        cqs: &Arc<Registry<CqListener>>,
         capacity: u32,
         vector: Option<u8>,
-    ) -> Result<Arc<Self>> {
+    ) -> Result<Self> {
         let number = hardware.tables.eqs.take()?;
         let eqn = number.get().try_into()?;
         let slots = (capacity + ACKNOWLEDGE_INTERVAL).next_power_of_two();
         let entries = Entries::new(hardware, slots, ENTRY_SIZE)?;
-        // Allocated first, as nothing may fail between lending the ring and storing the `Undo`.
-        let queue = UniqueArc::new_uninit(GFP_KERNEL)?;
-        let lent = C::create_eq(hardware, eqn, &entries.map, log2(slots), vector)?;
-        let Ok(queue) = queue.pin_init_with(pin_init!(Self {
-            _lent: lent,
-            consumer <- new_spinlock_irq!(Consumer::new(entries, 0)),
+        let mut queue = Self {
+            _lent: C::create_eq(hardware, eqn, &entries.map, log2(slots), vector)?,
+            consumer: Consumer::new(entries, 0),
             eqn,
             _number: number,
+            cqs: cqs.clone(),
             listeners: listeners.clone(),
             hardware: hardware.clone(),
-        }));
-        Ok(queue.into())
+        };
+        queue.drain_apart();
+        Ok(queue)
     }
 
     /// Dispatches what is waiting and arms the queue. Returns `true` if there was anything.
     ///
     /// It stops after one lap. Arming a queue that is not empty interrupts again at once.
-    fn drain(&self) -> bool {
-        let hardware = &*self.hardware;
-        let mut consumer = self.consumer.lock();
-        let slots = consumer.slots().count();
-        let mut found = false;
-        for read in 1..=slots {
-            let Some(counter) = consumer.peek() else {
-                break;
-            };
-            let eqe = Eqe::from_words(consumer.slots().load(counter));
-            consumer.consume();
-            found = true;
-
-            if eqe.kind() == EventType::COMPLETION {
-                C::completion_seen(hardware, self.eqn, eqe.object());
-                self.listeners.completion(eqe.object());
+    #[inline(always)]
+    fn drain(&mut self) -> bool {
+        let mut read = 0u32;
+        while let Some(counter) = self.consumer.peek() {
+            let start = Eqe::from_words(entries::read(self.consumer.slots().words(counter), 0b11));
+            if start.kind() == EventType::COMPLETION {
+                let cqn = start.object();
+                self.consumer.consume();
+                C::completion_seen(&self.hardware, self.eqn, cqn);
+                self.cqs.with(
+                    cqn,
+                    #[inline(always)]
+                    |cq| cq.fire(),
+                );
+                // Afterwards, so that it adds nothing to the consumer's latency.
+                events::trace_event(&self.hardware, EventType::COMPLETION, cqn);
             } else {
-                self.listeners.dispatch(hardware, &eqe);
+                let eqe = Eqe::from_words(self.consumer.slots().load(counter));
+                self.consumer.consume();
+                self.listeners.dispatch(&self.hardware, eqe);
+            }
+            read = read.wrapping_add(1);
+            if read == self.consumer.slots().count() {
+                break;
             }
             if read % ACKNOWLEDGE_INTERVAL == 0 {
-                dma_release();
-                C::acknowledge_events(hardware, self.eqn, consumer.counter(), slots, false);
+                self.acknowledge(false);
             }
         }
+        self.acknowledge(true);
+        read != 0
+    }
+
+    /// Keeps a second copy of the loop out of the handler of a vector.
+    #[inline(never)]
+    fn drain_apart(&mut self) -> bool {
+        self.drain()
+    }
+
+    #[inline]
+    fn acknowledge(&self, arm: bool) {
+        let (counter, slots) = (self.consumer.counter(), self.consumer.slots().count());
         dma_release();
-        C::acknowledge_events(hardware, self.eqn, consumer.counter(), slots, true);
-        found
+        C::acknowledge_events(&self.hardware, self.eqn, counter, slots, arm);
     }
 }
 
-enum Interrupt<C: Chip> {
-    Vector(Arc<EventQueue<C>>),
-    Line(Arc<Hardware<C>>, KVec<Arc<EventQueue<C>>>),
+/// An MSI-X vector serves one queue.
+impl<C: Chip> irq::Handler for EventQueue<C> {
+    #[inline(always)]
+    fn handle(&mut self) -> IrqReturn {
+        self.drain();
+        IrqReturn::Handled
+    }
 }
 
-impl<C: Chip> Handler for Interrupt<C> {
-    fn handle(&self) -> IrqReturn {
-        let ours = match self {
-            Self::Vector(queue) => {
-                queue.drain();
-                true
-            }
-            Self::Line(hardware, queues) => {
-                let raised = C::clear_intx(hardware);
-                queues
-                    .iter()
-                    .fold(raised, |ours, queue| queue.drain() | ours)
-            }
-        };
-        if ours {
-            IrqReturn::Handled
-        } else {
-            IrqReturn::None
+/// The INTx line serves them all, and perhaps other devices.
+struct Line<C: Chip> {
+    queues: KVec<EventQueue<C>>,
+    hardware: Arc<Hardware<C>>,
+}
+
+impl<C: Chip> irq::Handler for Line<C> {
+    fn handle(&mut self) -> IrqReturn {
+        let raised = C::clear_intx(&self.hardware);
+        match self
+            .queues
+            .iter_mut()
+            .fold(raised, |ours, queue| queue.drain_apart() | ours)
+        {
+            true => IrqReturn::Handled,
+            false => IrqReturn::None,
         }
     }
+}
+
+enum Handlers<C: Chip> {
+    Vectors {
+        _each: KVec<irq::Registration<EventQueue<C>>>,
+    },
+    Line {
+        _shared: irq::Registration<Line<C>>,
+    },
 }
 
 /// Working interrupts. The fields are in the order of teardown.
 pub(crate) struct Interrupts<C: Chip> {
     _event_mode: EventMode,
     _routes: KVec<Undo>,
-    _handlers: KVec<irq::Registration<Interrupt<C>>>,
-    /// The asynchronous queue, the command queue if there is one, then the completion queues.
-    queues: KVec<Arc<EventQueue<C>>>,
+    _handlers: Handlers<C>,
+    /// Of the asynchronous queue, the command queue if there is one, then the completion queues.
+    eqns: KVec<u8>,
 }
 
 /// The numbers of the EQs, for the contexts that name them.
@@ -219,7 +242,7 @@ impl<C: Chip> Interrupts<C> {
     ) -> Result<Self> {
         let (function, firmware) = (hardware.function(), &hardware.firmware);
         let least = Self::CONTROL_QUEUES + 1;
-        let most = (Self::CONTROL_QUEUES + system::online_cpus().min(C::MAX_COMPLETION_QUEUES))
+        let most = (Self::CONTROL_QUEUES + u32::try_from(listeners.cqs.len())?)
             .min(hardware.tables.eqs.capacity());
         let vectors = allow_msix
             .then(|| irq::Vectors::new(function, IrqType::MsiX, least, most).ok())
@@ -227,7 +250,7 @@ impl<C: Chip> Interrupts<C> {
             .map_or_else(|| irq::Vectors::new(function, IrqType::Intx, 1, 1), Ok)?;
         let msix = !vectors.is_intx();
 
-        let mut queues = KVec::new();
+        let (mut queues, mut eqns) = (KVec::new(), KVec::new());
         for index in 0..least.max(vectors.count().try_into()?) {
             let capacity = match index {
                 0 => ASYNC_EVENTS + MAX_COMMANDS as u32,
@@ -236,13 +259,15 @@ impl<C: Chip> Interrupts<C> {
                 _ => hardware.tables.cqs.capacity(),
             };
             let vector = msix.then_some(index.try_into()?);
-            queues.push(
-                EventQueue::new(hardware, listeners, capacity, vector)?,
-                GFP_KERNEL,
-            )?;
+            let cqs = listeners
+                .cqs
+                .get(index.saturating_sub(Self::CONTROL_QUEUES) as usize);
+            let queue = EventQueue::new(hardware, listeners, cqs.ok_or(EINVAL)?, capacity, vector)?;
+            eqns.push(queue.eqn, GFP_KERNEL)?;
+            queues.push(queue, GFP_KERNEL)?;
         }
 
-        let handlers = Self::attach(hardware, &vectors, &queues)?;
+        let handlers = Self::attach(hardware, &vectors, queues)?;
         let mut routes = KVec::with_capacity(2, GFP_KERNEL)?;
         let commands = EventType::COMMAND.mask();
         let asynchronous = events::asynchronous_mask(hardware);
@@ -251,23 +276,19 @@ impl<C: Chip> Interrupts<C> {
         } else {
             &[asynchronous | commands]
         };
-        for (queue, &mask) in queues.iter().zip(masks) {
-            let route = |flags| {
-                Command::on(Opcode::MAP_EQ, flags | u32::from(queue.eqn)).with_parameter(mask)
-            };
+        for (&eqn, &mask) in eqns.iter().zip(masks) {
+            let route =
+                |flags| Command::on(Opcode::MAP_EQ, flags | u32::from(eqn)).with_parameter(mask);
             firmware.run(route(0))?;
             routes
                 .push_within_capacity(Undo::new(firmware, route(input_modifier::UNMAP_EVENTS)))?;
-        }
-        for queue in &queues {
-            queue.drain();
         }
 
         let interrupts = Self {
             _event_mode: firmware.use_events(hardware.about.info.log_max_commands()),
             _routes: routes,
             _handlers: handlers,
-            queues,
+            eqns,
         };
         match firmware.run(Command::on(Opcode::NOP, input_modifier::NOP_IMMEDIATE)) {
             Ok(_) => Ok(interrupts),
@@ -279,40 +300,47 @@ impl<C: Chip> Interrupts<C> {
     fn attach(
         hardware: &Arc<Hardware<C>>,
         vectors: &Arc<irq::Vectors>,
-        queues: &[Arc<EventQueue<C>>],
-    ) -> Result<KVec<irq::Registration<Interrupt<C>>>> {
+        queues: KVec<EventQueue<C>>,
+    ) -> Result<Handlers<C>> {
         let device: &kernel::device::Device = (**hardware).as_ref();
-        let mut handlers = KVec::new();
-        let mut attach = |index, role: kernel::fmt::Arguments<'_>, handler| -> Result {
-            let name = CString::try_from_fmt(fmt!("mlxrs{}@pci:{}", role, device.name()))?;
-            let handler = irq::Registration::new(vectors.clone(), index, name, handler)?;
-            Ok(handlers.push(handler, GFP_KERNEL)?)
+        let name = |role: kernel::fmt::Arguments<'_>| {
+            CString::try_from_fmt(fmt!("mlxrs{}@pci:{}", role, device.name()))
         };
-
         if vectors.is_intx() {
-            let mut all = KVec::new();
-            all.extend_from_slice(queues, GFP_KERNEL)?;
-            attach(0, fmt!(""), Interrupt::Line(hardware.clone(), all))?;
-        } else {
-            for (index, queue) in queues.iter().enumerate() {
-                let handler = Interrupt::Vector(queue.clone());
-                match index.checked_sub(Self::CONTROL_QUEUES as usize) {
-                    Some(vector) => attach(index, fmt!("-comp{}", vector), handler)?,
-                    None if index == 0 => attach(index, fmt!("-async"), handler)?,
-                    None => attach(index, fmt!("-cmd"), handler)?,
-                }
-            }
+            let hardware = hardware.clone();
+            let line = irq::Registration::new(
+                vectors.clone(),
+                0,
+                name(fmt!(""))?,
+                Line { queues, hardware },
+            )?;
+            return Ok(Handlers::Line { _shared: line });
         }
-        Ok(handlers)
+        let mut each = KVec::new();
+        for (index, queue) in queues.into_iter().enumerate() {
+            let name = match index.checked_sub(Self::CONTROL_QUEUES as usize) {
+                Some(vector) => name(fmt!("-comp{}", vector)),
+                None if index == 0 => name(fmt!("-async")),
+                None => name(fmt!("-cmd")),
+            }?;
+            each.push(
+                irq::Registration::new(vectors.clone(), index, name, queue)?,
+                GFP_KERNEL,
+            )?;
+        }
+        Ok(Handlers::Vectors { _each: each })
     }
 
     pub(crate) fn numbers(&self) -> Result<QueueNumbers> {
         let mut completion = KVec::new();
-        for queue in self.queues.iter().skip(Self::CONTROL_QUEUES as usize) {
-            completion.push(queue.eqn, GFP_KERNEL)?;
-        }
+        completion.extend_from_slice(
+            self.eqns
+                .get(Self::CONTROL_QUEUES as usize..)
+                .ok_or(EINVAL)?,
+            GFP_KERNEL,
+        )?;
         Ok(QueueNumbers {
-            asynchronous: self.queues.first().ok_or(EINVAL)?.eqn,
+            asynchronous: *self.eqns.first().ok_or(EINVAL)?,
             completion,
         })
     }

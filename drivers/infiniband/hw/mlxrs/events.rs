@@ -20,7 +20,6 @@ use hca::{
     }, //
 };
 use kernel::{
-    interrupt::local_interrupt_disable,
     prelude::*,
     sync::Arc, //
 };
@@ -76,13 +75,22 @@ pub(crate) fn asynchronous_mask<C: Chip>(hardware: &Hardware<C>) -> u64 {
     mask
 }
 
+#[inline]
+pub(crate) fn trace_event<C: Chip>(hardware: &Hardware<C>, kind: EventType, object: u32) {
+    trace::event(hardware, || trace::Step {
+        what: kind.name().unwrap_or("?"),
+        object,
+        detail: ("type", kind.bits().into()),
+    });
+}
+
 /// The part of a CQ that its interrupt uses.
 pub(crate) struct CqListener {
     pub(crate) handle: CqHandle,
     /// One more than the completion events so far. The adapter ignores an arm that lags behind.
     arm_sequence: Shared<u32>,
-    /// Its value when the kernel last armed the CQ.
-    armed_at: Shared<u32>,
+    /// Whether the kernel has armed the CQ since.
+    armed: Shared<u32>,
 }
 
 impl CqListener {
@@ -90,63 +98,68 @@ impl CqListener {
         Self {
             handle,
             arm_sequence: Shared::<u32>::new(1),
-            armed_at: Shared::<u32>::new(0),
+            armed: Shared::default(),
         }
     }
 
-    /// Notes that the CQ is being armed, and returns the sequence number for that.
-    #[inline]
-    pub(crate) fn arm(&self) -> u32 {
-        let sequence = self.arm_sequence.get();
-        self.armed_at.set(sequence);
-        sequence
+    #[inline(always)]
+    pub(crate) fn note_armed(&self) {
+        self.armed.set(1);
     }
 
-    #[inline]
-    fn fire(&self) {
-        // There is one writer: the CQ's EQ under its lock, or the watchdog once that is silent.
-        self.arm_sequence
-            .set(self.arm_sequence.get().wrapping_add(1));
+    #[inline(always)]
+    pub(crate) fn arm_sequence(&self) -> u32 {
+        self.arm_sequence.get()
+    }
+
+    /// Call it with the lock of the CQ's registry held, which leaves one writer.
+    #[inline(always)]
+    pub(crate) fn fire(&self) {
+        self.armed.set(0);
+        self.arm_sequence.set(self.arm_sequence().wrapping_add(1));
         self.handle.completion_event();
     }
 }
 
 /// The objects that can have events. One that is not listed is being created or destroyed.
 pub(crate) struct Listeners {
-    pub(crate) cqs: Arc<Registry<CqListener>>,
+    /// One for each completion vector that there may be, so that vectors share no lock.
+    pub(crate) cqs: KVec<Arc<Registry<CqListener>>>,
     pub(crate) qps: Arc<Registry<QpHandle>>,
     pub(crate) srqs: Arc<Registry<SrqHandle>>,
 }
 
 impl Listeners {
-    pub(crate) fn new(limits: &Limits) -> Result<Arc<Self>> {
+    pub(crate) fn new(limits: &Limits, vectors: u32) -> Result<Arc<Self>> {
+        let mut cqs = KVec::new();
+        for _ in 0..vectors {
+            cqs.push(Registry::new(limits.cqs.end)?, GFP_KERNEL)?;
+        }
         let listeners = Self {
-            cqs: Registry::new(limits.cqs.end)?,
+            cqs,
             qps: Registry::new(limits.qps.end)?,
             srqs: Registry::new(limits.srqs.end)?,
         };
         Ok(Arc::new(listeners, GFP_KERNEL)?)
     }
 
-    #[inline]
-    pub(crate) fn completion(&self, cqn: u32) {
-        if let Some(cq) = self.cqs.get(cqn) {
-            cq.fire();
-        }
-    }
-
     /// Raises a completion event on each kernel CQ that is armed.
     pub(crate) fn wake_armed_cqs(&self) {
-        for cq in self.cqs.iter() {
-            if cq.armed_at.get() == cq.arm_sequence.get() {
-                // As handlers are used to.
-                let _interrupts_off = local_interrupt_disable();
-                cq.fire();
+        for cqs in &self.cqs {
+            for cqn in cqs.numbers() {
+                cqs.with(cqn, |cq| {
+                    if cq.armed.get() != 0 {
+                        cq.fire();
+                    }
+                });
             }
         }
     }
 
-    pub(crate) fn dispatch<C: Chip>(&self, hardware: &Hardware<C>, eqe: &Eqe) {
+    /// Passes on any event but a completion.
+    #[inline(never)]
+    pub(crate) fn dispatch<C: Chip>(&self, hardware: &Hardware<C>, eqe: Eqe) {
+        trace_event(hardware, eqe.kind(), eqe.object());
         let srq_event = |event| {
             if let Some(srq) = self.srqs.get(eqe.object()) {
                 srq.event(event);
@@ -173,7 +186,7 @@ impl Listeners {
                 hardware
                     .firmware
                     .complain(fmt!("CQ {} {}", eqe.object(), what));
-                if let Some(cq) = self.cqs.get(eqe.object()) {
+                if let Some(cq) = self.cqs.iter().find_map(|cqs| cqs.get(eqe.object())) {
                     cq.handle.error_event();
                 }
             }

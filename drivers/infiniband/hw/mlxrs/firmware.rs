@@ -36,32 +36,32 @@ use kernel::{
     device,
     prelude::*,
     sync::{
-        atomic::{
-            Acquire,
-            Atomic,
-            Relaxed,
-            Release, //
-        },
         new_condvar,
         new_mutex,
-        new_spinlock_irq,
         Arc,
         CondVar,
-        Mutex,
-        SpinLockIrq, //
+        Mutex, //
     }, //
 };
 use rdma::device::DeviceHandle;
 use support::{
+    barrier::{
+        dma_release,
+        dma_rmb, //
+    },
     dma::{
         self,
         Word, //
     },
+    new_irq_lock,
     pci::{
+        Doorbells,
         Function,
         Registers, //
     },
+    IrqLock,
     RateLimit,
+    Shared,
     Signal, //
 };
 
@@ -83,7 +83,7 @@ struct Slot {
     input: dma::Buffer,
     output: dma::Buffer,
     #[pin]
-    exchange: SpinLockIrq<Exchange>,
+    exchange: IrqLock<Exchange>,
     #[pin]
     answered: Signal,
 }
@@ -109,9 +109,11 @@ pub(crate) struct Firmware {
     #[pin]
     gate: Mutex<Gate>,
     /// Cleared with the gate held, before the adapter is stopped.
-    running: Atomic<bool>,
+    running: Shared<u32>,
     /// Set once it has been.
-    stopped: Atomic<bool>,
+    stopped: Shared<u32>,
+    /// The kernel's page of them. It is cut off as `running` is cleared.
+    pub(crate) doorbells: Doorbells,
     control: reset::Control,
     consumers: DeviceHandle,
     complaints: RateLimit,
@@ -135,7 +137,7 @@ impl Firmware {
             let slot = try_pin_init!(Slot {
                 input: dma::Buffer::new(function, MAILBOX_SIZE, GFP_KERNEL)?,
                 output: dma::Buffer::new(function, MAILBOX_SIZE, GFP_KERNEL)?,
-                exchange <- new_spinlock_irq!(Exchange::Idle),
+                exchange <- new_irq_lock!(Exchange::Idle),
                 answered <- Signal::new(),
             });
             slots.push(KBox::pin_init(slot, GFP_KERNEL)?, GFP_KERNEL)?;
@@ -151,8 +153,9 @@ impl Firmware {
             free_slots <- new_mutex!(1),
             slot_freed <- new_condvar!(),
             gate <- new_mutex!(gate),
-            running: Atomic::new(true),
-            stopped: Atomic::new(false),
+            running: Shared::<u32>::new(1),
+            stopped: Shared::default(),
+            doorbells: Doorbells::default(),
             control,
             consumers,
             complaints: RateLimit::new(),
@@ -162,6 +165,21 @@ impl Firmware {
 
     pub(crate) fn function(&self) -> &Function {
         &self.control.function
+    }
+
+    pub(crate) fn connect_doorbells(&self, page: Registers) -> Result {
+        let _gate = self.gate.lock();
+        match self.is_running() {
+            true => self.doorbells.connect(page),
+            false => Err(EIO),
+        }
+    }
+
+    /// Rings the kernel's 64-bit doorbell at `offset`, after all earlier writes to coherent memory.
+    #[inline(always)]
+    pub(crate) fn ring(&self, offset: usize, &[high, low]: &[u32; 2]) {
+        let value = u64::from(u32::from_be(high)) << 32 | u64::from(u32::from_be(low));
+        self.doorbells.ring64(offset, value);
     }
 
     /// The control BAR.
@@ -241,25 +259,33 @@ impl Firmware {
         let Some(slot) = self.slots.get(usize::from(token) % MAX_COMMANDS) else {
             return false;
         };
-        let mut exchange = slot.exchange.lock();
-        let expected = matches!(*exchange, Exchange::Waiting { token: t } if t == token);
-        if expected {
-            *exchange = Exchange::Answered((status, output));
-            slot.answered.raise();
-        }
-        expected
+        slot.exchange.with(|exchange| {
+            let expected = matches!(*exchange, Exchange::Waiting { token: t } if t == token);
+            if expected {
+                *exchange = Exchange::Answered((status, output));
+                slot.answered.raise();
+            }
+            expected
+        })
     }
 
     /// Whether the adapter may be talked to. It must be left alone during a reset.
     #[inline(always)]
     pub(crate) fn is_running(&self) -> bool {
-        self.running.load(Relaxed)
+        self.running.get() != 0
     }
 
     /// Whether the adapter has been given up, and will never touch memory again.
     #[inline(always)]
     pub(crate) fn is_stopped(&self) -> bool {
-        self.stopped.load(Acquire)
+        let stopped = self.stopped.get() != 0;
+        dma_rmb();
+        stopped
+    }
+
+    fn note_stopped(&self) {
+        dma_release();
+        self.stopped.set(1);
     }
 
     /// Gives the adapter up. On return it reaches no memory, and every command fails.
@@ -270,7 +296,7 @@ impl Firmware {
             self.stop(&gate);
             // Without bus mastering the adapter is harmless even if this fails.
             let _ = self.control.reset();
-            self.stopped.store(true, Release);
+            self.note_stopped();
             self.consumers.fatal_event();
         }
     }
@@ -278,12 +304,13 @@ impl Firmware {
     /// Stops DMA and interrupts, and leaves the adapter for the next kernel to claim and reset.
     pub(crate) fn shutdown(&self) {
         self.stop(&self.gate.lock());
-        self.stopped.store(true, Release);
+        self.note_stopped();
         self.control.release();
     }
 
     fn stop(&self, _held: &Gate) {
-        self.running.store(false, Relaxed);
+        self.running.set(0);
+        self.doorbells.cut_off();
         self.function().set_bus_master(false);
         for slot in &self.slots {
             slot.answered.raise();
@@ -346,12 +373,14 @@ impl Session<'_> {
     /// Runs a command with what was appended, and returns its immediate result.
     pub(crate) fn execute(&mut self, command: Command) -> Result<u64, Failure> {
         let input = (self.filled != 0).then(|| self.slot.input.address());
+        command.trace_start(self.firmware);
         let answer = self.exchange(command.encode(input, self.slot.output.address()), &command);
+        command.trace_end(self.firmware, answer);
         if answer.is_err() {
             self.firmware.abandon();
         }
-        for word in self.slot.input.words().iter().take(self.filled) {
-            word.set(0);
+        for pair in self.slot.input.pairs().iter().take(self.filled.div_ceil(2)) {
+            pair.set(0);
         }
         self.filled = 0;
 
@@ -388,14 +417,17 @@ impl Session<'_> {
         gate.sequence = gate.sequence.wrapping_add(MAX_COMMANDS as u16);
         // CAST: The index is below `MAX_COMMANDS`.
         let token = gate.sequence | self.index as u16;
-        *slot.exchange.lock() = Exchange::Waiting { token };
+        slot.exchange
+            .with(|exchange| *exchange = Exchange::Waiting { token });
         gate.register
             .post_for_event(firmware.registers(), hcr.with_token(token))
             .map_err(unanswered)?;
         drop(gate);
 
         let woken = slot.answered.wait(command.timeout());
-        let exchange = core::mem::replace(&mut *slot.exchange.lock(), Exchange::Idle);
+        let exchange = slot
+            .exchange
+            .with(|exchange| core::mem::replace(exchange, Exchange::Idle));
         match exchange {
             Exchange::Answered(answer) if woken => Ok(answer),
             _ if woken => Err(Failure::Dead),

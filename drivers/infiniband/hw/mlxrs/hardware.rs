@@ -13,6 +13,7 @@ use crate::{
         Undo, //
     },
     icm::{
+        self,
         Kind,
         Memory,
         Plan,
@@ -21,11 +22,16 @@ use crate::{
         Table, //
     },
     limits::{
+        power,
         Limits,
         Profile, //
     },
     log2,
-    mtt::Mtt,
+    module_parameters,
+    mtt::{
+        self,
+        Mtt, //
+    },
     numbers::Numbers,
     port::Port, //
 };
@@ -87,11 +93,18 @@ pub(crate) trait Boot: Sized {
     fn take_back(opcode: Opcode, number: u32) -> Command;
 }
 
+/// The part of a card's own memory that is free for tables.
+pub(crate) struct CardMemory {
+    pub(crate) range: Range<u64>,
+    /// The BAR that shows it, unless it is hidden.
+    pub(crate) bar: Option<u8>,
+}
+
 /// Firmware that has been started. Dropping it stops the firmware.
 pub(crate) struct Started {
     pub(crate) info: QueryFw,
     /// Where the tables go, if that is on the card and not in the ICM.
-    pub(crate) card_memory: Option<Range<u64>>,
+    pub(crate) card_memory: Option<CardMemory>,
     pub(crate) _area: Option<Memory>,
     pub(crate) _disable: Option<Undo>,
 }
@@ -103,7 +116,7 @@ impl Started {
         info: QueryFw,
         disable: Option<Undo>,
     ) -> Result<Self> {
-        let size = usize::from(info.pages()) * hca::PAGE_SIZE;
+        let size = icm::affordable(firmware, u64::from(info.pages()) * hca::PAGE_SIZE as u64)?;
         let started = Self {
             info,
             card_memory: None,
@@ -145,6 +158,9 @@ impl Description {
         }
         let mut limits = Limits::new(&caps, &C::PROFILE);
         C::amend_limits(&caps, &mut limits);
+        if let log @ 1.. = module_parameters::log_mtt_entries.value() {
+            limits.mtts.end = power(log, 31);
+        }
         if let Some(what) = limits.absurdity() {
             return Err(reject(fmt!("firmware offers too few {}", what)));
         }
@@ -173,10 +189,13 @@ impl Description {
         let mut tables = KVec::new();
         tables.extend_from_slice(&shared_tables(&caps, &limits), GFP_KERNEL)?;
         tables.extend_from_slice(&C::own_tables(&caps, &limits), GFP_KERNEL)?;
+        if let Some((_, size, _)) = tables.iter().find(|&&(kind, size, _)| !kind.can_have(size)) {
+            return Err(reject(fmt!("firmware reports a context of {} bytes", size)));
+        }
         let space = started
             .card_memory
-            .clone()
-            .unwrap_or(0..caps.max_icm_size());
+            .as_ref()
+            .map_or(0..caps.max_icm_size(), |memory| memory.range.clone());
         let plan = Plan::new(&tables, space)
             .map_err(|_| reject(fmt!("the tables do not fit the context memory")))?;
 
@@ -251,14 +270,17 @@ pub(crate) struct Tables {
 
 impl Tables {
     #[inline(never)]
-    fn new<C: Chip>(firmware: &Arc<Firmware>, about: &Description, in_icm: bool) -> Result<Self> {
-        let (plan, limits) = (&about.plan, &about.limits);
+    fn new<C: Chip>(
+        firmware: &Arc<Firmware>,
+        about: &Description,
+        card: Option<&CardMemory>,
+    ) -> Result<Self> {
+        let (plan, limits, in_icm) = (&about.plan, &about.limits, card.is_none());
 
         let auxiliary = if in_icm {
             let pages =
                 firmware.run(Command::new(Opcode::SET_ICM_SIZE).with_parameter(plan.size))?;
-            let size = usize::try_from(pages)?.checked_mul(hca::PAGE_SIZE);
-            let size = size.filter(|&size| size as u64 <= plan.size).ok_or(EIO)?;
+            let size = icm::affordable(firmware, pages.saturating_mul(hca::PAGE_SIZE as u64))?;
             Some(Memory::new(firmware, Purpose::Auxiliary, size)?)
         } else {
             None
@@ -294,7 +316,14 @@ impl Tables {
             plan[Kind::Responder],
         ];
         let srqs = limits.srqs.start..plan[Kind::Srq].count;
-        let mtt = table(plan[Kind::Mtt], limits.mtts.start)?;
+        let mtt = match (
+            table(plan[Kind::Mtt], limits.mtts.start)?,
+            card.and_then(|card| card.bar),
+        ) {
+            (Some(table), _) => mtt::Place::Icm(table),
+            (None, Some(bar)) => mtt::Place::on_card(firmware.function(), bar, plan[Kind::Mtt])?,
+            (None, None) => mtt::Place::Hidden,
+        };
         let mtt_origin = C::mtt_origin(plan[Kind::Mtt].base);
         Ok(Self {
             qps: numbers(&limits.qps, &qp_tables)?,
@@ -340,8 +369,6 @@ impl Tables {
 /// An adapter that is ready for queues. Its fields are in the order of teardown.
 pub(crate) struct Hardware<C> {
     pub(crate) chip: C,
-    /// The kernel's page of doorbells.
-    pub(crate) doorbells: Registers,
     _close: Undo,
     pub(crate) tables: Tables,
     _started: Started,
@@ -359,7 +386,7 @@ impl<C: Chip> Hardware<C> {
         let firmware = Firmware::new(function, model.quirks, device.clone())?;
         let started = C::start(&firmware)?;
         let about = Description::query::<C>(&firmware, model, &started)?;
-        let tables = Tables::new::<C>(&firmware, &about, started.card_memory.is_none())?;
+        let tables = Tables::new::<C>(&firmware, &about, started.card_memory.as_ref())?;
 
         let init_hca = C::amend_init_hca(about.init_hca(), &about);
         firmware.send(Command::new(Opcode::INIT_HCA), &init_hca)?;
@@ -367,10 +394,14 @@ impl<C: Chip> Hardware<C> {
 
         let board = firmware.query(Command::new(Opcode::QUERY_ADAPTER))?;
         let kernel_uar = about.limits.uars.start as usize * PAGE_SIZE;
-        let doorbells = Registers::map(function, UAR_BAR.into(), kernel_uar, PAGE_SIZE)?;
+        firmware.connect_doorbells(Registers::map(
+            function,
+            UAR_BAR.into(),
+            kernel_uar,
+            PAGE_SIZE,
+        )?)?;
         let hardware = Self {
             chip: C::new(&firmware, &about, &tables)?,
-            doorbells,
             _close: close,
             tables,
             _started: started,
@@ -395,15 +426,6 @@ impl<C: Chip> Hardware<C> {
     pub(crate) fn port(&self, number: u8) -> Result<&Port> {
         let port = self.about.ports.get(usize::from(number).wrapping_sub(1));
         port.filter(|port| port.infiniband).ok_or(EINVAL)
-    }
-
-    /// Rings the kernel's 64-bit doorbell at `offset`, after all earlier writes to coherent memory.
-    #[inline(always)]
-    pub(crate) fn ring(&self, offset: usize, &[high, low]: &[u32; 2]) {
-        let value = u64::from(u32::from_be(high)) << 32 | u64::from(u32::from_be(low));
-        if self.firmware.is_running() {
-            self.doorbells.write64(offset, value);
-        }
     }
 
     /// The index of the kernel's page of doorbells.

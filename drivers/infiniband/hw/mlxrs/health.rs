@@ -62,7 +62,7 @@ impl Watchdog {
             firmware: hardware.firmware.clone(),
             listeners: listeners.clone(),
         };
-        Periodic::new(watchdog, static_lock_class!())
+        Periodic::new(function, watchdog, static_lock_class!())
     }
 
     fn check(&self) {

@@ -32,6 +32,7 @@ use kernel::{
 };
 use support::{
     dma,
+    system,
     Shared, //
 };
 
@@ -107,6 +108,16 @@ pub(crate) fn map(
     let undo = (mapped != 0).then(|| Undo::new(firmware, command));
     outcome?;
     undo.ok_or(EINVAL)
+}
+
+/// Refuses a `size` that firmware asks for at start, if that would run the machine out of memory.
+pub(crate) fn affordable(firmware: &Firmware, size: u64) -> Result<usize> {
+    let pages = size.div_ceil(kernel::page::PAGE_SIZE as u64);
+    if pages > system::ram_pages() as u64 / 8 {
+        dev_err!(firmware, "firmware asks for {} MiB of memory\n", size >> 20);
+        return Err(ENOMEM);
+    }
+    Ok(size.try_into()?)
 }
 
 /// Host memory that is on loan to the adapter.

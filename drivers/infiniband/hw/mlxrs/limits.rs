@@ -114,6 +114,34 @@ impl Limits {
         .find_map(|(absurd, what)| absurd.then_some(what))
     }
 
+    /// Writes them as `NAME COUNT` lines, with the names of `resources` for the same things.
+    pub(crate) fn show(&self, f: &mut kernel::fmt::Formatter<'_>) -> kernel::fmt::Result {
+        let count = |range: &Range<u32>| range.end.saturating_sub(range.start);
+        [
+            ("qps", count(&self.qps)),
+            ("cqs", count(&self.cqs)),
+            ("srqs", count(&self.srqs)),
+            ("eqs", count(&self.eqs)),
+            ("keys", count(&self.mpts)),
+            ("pds", count(&self.pds)),
+            ("xrcds", count(&self.xrcds)),
+            ("uars", count(&self.uars).saturating_sub(1)),
+            ("mtt_entries", count(&self.mtts)),
+            ("multicast_groups", self.groups),
+            ("max_cqe", self.max_cqe),
+            ("max_wr", self.max_wr),
+            ("max_sge", self.max_sge),
+            ("max_wqe_size", self.max_wqe_size),
+            ("max_srq_wr", self.max_srq_wr),
+            ("max_srq_sge", self.max_srq_sge),
+            ("max_message", self.max_message),
+            ("initiator_depth", self.initiator_depth),
+            ("responder_depth", self.responder_depth),
+        ]
+        .into_iter()
+        .try_for_each(|(name, value)| writeln!(f, "{name} {value}"))
+    }
+
     pub(crate) fn has_xrc(&self) -> bool {
         !self.xrcds.is_empty()
     }

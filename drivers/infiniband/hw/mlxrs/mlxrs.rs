@@ -37,6 +37,7 @@ mod verbs;
 mod xrc;
 
 use kernel::{
+    device_id::IdArray,
     dma::DmaMask,
     pci::{
         self,
@@ -58,6 +59,14 @@ module! {
     description: "Mellanox ConnectX and InfiniHost InfiniBand driver",
     license: "GPL",
     params: {
+        auto_bind: bool {
+            default: true,
+            description: "Bind every adapter that has no driver, and not only those whose driver_override is mlxrs",
+        },
+        log_mtt_entries: u8 {
+            default: 0,
+            description: "Log2 of the pages that can be registered at once, from 12 to 31 (0: to suit the machine)",
+        },
         srq_resize: bool {
             default: false,
             description: "Let kernel SRQs grow on ConnectX, by a command that no card has been seen to run",
@@ -85,6 +94,10 @@ struct Driver {
 
 impl Driver {
     fn new() -> Result<Self> {
+        if !matches!(module_parameters::log_mtt_entries.value(), 0 | 12..=31) {
+            pr_err!("log_mtt_entries must be 0, or from 12 to 31\n");
+            return Err(EINVAL);
+        }
         let debugfs = Dir::new(None, <Self as support::pci::Driver>::NAME)?;
         Ok(Self { debugfs })
     }
@@ -100,6 +113,9 @@ impl support::pci::Driver for Driver {
     const DMA_SEGMENT_SIZE: u32 = 1 << 30;
 
     fn probe(&self, function: Function, model: Option<&chip::Model>) -> Result<Supervisor> {
+        if !module_parameters::auto_bind.value() && !function.is_assigned() {
+            return Err(ENODEV);
+        }
         let Some(model) = model else {
             dev_err!(function, "not an adapter that this driver knows\n");
             return Err(ENODEV);
@@ -128,51 +144,48 @@ const fn topspin(device: u32) -> DeviceId {
     DeviceId::from_id(Vendor::TOPSPIN, device)
 }
 
+// Not a `pci_device_table!`, whose aliases would have udev load this in the C drivers' place.
 // Physical functions only: 0x1002 and 0x1004 are virtual ones.
-kernel::pci_device_table!(
-    PCI_TABLE,
-    chip::Model,
-    [
-        // ConnectX and ConnectX-2.
-        (mellanox(0x6340), chip::CONNECTX),
-        (mellanox(0x634a), chip::CONNECTX),
-        (mellanox(0x6354), chip::CONNECTX),
-        (mellanox(0x6732), chip::CONNECTX),
-        (mellanox(0x673c), chip::CONNECTX),
-        (mellanox(0x6368), chip::CONNECTX),
-        (mellanox(0x6750), chip::CONNECTX),
-        (mellanox(0x6372), chip::CONNECTX),
-        (mellanox(0x675a), chip::CONNECTX),
-        (mellanox(0x6764), chip::CONNECTX),
-        (mellanox(0x6746), chip::CONNECTX),
-        (mellanox(0x676e), chip::CONNECTX),
-        // ConnectX-3 and ConnectX-3 Pro.
-        (mellanox(0x1003), chip::CONNECTX_3),
-        (mellanox(0x1005), chip::CONNECTX_3),
-        (mellanox(0x1006), chip::CONNECTX_3),
-        (mellanox(0x1007), chip::CONNECTX_3),
-        (mellanox(0x1008), chip::CONNECTX_3),
-        (mellanox(0x1009), chip::CONNECTX_3),
-        (mellanox(0x100a), chip::CONNECTX_3),
-        (mellanox(0x100b), chip::CONNECTX_3),
-        (mellanox(0x100c), chip::CONNECTX_3),
-        (mellanox(0x100d), chip::CONNECTX_3),
-        (mellanox(0x100e), chip::CONNECTX_3),
-        (mellanox(0x100f), chip::CONNECTX_3),
-        (mellanox(0x1010), chip::CONNECTX_3),
-        // InfiniHost.
-        (mellanox(0x5a44), chip::TAVOR),
-        (topspin(0x5a44), chip::TAVOR),
-        (mellanox(0x6278), chip::ARBEL_AS_TAVOR),
-        (topspin(0x6278), chip::ARBEL_AS_TAVOR),
-        (mellanox(0x6282), chip::ARBEL),
-        (topspin(0x6282), chip::ARBEL),
-        (mellanox(0x6274), chip::SINAI),
-        (topspin(0x6274), chip::SINAI),
-        (mellanox(0x5e8c), chip::SINAI),
-        (topspin(0x5e8c), chip::SINAI),
-    ]
-);
+static PCI_TABLE: IdArray<DeviceId, chip::Model, 35> = IdArray::new([
+    // ConnectX and ConnectX-2.
+    (mellanox(0x6340), &chip::CONNECTX),
+    (mellanox(0x634a), &chip::CONNECTX),
+    (mellanox(0x6354), &chip::CONNECTX),
+    (mellanox(0x6732), &chip::CONNECTX),
+    (mellanox(0x673c), &chip::CONNECTX),
+    (mellanox(0x6368), &chip::CONNECTX),
+    (mellanox(0x6750), &chip::CONNECTX),
+    (mellanox(0x6372), &chip::CONNECTX),
+    (mellanox(0x675a), &chip::CONNECTX),
+    (mellanox(0x6764), &chip::CONNECTX),
+    (mellanox(0x6746), &chip::CONNECTX),
+    (mellanox(0x676e), &chip::CONNECTX),
+    // ConnectX-3 and ConnectX-3 Pro.
+    (mellanox(0x1003), &chip::CONNECTX_3),
+    (mellanox(0x1005), &chip::CONNECTX_3),
+    (mellanox(0x1006), &chip::CONNECTX_3),
+    (mellanox(0x1007), &chip::CONNECTX_3),
+    (mellanox(0x1008), &chip::CONNECTX_3),
+    (mellanox(0x1009), &chip::CONNECTX_3),
+    (mellanox(0x100a), &chip::CONNECTX_3),
+    (mellanox(0x100b), &chip::CONNECTX_3),
+    (mellanox(0x100c), &chip::CONNECTX_3),
+    (mellanox(0x100d), &chip::CONNECTX_3),
+    (mellanox(0x100e), &chip::CONNECTX_3),
+    (mellanox(0x100f), &chip::CONNECTX_3),
+    (mellanox(0x1010), &chip::CONNECTX_3),
+    // InfiniHost.
+    (mellanox(0x5a44), &chip::TAVOR),
+    (topspin(0x5a44), &chip::TAVOR),
+    (mellanox(0x6278), &chip::ARBEL_AS_TAVOR),
+    (topspin(0x6278), &chip::ARBEL_AS_TAVOR),
+    (mellanox(0x6282), &chip::ARBEL),
+    (topspin(0x6282), &chip::ARBEL),
+    (mellanox(0x6274), &chip::SINAI),
+    (topspin(0x6274), &chip::SINAI),
+    (mellanox(0x5e8c), &chip::SINAI),
+    (topspin(0x5e8c), &chip::SINAI),
+]);
 
 /// The logarithm that contexts want for a size, rounded down. That of 0 is 0.
 #[inline]

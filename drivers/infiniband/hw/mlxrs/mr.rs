@@ -33,7 +33,13 @@ use hca::{
 use kernel::{
     page::PAGE_SHIFT,
     prelude::*,
-    sync::Arc, //
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        Arc, //
+    }, //
 };
 use rdma::mr::{
     Access,
@@ -91,15 +97,29 @@ impl<C: Chip> Hardware<C> {
 
 /// A protection domain. Regions share it, as one can outlive its verbs object.
 #[derive(Clone)]
-pub(crate) struct Pd(Arc<Number>);
+pub(crate) struct Pd(Arc<Domain>);
+
+struct Domain {
+    number: Number,
+    /// Only while it has some can one of its regions be bound.
+    windows: Atomic<u32>,
+}
 
 impl Pd {
     pub(crate) fn new(tables: &Tables) -> Result<Self> {
-        Ok(Self(Arc::new(tables.pds.take()?, GFP_KERNEL)?))
+        let domain = Domain {
+            number: tables.pds.take()?,
+            windows: Atomic::new(0),
+        };
+        Ok(Self(Arc::new(domain, GFP_KERNEL)?))
     }
 
     pub(crate) fn number(&self) -> u32 {
-        self.0.get()
+        self.0.number.get()
+    }
+
+    fn has_windows(&self) -> bool {
+        self.0.windows.load(Relaxed) != 0
     }
 }
 

@@ -32,11 +32,40 @@ use kernel::{
 };
 use support::{
     barrier::dma_wmb,
+    pci::{
+        Function,
+        Registers, //
+    },
     Ranges, //
 };
 
 /// A list of pages starts at a multiple of this many entries.
 pub(crate) const SEGMENT_ENTRIES: u32 = 8;
+
+/// Where the table is, and so how it is written.
+pub(crate) enum Place {
+    Icm(Table),
+    /// In the card's own memory, through a BAR.
+    Card(Registers),
+    /// Likewise, but only a command can reach it.
+    Hidden,
+}
+
+impl Place {
+    pub(crate) fn on_card(function: &Function, bar: u8, region: Region) -> Result<Self> {
+        // The card knows its memory by bus addresses, and a BAR is aligned to its size.
+        let offset = region.base.checked_rem(function.resource_len(bar.into())?);
+        let (offset, size) = (offset.ok_or(ENODEV)?.try_into()?, region.size().try_into()?);
+        Registers::map(function, bar.into(), offset, size).map(Self::Card)
+    }
+
+    fn table(&self) -> Option<&Table> {
+        match self {
+            Self::Icm(table) => Some(table),
+            _ => None,
+        }
+    }
+}
 
 #[pin_data]
 pub(crate) struct Mtt {
@@ -45,8 +74,7 @@ pub(crate) struct Mtt {
     segments: Range<usize>,
     /// The entries in all lists.
     used: Atomic<u32>,
-    /// The table, unless it is on the card and is written by command.
-    table: Option<Table>,
+    place: Place,
     /// What contexts add to an offset into the table.
     origin: u64,
     firmware: Arc<Firmware>,
@@ -57,7 +85,7 @@ impl Mtt {
         firmware: &Arc<Firmware>,
         region: Region,
         reserved: u32,
-        table: Option<Table>,
+        place: Place,
         origin: u64,
     ) -> Result<Arc<Self>> {
         let segments = reserved.div_ceil(SEGMENT_ENTRIES)..region.count / SEGMENT_ENTRIES;
@@ -65,7 +93,7 @@ impl Mtt {
             taken <- Ranges::new(),
             segments: segments.start as usize..segments.end as usize,
             used: Atomic::new(0),
-            table,
+            place,
             origin,
             firmware: firmware.clone(),
         });
@@ -77,7 +105,7 @@ impl Mtt {
     }
 
     pub(crate) fn held_chunks(&self) -> usize {
-        self.table.as_ref().map_or(0, Table::held_chunks)
+        self.place.table().map_or(0, Table::held_chunks)
     }
 
     /// Reserves room for a list of `count` pages.
@@ -88,7 +116,7 @@ impl Mtt {
         // CAST: The segments lie in the table, whose entries are counted in a `u32`.
         let entry = |segment: usize| segment as u32 * SEGMENT_ENTRIES;
         let entries = entry(first)..entry(first + segments);
-        if let Some(Err(error)) = self.table.as_ref().map(|table| table.hold(entries.clone())) {
+        if let Some(Err(error)) = self.place.table().map(|table| table.hold(entries.clone())) {
             self.taken.put(first);
             return Err(error);
         }
@@ -110,13 +138,25 @@ impl Mtt {
             addresses.map(Entry::new),
             core::iter::repeat(Entry::zeroed()),
         );
-        match &self.table {
-            Some(table) => {
+        match &self.place {
+            Place::Icm(table) => {
                 let values = entries.map(|entry| u64::from_ne_bytes(entry.to_bytes()));
                 table.fill(list.entries.clone(), values);
                 dma_wmb();
             }
-            None => self.write_by_command(list.entries.clone(), entries)?,
+            Place::Card(memory) => {
+                for (index, entry) in list.entries.clone().zip(entries) {
+                    // The adapter must be left alone during a reset.
+                    if !self.firmware.is_running() {
+                        return Err(EIO);
+                    }
+                    memory.write64(
+                        index as usize * Entry::SIZE,
+                        u64::from_be_bytes(entry.to_bytes()),
+                    );
+                }
+            }
+            Place::Hidden => self.write_by_command(list.entries.clone(), entries)?,
         }
         Ok(list)
     }
@@ -166,7 +206,7 @@ impl PageList {
 
 impl Drop for PageList {
     fn drop(&mut self) {
-        if let Some(table) = &self.mtt.table {
+        if let Some(table) = self.mtt.place.table() {
             table.release(self.entries.clone());
         }
         self.mtt.used.fetch_sub(self.capacity(), Relaxed);

@@ -12,7 +12,8 @@ pub(crate) use queues::{
     Geometry,
     Posting,
     Queues,
-    WorkQueue, //
+    WorkQueue,
+    SEND_UNITS, //
 };
 pub(crate) use send::{
     Request,
@@ -24,7 +25,10 @@ pub(crate) use state::{
 };
 
 use crate::{
-    abi::UserQueue,
+    abi::{
+        refuse_user_queue,
+        UserQueue, //
+    },
     chip::Chip,
     cq::{
         Attachment,
@@ -70,11 +74,11 @@ use rdma::qp::{
 pub(crate) enum Transport {
     Rc,
     Uc,
-    Ud,
     /// It only sends, and only for a process.
     XrcInitiator,
     /// It only receives, into the SRQs of processes. Its unused send queue is the kernel's.
     XrcTarget,
+    Ud,
     /// QP0.
     Smi,
     /// QP1.
@@ -345,7 +349,7 @@ impl<C: Chip> Qp<C> {
     pub(crate) fn queues(&self) -> Result<&Queues<C>> {
         match &self.owner {
             Owner::Kernel(qp) => Ok(&qp.queues),
-            Owner::User(_) => Err(EINVAL),
+            Owner::User(_) => refuse_user_queue(),
         }
     }
 

@@ -107,7 +107,11 @@ impl Supervisor {
         });
         let service = Arc::pin_init(service, GFP_KERNEL)?;
         Ok(Self {
-            _restarter: Periodic::new(Restarter(service.clone()), static_lock_class!())?,
+            _restarter: Periodic::new(
+                &service.function,
+                Restarter(service.clone()),
+                static_lock_class!(),
+            )?,
             service,
         })
     }

@@ -2,19 +2,20 @@
 
 //! Finds the object that an event names, from interrupt context.
 
+use core::convert::Infallible;
 use kernel::{
     prelude::*,
-    sync::{
-        new_spinlock_irq,
-        Arc,
-        SpinLockIrq, //
-    }, //
+    sync::Arc, //
+};
+use support::{
+    new_irq_lock,
+    IrqLock, //
 };
 
 const LEAF_ENTRIES: usize = 256;
 
 struct Leaf<T> {
-    entries: KVec<Option<Arc<T>>>,
+    entries: KBox<[Option<Arc<T>>; LEAF_ENTRIES]>,
     used: usize,
 }
 
@@ -24,17 +25,10 @@ struct Leaf<T> {
 #[pin_data]
 pub(crate) struct Registry<T> {
     #[pin]
-    leaves: SpinLockIrq<KVVec<Option<Leaf<T>>>>,
+    leaves: IrqLock<KVVec<Option<Leaf<T>>>>,
 }
 
-fn nones<T, A: kernel::alloc::Allocator>(count: usize) -> Result<Vec<Option<T>, A>> {
-    let mut vector = Vec::with_capacity(count, GFP_KERNEL)?;
-    for _ in 0..count {
-        vector.push(None, GFP_KERNEL)?;
-    }
-    Ok(vector)
-}
-
+#[inline(always)]
 fn split(number: u32) -> (usize, usize) {
     (
         number as usize / LEAF_ENTRIES,
@@ -45,52 +39,80 @@ fn split(number: u32) -> (usize, usize) {
 impl<T> Registry<T> {
     /// Creates a registry for the numbers below `count`.
     pub(crate) fn new(count: u32) -> Result<Arc<Self>> {
-        let leaves = nones((count as usize).div_ceil(LEAF_ENTRIES))?;
+        let count = (count as usize).div_ceil(LEAF_ENTRIES);
+        let mut leaves = KVVec::with_capacity(count, GFP_KERNEL)?;
+        for _ in 0..count {
+            leaves.push_within_capacity(None)?;
+        }
         let registry = pin_init!(Self {
-            leaves <- new_spinlock_irq!(leaves),
+            leaves <- new_irq_lock!(leaves),
         });
         Arc::pin_init(registry, GFP_KERNEL)
     }
 
-    #[inline]
-    pub(crate) fn get(&self, number: u32) -> Option<Arc<T>> {
+    /// Runs `f` on object `number` with the lock held, which spares counting a reference.
+    #[inline(always)]
+    pub(crate) fn with<R>(&self, number: u32, f: impl FnOnce(&Arc<T>) -> R) -> Option<R> {
         let (leaf, entry) = split(number);
-        let leaves = self.leaves.lock();
-        leaves.get(leaf)?.as_ref()?.entries.get(entry)?.clone()
+        self.leaves.with(
+            #[inline(always)]
+            move |leaves| {
+                leaves
+                    .get(leaf)?
+                    .as_ref()?
+                    .entries
+                    .get(entry)?
+                    .as_ref()
+                    .map(f)
+            },
+        )
     }
 
-    /// Every object that stays listed meanwhile, with no lock held between them.
-    pub(crate) fn iter(&self) -> impl Iterator<Item = Arc<T>> + '_ {
-        let leaves = self.leaves.lock().len();
-        let exists = |leaf: &usize| self.leaves.lock().get(*leaf).is_some_and(Option::is_some);
-        (0..leaves)
+    pub(crate) fn get(&self, number: u32) -> Option<Arc<T>> {
+        self.with(number, Arc::clone)
+    }
+
+    /// The numbers that may be listed, with no lock held between them.
+    pub(crate) fn numbers(&self) -> impl Iterator<Item = u32> + '_ {
+        let exists = |&leaf: &usize| {
+            self.leaves
+                .with(|all| all.get(leaf).is_some_and(Option::is_some))
+        };
+        (0..self.leaves.with(|all| all.len()))
             .filter(exists)
             .flat_map(|leaf| leaf * LEAF_ENTRIES..(leaf + 1) * LEAF_ENTRIES)
-            .filter_map(|number| self.get(number.try_into().ok()?))
+            .filter_map(|number| number.try_into().ok())
     }
 
     /// Lists `object` until the result is dropped. `EBUSY` if the number is listed already.
     pub(crate) fn insert(self: &Arc<Self>, number: u32, object: Arc<T>) -> Result<Listing<T>> {
         let (leaf, entry) = split(number);
-        let mut spare = None;
+        let (mut object, mut spare) = (Some(object), None);
         loop {
-            let mut leaves = self.leaves.lock();
-            let leaf = leaves.get_mut(leaf).ok_or(EINVAL)?;
-            if leaf.is_none() {
-                *leaf = spare.take();
-            }
-            if let Some(leaf) = leaf {
-                let free = leaf.entries.get_mut(entry).filter(|entry| entry.is_none());
-                *free.ok_or(EBUSY)? = Some(object);
-                leaf.used += 1;
+            self.leaves.with(|leaves| -> Result {
+                let leaf = leaves.get_mut(leaf).ok_or(EINVAL)?;
+                if leaf.is_none() {
+                    *leaf = spare.take();
+                }
+                if let Some(leaf) = leaf {
+                    let free = leaf.entries.get_mut(entry).filter(|entry| entry.is_none());
+                    let free = free.ok_or(EBUSY)?;
+                    *free = object.take();
+                    leaf.used += 1;
+                }
+                Ok(())
+            })?;
+            if object.is_none() {
                 return Ok(Listing {
                     registry: self.clone(),
                     number,
                 });
             }
-            drop(leaves);
             spare = Some(Leaf {
-                entries: nones(LEAF_ENTRIES)?,
+                entries: KBox::init(
+                    pin_init::init_array_from_fn::<_, LEAF_ENTRIES, _, Infallible>(|_| None),
+                    GFP_KERNEL,
+                )?,
                 used: 0,
             });
         }
@@ -99,12 +121,13 @@ impl<T> Registry<T> {
     /// Returns what is to be dropped once the lock is.
     fn remove(&self, number: u32) -> Option<(Arc<T>, Option<Leaf<T>>)> {
         let (leaf, entry) = split(number);
-        let mut leaves = self.leaves.lock();
-        let place = leaves.get_mut(leaf)?;
-        let leaf = place.as_mut()?;
-        let object = leaf.entries.get_mut(entry)?.take()?;
-        leaf.used -= 1;
-        Some((object, place.take_if(|leaf| leaf.used == 0)))
+        self.leaves.with(|leaves| {
+            let place = leaves.get_mut(leaf)?;
+            let leaf = place.as_mut()?;
+            let object = leaf.entries.get_mut(entry)?.take()?;
+            leaf.used -= 1;
+            Some((object, place.take_if(|leaf| leaf.used == 0)))
+        })
     }
 }
 

@@ -13,6 +13,7 @@ pub(crate) use kernel_srq::{
 use crate::{
     abi::{
         self,
+        refuse_user_queue,
         UserQueue, //
     },
     chip::Chip,
@@ -25,10 +26,7 @@ use crate::{
     log2,
     mtt::PageList,
     numbers::Number,
-    qp::{
-        wqe::Unit,
-        Geometry, //
-    },
+    qp::Geometry,
     records::{
         DoorbellRecords,
         Doorbells, //
@@ -51,6 +49,7 @@ use rdma::srq::{
     SrqHandle,
     SrqInit, //
 };
+use support::dma::Unit;
 
 /// What an SRQ for XRC has in place of the QPs that use it.
 #[derive(Clone, Copy)]
@@ -80,6 +79,9 @@ pub(crate) trait SharedQueues: DoorbellRecords {
     /// Whether the library rounds the size of its SRQs up to a power of two.
     const ROUNDS_USER_SRQS: bool;
 
+    /// Whether [`SharedQueues::chain_request`] does anything, and doorbells name an address.
+    const CHAINS_REQUESTS: bool = false;
+
     fn srq_context(hardware: &Hardware<Self>, setup: &Setup<'_, Self>) -> Self::SrqContext;
 
     fn srq_limit(context: &Self::SrqContext) -> u16;
@@ -91,7 +93,7 @@ pub(crate) trait SharedQueues: DoorbellRecords {
     #[inline]
     fn chain_request(_header: &Unit, _previous: &Unit) {}
 
-    fn ring_srq(hardware: &Hardware<Self>, srq: &KernelSrq<Self>, batch: &Batch)
+    fn ring_srq(srq: &KernelSrq<Self>, batch: &Batch)
     where
         Self: Chip;
 
@@ -214,7 +216,7 @@ impl<C: Chip> Srq<C> {
     pub(crate) fn kernel(&self) -> Result<&Arc<KernelSrq<C>>> {
         match &self.owner {
             Owner::Kernel(srq) => Ok(srq),
-            Owner::User(..) => Err(EINVAL),
+            Owner::User(..) => refuse_user_queue(),
         }
     }
 

@@ -253,12 +253,12 @@ impl<C: Chip> Provider for Verbs<C> {
         Cq::new(self, init)
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll_cq(&self, cq: &Cq<C>, out: &mut Completions<'_>) -> Result {
         cq.kernel()?.poll(out)
     }
 
-    #[inline]
+    #[inline(always)]
     fn arm_cq(&self, cq: &Cq<C>, notify: Notify) -> Result<bool> {
         Ok(cq.kernel()?.arm(notify))
     }
@@ -287,14 +287,14 @@ impl<C: Chip> Provider for Verbs<C> {
         qp.query(&self.hardware)
     }
 
-    #[inline]
+    #[inline(always)]
     fn post_send(&self, qp: &Qp<C>, wrs: &mut SendWrs<'_, Self>) -> Result {
         qp.queues()?.post_send(&self.hardware, wrs)
     }
 
-    #[inline]
+    #[inline(always)]
     fn post_recv(&self, qp: &Qp<C>, wrs: &mut RecvWrs<'_>) -> Result {
-        qp.queues()?.post_receive(&self.hardware, wrs)
+        qp.queues()?.post_receive(wrs)
     }
 
     fn attach_mcast(&self, qp: &Qp<C>, gid: &Gid, _lid: u16) -> Result {
@@ -317,9 +317,9 @@ impl<C: Chip> Provider for Verbs<C> {
         srq.query(&self.hardware)
     }
 
-    #[inline]
+    #[inline(always)]
     fn post_srq_recv(&self, srq: &Srq<C>, wrs: &mut RecvWrs<'_>) -> Result {
-        srq.kernel()?.post(&self.hardware, wrs)
+        srq.kernel()?.post(wrs)
     }
 
     fn get_dma_mr(&self, pd: &Pd, access: Access, keys: &mut Keys) -> impl PinInit<Mr, Error> {
@@ -355,7 +355,7 @@ impl<C: Chip> Provider for Verbs<C> {
         with_keys(Mr::fast(&self.hardware, pd, max_pages), keys)
     }
 
-    fn map_mr_sg(&self, mr: Pin<&mut Mr>, pages: SgPages<'_>) -> Result<Mapped> {
+    fn map_mr_sg(&self, mr: &Mr, pages: SgPages<'_>) -> Result<Mapped> {
         mr.set_pages(pages)
     }
 

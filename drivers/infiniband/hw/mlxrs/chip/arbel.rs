@@ -38,11 +38,7 @@ use crate::{
     },
     log2,
     qp::{
-        wqe::{
-            NoPrefetch,
-            Unit,
-            Writer, //
-        },
+        wqe,
         Queues,
         Request,
         WorkQueue, //
@@ -84,19 +80,19 @@ use hca::{
         CONTROL_SIZE,
         CQ_DOORBELL, //
     },
+    wqe::DatagramSegment,
     PAGE_SIZE, //
 };
 use kernel::{
     prelude::*,
     sync::Arc, //
 };
-use rdma::wr::Sge;
 use records::{
     Record,
     RECORDS_PER_PAGE, //
 };
 use ring::Progress;
-use support::dma;
+use support::dma::Unit;
 
 /// The records of work queues hold this much of a counter.
 const COUNTER_MASK: u32 = 0xffff;
@@ -146,6 +142,15 @@ fn pin_record(
         )
         .map(Some)
     })
+}
+
+/// Links each slot of `queue` to the next, for requests of `size` units.
+fn link_in_order<const N: usize>(queue: &WorkQueue<N>, size: u8) {
+    for counter in 0..queue.geometry.slots {
+        let next = ring_offset(&queue.geometry, counter + 1);
+        let link = Link::zeroed().with_address(next).with_size(size);
+        queue.header(counter).set_front(*link.words());
+    }
 }
 
 impl Generation for Arbel {
@@ -255,13 +260,19 @@ impl Generation for Arbel {
     }
 
     #[inline]
-    fn report(_hardware: &Hca<Self>, _cqn: u32, records: &Records, progress: Progress) {
+    fn report(_firmware: &Firmware, records: &Records, progress: Progress) {
         records.counter.set_counter(progress.counter);
     }
 
-    #[inline]
-    fn arm(hardware: &Hca<Self>, cqn: u32, records: &Records, sequence: u8, command: ArmCommand) {
-        let counter = records.counter.counter();
+    #[inline(always)]
+    fn arm(
+        firmware: &Firmware,
+        cqn: u32,
+        records: &Records,
+        sequence: impl FnOnce() -> u8,
+        command: ArmCommand,
+    ) {
+        let (counter, sequence) = (records.counter.counter(), sequence());
         if let Some(record) = &records.doorbell {
             record.set(
                 wire::Record::zeroed()
@@ -277,14 +288,13 @@ impl Generation for Arbel {
             .with_command(command)
             .with_cqn(cqn)
             .with_consumer_index(counter);
-        hardware.ring(CQ_DOORBELL, doorbell.words());
+        firmware.ring(CQ_DOORBELL, doorbell.words());
     }
 
     #[inline]
-    fn next_in_chain(
+    fn next_in_chain<const N: usize>(
         _cqe: &Entry,
-        _queues: &Queues<Chip>,
-        _queue: &WorkQueue,
+        _queue: &WorkQueue<N>,
         _counter: u32,
     ) -> Option<Entry> {
         None
@@ -312,16 +322,8 @@ impl Generation for Arbel {
         // A receive request always has the full size, and ends early at a special key.
         // CAST: A request has at most 63 units.
         let receive_size = 1 + queues.receive.geometry.max_sge as u8;
-        for (queue, size) in [(&queues.send, 0), (&queues.receive, receive_size)] {
-            for counter in 0..queue.geometry.slots {
-                let link = Link::zeroed()
-                    .with_address(ring_offset(&queue.geometry, counter + 1))
-                    .with_size(size);
-                if let Some(header) = queues.slot(queue, counter).first() {
-                    dma::store(header, link.words());
-                }
-            }
-        }
+        link_in_order(&queues.send, 0);
+        link_in_order(&queues.receive, receive_size);
         queues.records.counter.set_counter(0);
         if let Some(record) = &queues.records.doorbell {
             record.set_counter(0);
@@ -329,18 +331,12 @@ impl Generation for Arbel {
     }
 
     #[inline(always)]
-    fn put_datagram(wqe: &mut Writer<'_, NoPrefetch>, to: &AddressVector, qpn: u32, qkey: u32) {
-        wqe.put_datagram(to, qpn, qkey);
+    fn datagram_segment(to: &AddressVector, qpn: u32, qkey: u32) -> [u32; DatagramSegment::WORDS] {
+        wqe::datagram_segment(to, qpn, qkey)
     }
 
     #[inline(always)]
-    fn ring_send(
-        hardware: &Hca<Self>,
-        queues: &Queues<Chip>,
-        counter: u32,
-        count: u32,
-        first: &Request,
-    ) {
+    fn ring_send(queues: &Queues<Chip>, counter: u32, count: u32, first: &Request) {
         if let Some(record) = &queues.records.doorbell {
             record.set_counter(counter.wrapping_add(count) & COUNTER_MASK);
         }
@@ -352,20 +348,14 @@ impl Generation for Arbel {
             .with_opcode(first.opcode)
             .with_qpn(queues.qpn)
             .with_size(first.size);
-        hardware.ring(wire::SEND_DOORBELL, doorbell.words());
+        queues.firmware.ring(wire::SEND_DOORBELL, doorbell.words());
     }
 
     #[inline(always)]
-    fn chain_receive(_queues: &Queues<Chip>, _counter: u32, _sges: &[Sge]) {}
+    fn chain_receive(_header: &Unit, _previous: &Unit, _sges: usize) {}
 
     #[inline(always)]
-    fn ring_receive(
-        _hardware: &Hca<Self>,
-        queues: &Queues<Chip>,
-        counter: u32,
-        count: u32,
-        _first_sges: usize,
-    ) {
+    fn ring_receive(queues: &Queues<Chip>, counter: u32, count: u32, _first_sges: usize) {
         queues
             .records
             .counter
@@ -393,7 +383,7 @@ impl Generation for Arbel {
     fn chain_request(_header: &Unit, _previous: &Unit) {}
 
     #[inline(always)]
-    fn ring_srq(_hardware: &Hca<Self>, srq: &KernelSrq<Chip>, batch: &Batch) {
+    fn ring_srq(srq: &KernelSrq<Chip>, batch: &Batch) {
         srq.records.counter.set_counter(batch.total.into());
     }
 }

@@ -43,11 +43,6 @@ use crate::{
     mtt::PageList,
     multicast::Multicast,
     qp::{
-        wqe::{
-            NoPrefetch,
-            Unit,
-            Writer, //
-        },
         Queues,
         Request,
         WorkQueue, //
@@ -72,6 +67,7 @@ use hca::{
     },
     memory::Mpt,
     qp::AddressVector,
+    wqe::DatagramSegment,
     Layout, //
 };
 use kernel::{
@@ -79,15 +75,15 @@ use kernel::{
     prelude::*,
     sync::Arc, //
 };
-use rdma::{
-    mr::{
-        AccessFlag,
-        MwType, //
-    },
-    wr::Sge, //
+use rdma::mr::{
+    AccessFlag,
+    MwType, //
 };
 use ring::Progress;
-use support::dma;
+use support::dma::{
+    self,
+    Unit, //
+};
 
 /// Arbel: the bytes of doorbell records that each UAR has.
 pub(super) const UAR_CONTEXT_SIZE: u32 = 256 << 10;
@@ -137,18 +133,17 @@ pub(crate) trait Generation: Sized + Send + Sync + 'static {
     fn completion_seen(hardware: &Hca<Self>, eqn: u8, cqn: u32);
     fn clear_intx(hardware: &Hca<Self>) -> bool;
 
-    fn report(hardware: &Hca<Self>, cqn: u32, records: &Self::Records, progress: Progress);
+    fn report(firmware: &Firmware, records: &Self::Records, progress: Progress);
     fn arm(
-        hardware: &Hca<Self>,
+        firmware: &Firmware,
         cqn: u32,
         records: &Self::Records,
-        sequence: u8,
+        sequence: impl FnOnce() -> u8,
         command: ArmCommand,
     );
-    fn next_in_chain(
+    fn next_in_chain<const N: usize>(
         cqe: &Entry,
-        queues: &Queues<InfiniHost<Self>>,
-        queue: &WorkQueue,
+        queue: &WorkQueue<N>,
         counter: u32,
     ) -> Option<Entry>;
 
@@ -163,28 +158,20 @@ pub(crate) trait Generation: Sized + Send + Sync + 'static {
     ) -> Result<Self::Destination>;
 
     fn clear_queues(queues: &Queues<InfiniHost<Self>>);
-    fn put_datagram(wqe: &mut Writer<'_, NoPrefetch>, to: &Self::Destination, qpn: u32, qkey: u32);
-    fn ring_send(
-        hardware: &Hca<Self>,
-        queues: &Queues<InfiniHost<Self>>,
-        counter: u32,
-        count: u32,
-        first: &Request,
-    );
-    /// Called once the scatter list `sges` of request `counter` has been written.
-    fn chain_receive(queues: &Queues<InfiniHost<Self>>, counter: u32, sges: &[Sge]);
-    fn ring_receive(
-        hardware: &Hca<Self>,
-        queues: &Queues<InfiniHost<Self>>,
-        counter: u32,
-        count: u32,
-        first_sges: usize,
-    );
+    fn datagram_segment(
+        to: &Self::Destination,
+        qpn: u32,
+        qkey: u32,
+    ) -> [u32; DatagramSegment::WORDS];
+    fn ring_send(queues: &Queues<InfiniHost<Self>>, counter: u32, count: u32, first: &Request);
+    /// Links a receive request of `sges` entries, which have been written, to the one before it.
+    fn chain_receive(header: &Unit, previous: &Unit, sges: usize);
+    fn ring_receive(queues: &Queues<InfiniHost<Self>>, counter: u32, count: u32, first_sges: usize);
 
     fn srq_context(setup: &srq::Setup<'_, InfiniHost<Self>>) -> Self::SrqContext;
     fn srq_limit(context: &Self::SrqContext) -> u16;
     fn chain_request(header: &Unit, previous: &Unit);
-    fn ring_srq(hardware: &Hca<Self>, srq: &KernelSrq<InfiniHost<Self>>, batch: &Batch);
+    fn ring_srq(srq: &KernelSrq<InfiniHost<Self>>, batch: &Batch);
     /// No command is known that changes the size in a mem-free chip's context.
     fn grow_srq(_hardware: &Hca<Self>, _ring: &Region, _length: u32, _list: &PageList) -> Result {
         Err(EOPNOTSUPP)

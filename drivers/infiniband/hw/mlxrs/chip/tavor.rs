@@ -2,9 +2,8 @@
 
 //! Tavor, and Arbel with firmware that behaves like it.
 //!
-//! Contexts live in memory on the card, and everything is announced by doorbell. The driver never
-//! maps that memory: it writes page lists by command and keeps address vectors in host memory, so
-//! it makes no difference whether the card hides it.
+//! Contexts live in memory on the card, and everything is announced by doorbell. The driver only
+//! writes page lists to that memory, and does so by command if the card hides it.
 
 use super::infinihost::{
     link_to,
@@ -26,17 +25,13 @@ use crate::{
         Undo, //
     },
     hardware::{
+        CardMemory,
         Description,
         Started, //
     },
     mr::Region,
     mtt::PageList,
     qp::{
-        wqe::{
-            NoPrefetch,
-            Unit,
-            Writer, //
-        },
         Queues,
         Request,
         WorkQueue, //
@@ -81,18 +76,23 @@ use hca::{
         bit_position,
         CQ_DOORBELL, //
     },
-    wqe::Syndrome, //
+    wqe::{
+        DatagramSegment,
+        Syndrome, //
+    }, //
 };
 use kernel::{
     page::PAGE_SIZE,
     prelude::*,
     sync::Arc, //
 };
-use rdma::wr::Sge;
 use ring::Progress;
 use support::{
     barrier::dma_wmb,
-    dma, //
+    dma::{
+        self,
+        Unit, //
+    }, //
 };
 
 /// Keeps every key from being the one that ends a scatter list.
@@ -107,6 +107,9 @@ pub(crate) struct Tavor {
     addresses: Arc<dma::Pool<{ AddressVector::WORDS }>>,
 }
 
+/// Tavor has no records. In their place a queue keeps what would arm it, if it were a CQ.
+pub(crate) struct CqDoorbell(TavorCqDoorbell);
+
 /// An address vector that the adapter reads when it sends.
 pub(crate) struct Destination {
     vector: dma::Block<{ AddressVector::WORDS }>,
@@ -119,27 +122,18 @@ fn ring_eq(hardware: &Hca<Tavor>, command: EqCommand, eqn: u8, parameter: u32) {
         .with_command(command)
         .with_eqn(eqn)
         .with_parameter(parameter);
-    hardware.ring(wire::EQ_DOORBELL, doorbell.words());
+    hardware.firmware.ring(wire::EQ_DOORBELL, doorbell.words());
 }
 
 #[inline(always)]
-fn ring_cq(hardware: &Hca<Tavor>, command: CqCommand, cqn: u32, parameter: u32) {
-    let doorbell = TavorCqDoorbell::zeroed()
-        .with_command(command)
-        .with_cqn(cqn)
-        .with_parameter(parameter);
-    hardware.ring(CQ_DOORBELL, doorbell.words());
-}
-
-#[inline(always)]
-fn ring_receives(hardware: &Hca<Tavor>, queue: u32, address: u32, size: u8, count: u32) {
+fn ring_receives(firmware: &Firmware, queue: u32, address: u32, size: u8, count: u32) {
     let doorbell = ReceiveDoorbell::zeroed()
         .with_address(address)
         .with_size(size)
         .with_queue(queue)
         // CAST: The largest count, 256, is given as 0.
         .with_count(count as u8);
-    hardware.ring(wire::RECEIVE_DOORBELL, doorbell.words());
+    firmware.ring(wire::RECEIVE_DOORBELL, doorbell.words());
 }
 
 /// The size of a receive request with `sges` entries, in units.
@@ -157,7 +151,7 @@ fn receive_link(size: u8) -> u32 {
 
 impl Generation for Tavor {
     type Protocol = ring::Tavor;
-    type Records = ();
+    type Records = CqDoorbell;
     type Destination = Destination;
     type SrqContext = TavorSrqContext;
 
@@ -172,8 +166,11 @@ impl Generation for Tavor {
         let memory: Ddr = firmware.query(Command::new(Opcode::QUERY_DDR))?;
         Ok(Started {
             info,
-            // Firmware has the top of it.
-            card_memory: Some(memory.start()..info.ddr_start()),
+            card_memory: Some(CardMemory {
+                // Firmware has the top of it.
+                range: memory.start()..info.ddr_start(),
+                bar: (!memory.hidden()).then_some(wire::DDR_BAR),
+            }),
             _area: None,
             _disable: Some(disable),
         })
@@ -189,11 +186,14 @@ impl Generation for Tavor {
         (index | KEY_TAG, index | KEY_TAG)
     }
 
-    fn records(_hardware: &Hca<Self>, _queue: Queue, _number: u32) -> Result {
-        Ok(())
+    fn records(_hardware: &Hca<Self>, _queue: Queue, number: u32) -> Result<CqDoorbell> {
+        let doorbell = TavorCqDoorbell::zeroed().with_command(CqCommand::ARM_NEXT);
+        Ok(CqDoorbell(
+            doorbell.with_cqn(number).with_parameter(u32::MAX),
+        ))
     }
 
-    fn record_names(_records: &()) -> RecordNames {
+    fn record_names(_records: &CqDoorbell) -> RecordNames {
         [0; 2]
     }
 
@@ -248,34 +248,37 @@ impl Generation for Tavor {
     }
 
     #[inline]
-    fn report(hardware: &Hca<Self>, cqn: u32, _records: &(), progress: Progress) {
-        ring_cq(
-            hardware,
-            CqCommand::ADVANCE,
-            cqn,
-            progress.freed.wrapping_sub(1),
-        );
+    fn report(firmware: &Firmware, CqDoorbell(own): &CqDoorbell, progress: Progress) {
+        let doorbell = own
+            .with_command(CqCommand::ADVANCE)
+            .with_parameter(progress.freed.wrapping_sub(1));
+        firmware.ring(CQ_DOORBELL, doorbell.words());
     }
 
-    #[inline]
-    fn arm(hardware: &Hca<Self>, cqn: u32, _records: &(), _sequence: u8, command: ArmCommand) {
-        let command = match command {
-            ArmCommand::SOLICITED => CqCommand::ARM_SOLICITED,
-            _ => CqCommand::ARM_NEXT,
+    #[inline(always)]
+    fn arm(
+        firmware: &Firmware,
+        _cqn: u32,
+        CqDoorbell(own): &CqDoorbell,
+        _sequence: impl FnOnce() -> u8,
+        command: ArmCommand,
+    ) {
+        let doorbell = match command {
+            ArmCommand::SOLICITED => own.with_command(CqCommand::ARM_SOLICITED),
+            _ => *own,
         };
-        ring_cq(hardware, command, cqn, u32::MAX);
+        firmware.ring(CQ_DOORBELL, doorbell.words());
     }
 
     /// An error entry also flushes the rest of its doorbell's chain, and the chains of as many
     /// further doorbells as it counts.
-    fn next_in_chain(
+    fn next_in_chain<const N: usize>(
         cqe: &Entry,
-        queues: &Queues<Chip>,
-        queue: &WorkQueue,
+        queue: &WorkQueue<N>,
         counter: u32,
     ) -> Option<Entry> {
         let (cqe, next) = (Cqe::from_words(*cqe), counter.wrapping_add(1));
-        let [_, size, ..] = queues.slot(queue, counter).first()?;
+        let [_, size, ..] = queue.header(counter).words();
         let link = Link::from_words([0, size.get()]);
         if link.size() == 0 || next == queue.outstanding().head {
             return None;
@@ -319,63 +322,45 @@ impl Generation for Tavor {
     fn clear_queues(queues: &Queues<Chip>) {
         let receive = &queues.receive;
         for counter in 0..receive.geometry.slots {
-            if let Some(header) = queues.slot(receive, counter).first() {
-                dma::store(header, link_to(&receive.geometry, counter + 1).words());
-            }
+            receive
+                .header(counter)
+                .set_front(*link_to(&receive.geometry, counter + 1).words());
         }
     }
 
     #[inline(always)]
-    fn put_datagram(wqe: &mut Writer<'_, NoPrefetch>, to: &Destination, qpn: u32, qkey: u32) {
-        let segment = TavorDatagramSegment::zeroed()
+    fn datagram_segment(to: &Destination, qpn: u32, qkey: u32) -> [u32; DatagramSegment::WORDS] {
+        *TavorDatagramSegment::zeroed()
             .with_key(to.lkey)
             .with_address(to.vector.address())
             .with_qpn(qpn)
-            .with_qkey(qkey);
-        wqe.put(&segment);
+            .with_qkey(qkey)
+            .words()
     }
 
     #[inline(always)]
-    fn ring_send(
-        hardware: &Hca<Self>,
-        queues: &Queues<Chip>,
-        counter: u32,
-        _count: u32,
-        first: &Request,
-    ) {
+    fn ring_send(queues: &Queues<Chip>, counter: u32, _count: u32, first: &Request) {
         let doorbell = TavorSendDoorbell::zeroed()
             .with_address(ring_offset(&queues.send.geometry, counter))
             .with_fence(first.fence)
             .with_opcode(first.opcode)
             .with_qpn(queues.qpn)
             .with_size(first.size);
-        hardware.ring(wire::SEND_DOORBELL, doorbell.words());
+        queues.firmware.ring(wire::SEND_DOORBELL, doorbell.words());
     }
 
     #[inline(always)]
-    fn chain_receive(queues: &Queues<Chip>, counter: u32, sges: &[Sge]) {
-        let own = queues.slot(&queues.receive, counter).first();
-        let previous = queues
-            .slot(&queues.receive, counter.wrapping_sub(1))
-            .first();
-        if let (Some(own), Some(previous)) = (own, previous) {
-            own[1].set(receive_link(0));
-            dma_wmb();
-            previous[1].set(receive_link(receive_size(sges.len())));
-        }
+    fn chain_receive(header: &Unit, previous: &Unit, sges: usize) {
+        header.words()[1].set(receive_link(0));
+        dma_wmb();
+        previous.words()[1].set(receive_link(receive_size(sges)));
     }
 
     #[inline(always)]
-    fn ring_receive(
-        hardware: &Hca<Self>,
-        queues: &Queues<Chip>,
-        counter: u32,
-        count: u32,
-        first_sges: usize,
-    ) {
+    fn ring_receive(queues: &Queues<Chip>, counter: u32, count: u32, first_sges: usize) {
         let address = ring_offset(&queues.receive.geometry, counter);
         ring_receives(
-            hardware,
+            &queues.firmware,
             queues.qpn,
             address,
             receive_size(first_sges),
@@ -397,15 +382,15 @@ impl Generation for Tavor {
 
     #[inline(always)]
     fn chain_request(header: &Unit, previous: &Unit) {
-        header[1].set(0);
+        header.words()[1].set(0);
         dma_wmb();
-        previous[1].set(receive_link(0));
+        previous.words()[1].set(receive_link(0));
     }
 
     #[inline(always)]
-    fn ring_srq(hardware: &Hca<Self>, srq: &KernelSrq<Chip>, batch: &Batch) {
+    fn ring_srq(srq: &KernelSrq<Chip>, batch: &Batch) {
         let address = batch.first_address >> LINK_SHIFT;
-        ring_receives(hardware, srq.srqn, address, 0, batch.count);
+        ring_receives(&srq.firmware, srq.srqn, address, 0, batch.count);
     }
 
     /// The context has no size: the ring ends where its region does.

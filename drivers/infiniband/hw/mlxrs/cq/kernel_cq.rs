@@ -3,6 +3,7 @@
 //! Polling and arming a kernel CQ.
 
 use super::{
+    members::Members,
     status,
     Identity,
     Statistics, //
@@ -10,10 +11,15 @@ use super::{
 use crate::{
     chip::Chip,
     entries::{
+        self,
         Entries,
         Entry, //
     },
-    qp::Queues, //
+    firmware::Firmware,
+    qp::{
+        Queues,
+        WorkQueue, //
+    }, //
 };
 use hca::{
     connectx::ArmCommand,
@@ -21,22 +27,17 @@ use hca::{
 };
 use kernel::{
     prelude::*,
-    rbtree::{
-        RBTree,
-        RBTreeNode, //
-    },
     sync::{
         new_mutex,
-        new_spinlock_irq,
         Arc,
-        Mutex,
-        SpinLockIrq, //
+        Mutex, //
     }, //
 };
 use rdma::{
     cq::Notify,
     wc::{
         Completions,
+        Slot,
         Wc,
         WcStatus, //
     }, //
@@ -48,28 +49,29 @@ use ring::{
 };
 use support::{
     barrier::dma_release,
-    dma, //
+    new_irq_lock,
+    rarely,
+    IrqLock, //
 };
 
 pub(super) type Ring<C> = CompletionRing<<C as crate::mr::Memory>::Protocol, Entries<C>>;
 
-/// The QPs that complete on a CQ, by number.
-type Qps<C> = RBTree<u32, Arc<Queues<C>>>;
-
 struct Locked<C: Chip> {
     ring: Ring<C>,
-    qps: Qps<C>,
+    qps: Members<C>,
 }
 
 #[pin_data]
 pub(crate) struct KernelCq<C: Chip> {
     #[pin]
-    locked: SpinLockIrq<Locked<C>>,
+    locked: IrqLock<Locked<C>>,
     /// The size that the owner last asked for. Also serialises resizes.
     #[pin]
     pub(super) requested: Mutex<u32>,
     pub(crate) statistics: Statistics,
     records: C::Records,
+    /// That of `identity`, one load nearer.
+    firmware: Arc<Firmware>,
     pub(super) identity: Identity<C>,
 }
 
@@ -82,13 +84,14 @@ impl<C: Chip> KernelCq<C> {
     ) -> Result<Arc<Self>> {
         let locked = Locked {
             ring: CompletionRing::new(Consumer::new(entries, 0)),
-            qps: RBTree::new(),
+            qps: Members::with_room(0)?,
         };
         let queue = pin_init!(Self {
-            locked <- new_spinlock_irq!(locked),
+            locked <- new_irq_lock!(locked),
             requested <- new_mutex!(requested),
             statistics: Statistics::new(),
             records,
+            firmware: identity.hardware.firmware.clone(),
             identity,
         });
         Arc::pin_init(queue, GFP_KERNEL)
@@ -96,21 +99,15 @@ impl<C: Chip> KernelCq<C> {
 
     /// Runs `step` under the lock, and tells the adapter of the slots that it freed.
     #[inline(always)]
-    pub(super) fn with_ring<R>(&self, step: impl FnOnce(&mut Ring<C>, &mut Qps<C>) -> R) -> R {
-        let mut locked = self.locked.lock();
-        let Locked { ring, qps } = &mut *locked;
-        let result = step(ring, qps);
-        if let Some(progress) = ring.take_progress() {
-            dma_release();
-            let identity = &self.identity;
-            C::report(
-                &identity.hardware,
-                identity.number.get(),
-                &self.records,
-                progress,
-            );
-        }
-        result
+    pub(super) fn with_ring<R>(&self, step: impl FnOnce(&mut Ring<C>, &mut Members<C>) -> R) -> R {
+        self.locked.with(|Locked { ring, qps }| {
+            let result = step(ring, qps);
+            if let Some(progress) = ring.take_progress() {
+                dma_release();
+                C::report(&self.firmware, &self.records, progress);
+            }
+            result
+        })
     }
 
     /// How many completions it holds.
@@ -118,12 +115,23 @@ impl<C: Chip> KernelCq<C> {
         self.with_ring(|ring, _| ring.slots().count() - 1)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn poll(&self, out: &mut Completions<'_>) -> Result {
-        if self.identity.hardware.firmware.is_stopped() {
-            return self.poll_stopped(out);
+        if self.firmware.is_stopped() {
+            return out.lend(|out| self.poll_stopped(out));
         }
-        self.with_ring(|ring, qps| self.take_entries(ring, qps, out, |wc, _| wc))
+        self.with_ring(|ring, qps| {
+            while let Some(slot) = out.slot() {
+                if take_success(ring, qps, slot).is_some() {
+                    continue;
+                }
+                if ring.is_settled_empty() {
+                    break;
+                }
+                return out.lend(|out| self.take_any(ring, qps, out, |wc, _| wc));
+            }
+            Ok(())
+        })
     }
 
     /// Only receives still succeed, since they hold data. After a failed attempt to reconnect,
@@ -136,40 +144,36 @@ impl<C: Chip> KernelCq<C> {
             _ => wc,
         };
         self.with_ring(|ring, qps| {
-            self.take_entries(ring, qps, out, flush_send)?;
+            self.take_any(ring, qps, out, flush_send)?;
             self.flush(qps, out);
             Ok(())
         })
     }
 
     /// Fills `out` until the ring is empty. `amend` is also told whether a completion is a send's.
-    #[inline(always)]
-    fn take_entries(
+    #[cold]
+    #[inline(never)]
+    fn take_any(
         &self,
         ring: &mut Ring<C>,
-        qps: &Qps<C>,
+        qps: &Members<C>,
         out: &mut Completions<'_>,
-        amend: impl Fn(Wc, bool) -> Wc,
+        amend: fn(Wc, bool) -> Wc,
     ) -> Result {
-        let mut last: Option<&Queues<C>> = None;
         while let Some(slot) = out.slot() {
             let Some(counter) = ring.peek() else {
                 break;
             };
             let cqe = ring.slots().load(counter);
             let origin = C::origin(&cqe);
-            last = last
-                .filter(|queues| queues.qpn == origin.qpn)
-                .or_else(|| qps.get(&origin.qpn).map(|queues| &**queues));
-
-            let Some((queues, (wc, next))) = last.and_then(|qp| Some((qp, retire(qp, &cqe)?)))
-            else {
+            let retired = |queues| Some((queues, retire(queues, &cqe, origin.is_send)?));
+            let Some((queues, (wc, next))) = qps.get(origin.qpn).and_then(retired) else {
                 ring.consume();
-                return Err(self.reject(&cqe));
+                return Err(self.reject(origin.qpn, origin.position));
             };
             slot.fill(&queues.handle, amend(wc, origin.is_send));
-            match next.zip(ring.slots().words(counter)) {
-                Some((next, words)) => dma::store(words, &next),
+            match next {
+                Some(next) => ring.slots().overwrite(counter, next),
                 None => ring.consume(),
             }
         }
@@ -177,47 +181,55 @@ impl<C: Chip> KernelCq<C> {
     }
 
     /// Completes the requests that the adapter never will.
-    fn flush(&self, qps: &Qps<C>, out: &mut Completions<'_>) {
-        for queues in qps.values() {
-            for (queue, is_send) in [(&queues.send, true), (&queues.receive, false)] {
-                if queue.cqn != Some(self.identity.number.get()) {
-                    continue;
-                }
-                while let Some((counter, wr_id)) = queue.find(None) {
-                    let Some(slot) = out.slot() else {
-                        return;
-                    };
-                    queue.retire(counter);
-                    slot.fill(&queues.handle, flushed(wr_id, is_send));
-                }
-            }
+    fn flush(&self, qps: &Members<C>, out: &mut Completions<'_>) {
+        for queues in qps.iter() {
+            self.flush_queue(queues, &queues.send, true, out);
+            self.flush_queue(queues, &queues.receive, false, out);
+        }
+    }
+
+    fn flush_queue<const N: usize>(
+        &self,
+        queues: &Queues<C>,
+        queue: &WorkQueue<N>,
+        is_send: bool,
+        out: &mut Completions<'_>,
+    ) {
+        if queue.cqn != Some(self.identity.number.get()) {
+            return;
+        }
+        while let Some((slot, (counter, wr_id))) = out.slot().zip(queue.find(None)) {
+            queue.retire(counter);
+            slot.fill(&queues.handle, flushed(wr_id, is_send));
         }
     }
 
     #[cold]
-    fn reject(&self, cqe: &Entry) -> Error {
-        self.identity.hardware.firmware.complain(fmt!(
-            "CQ {}: dropped a completion that matches no request: {:08x?}",
+    #[inline(never)]
+    fn reject(&self, qpn: u32, position: u32) -> Error {
+        self.firmware.complain(fmt!(
+            "CQ {}: dropped a completion that matches no request: QP {}, position {:#x}",
             self.identity.number.get(),
-            cqe.map(u32::from_be),
+            qpn,
+            position,
         ));
         EIO
     }
 
     /// Returns whether completions are waiting, if that was asked.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn arm(&self, notify: Notify) -> bool {
-        let identity = &self.identity;
-        let command = if notify.solicited_only {
-            ArmCommand::SOLICITED
-        } else {
-            ArmCommand::NEXT
+        let listener = &*self.identity.listener;
+        let command = match notify.solicited_only {
+            true => ArmCommand::SOLICITED,
+            false => ArmCommand::NEXT,
         };
+        listener.note_armed();
         // CAST: Only the low two bits are used.
-        let sequence = identity.listener.arm() as u8;
+        let sequence = || listener.arm_sequence() as u8;
         C::arm(
-            &identity.hardware,
-            identity.number.get(),
+            &self.firmware,
+            self.identity.number.get(),
             &self.records,
             sequence,
             command,
@@ -227,8 +239,10 @@ impl<C: Chip> KernelCq<C> {
 
     /// Lets the CQ find `queues`, until the result is dropped.
     pub(crate) fn attach(self: &Arc<Self>, queues: &Arc<Queues<C>>) -> Result<Attachment<C>> {
-        let node = RBTreeNode::new(queues.qpn, queues.clone(), GFP_KERNEL)?;
-        let _replaced = self.with_ring(|_, qps| qps.insert(node));
+        let mut spare = Members::with_room(0)?;
+        while let Err(room) = self.with_ring(|_, qps| qps.insert(queues, &mut spare)) {
+            spare = Members::with_room(room)?;
+        }
         Ok(Attachment {
             cq: self.clone(),
             queues: queues.clone(),
@@ -237,33 +251,93 @@ impl<C: Chip> KernelCq<C> {
 }
 
 fn flushed(wr_id: u64, is_send: bool) -> Wc {
-    let wc = status::failed(Syndrome::FLUSHED, 0, is_send);
+    let wc = status::failed((Syndrome::FLUSHED, 0), is_send);
     Wc { wr_id, ..wc }
+}
+
+/// The counter and ID of the request that `cqe` is for: the one it names, or else the oldest.
+#[inline(always)]
+fn request<C: Chip, const N: usize>(
+    queue: &WorkQueue<N>,
+    cqe: &Entry,
+    named: bool,
+) -> Option<(u32, u64)> {
+    queue.find(named.then(|| C::slot_index(C::origin(cqe).position, &queue.geometry)))
+}
+
+/// Moves the next completion to `slot` if it is a success on this side of any seam, and otherwise
+/// changes nothing. It leaves all that is rare to [`KernelCq::take_any`].
+#[inline(always)]
+fn take_success<C: Chip>(ring: &mut Ring<C>, qps: &Members<C>, slot: Slot<'_, '_>) -> Option<()> {
+    // Reads of an entry cannot be dropped or delayed, so each is made only when it is needed.
+    let entry = ring.slots().words(ring.peek_near()?);
+    let queues = qps.get(C::origin(&entries::read(entry, 1)).qpn)?;
+    let cqe = entries::read(entry, C::CONNECTED_WORDS);
+    // Each kind has a `fill` of its own, which writes constants for the fields that it lacks.
+    if C::is_successful_send(&cqe) {
+        let wc = C::decode_send(&cqe)?;
+        let (counter, wr_id) = request::<C, _>(&queues.send, &cqe, true)?;
+        queues.send.retire(counter);
+        ring.consume();
+        slot.fill(&queues.handle, Wc { wr_id, ..wc });
+    } else if queues.has_plain_receives {
+        let wc = C::decode_receive(&cqe)?;
+        let (counter, wr_id) = request::<C, _>(&queues.receive, &cqe, C::NAMES_RECEIVES)?;
+        queues.receive.retire(counter);
+        ring.consume();
+        slot.fill(&queues.handle, Wc { wr_id, ..wc });
+    } else {
+        // Only so that the other two get the registers.
+        rarely();
+        let cqe = entries::read(entry, u8::MAX);
+        let wc = C::decode_receive(&cqe)?;
+        let wr_id = match &queues.srq {
+            Some(srq) => srq.complete(C::origin(&cqe).position)?,
+            None => {
+                let (counter, wr_id) = request::<C, _>(&queues.receive, &cqe, C::NAMES_RECEIVES)?;
+                queues.receive.retire(counter);
+                wr_id
+            }
+        };
+        let wc = Wc { wr_id, ..wc };
+        let wc = if queues.transport.is_connected() {
+            wc
+        } else {
+            C::decode_datagram(&cqe, wc)
+        };
+        ring.consume();
+        slot.fill(&queues.handle, wc);
+    }
+    Some(())
 }
 
 /// Ends the request that `cqe` names. Returns its completion, and the entry that is to take the
 /// place of `cqe` if that stands for more.
-#[inline(always)]
-fn retire<C: Chip>(queues: &Queues<C>, cqe: &Entry) -> Option<(Wc, Option<Entry>)> {
-    let origin = C::origin(cqe);
-    let wc = C::decode(cqe, origin.is_send)?;
-    let (queue, named) = match (origin.is_send, &queues.srq) {
-        (true, _) => (&queues.send, true),
-        (false, None) => (&queues.receive, C::NAMES_RECEIVES),
-        (false, Some(srq)) => {
-            let wr_id = srq.complete(origin.position)?;
-            return Some((Wc { wr_id, ..wc }, None));
-        }
+fn retire<C: Chip>(queues: &Queues<C>, cqe: &Entry, is_send: bool) -> Option<(Wc, Option<Entry>)> {
+    let wc = match C::decode_error(cqe) {
+        Some(error) => status::failed(error, is_send),
+        None if is_send => C::decode_send(cqe)?,
+        None if queues.transport.is_connected() => C::decode_receive(cqe)?,
+        None => C::decode_datagram(cqe, C::decode_receive(cqe)?),
     };
-
-    let index = named.then(|| C::slot_index(origin.position, &queue.geometry));
-    let (counter, wr_id) = queue.find(index)?;
-    // The slot is read before it is given back to the poster.
-    let next = (wc.status != WcStatus::Success)
-        .then(|| C::next_in_chain(cqe, queues, queue, counter))
-        .flatten();
-    queue.retire(counter);
+    let (wr_id, next) = match &queues.srq {
+        _ if is_send => retire_from::<C, _>(&queues.send, cqe, true)?,
+        None => retire_from::<C, _>(&queues.receive, cqe, C::NAMES_RECEIVES)?,
+        Some(srq) => (srq.complete(C::origin(cqe).position)?, None),
+    };
     Some((Wc { wr_id, ..wc }, next))
+}
+
+fn retire_from<C: Chip, const N: usize>(
+    queue: &WorkQueue<N>,
+    cqe: &Entry,
+    named: bool,
+) -> Option<(u64, Option<Entry>)> {
+    let (counter, wr_id) = request::<C, N>(queue, cqe, named)?;
+    // The slot is read before it is given back to the poster.
+    let next = C::decode_error(cqe).and_then(|_| C::next_in_chain(cqe, queue, counter));
+    queue.retire(counter);
+    Some((wr_id, next))
 }
 
 /// A kernel QP's use of a CQ. Drop it once the QP is in reset, and before its number is freed.
@@ -292,8 +366,6 @@ impl<C: Chip> Attachment<C> {
 impl<C: Chip> Drop for Attachment<C> {
     fn drop(&mut self) {
         self.sweep();
-        let _node = self
-            .cq
-            .with_ring(|_, qps| qps.remove_node(&self.queues.qpn));
+        let _queues = self.cq.with_ring(|_, qps| qps.remove(self.queues.qpn));
     }
 }

@@ -43,7 +43,7 @@ use ring::{
 use support::system;
 
 /// The most entries that a resize handles with interrupts off at a time.
-const CARRY_BUDGET: u32 = 32;
+const CARRY_BUDGET: u32 = 16;
 
 /// Who wants a kernel CQ resized.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -111,8 +111,34 @@ impl Statistics {
 }
 
 impl<C: Chip> Identity<C> {
+    fn trace(&self, phase: &'static str, detail: (&'static str, u32)) {
+        trace::resize(&*self.hardware, || trace::Step {
+            what: phase,
+            object: self.number.get(),
+            detail: (detail.0, detail.1.into()),
+        });
+    }
+
+    /// Runs a resize to `entries`, and records how it ends.
+    fn accounting(
+        &self,
+        entries: u32,
+        resize: impl FnOnce() -> Result<Outcome>,
+    ) -> Result<Outcome> {
+        self.trace("requested", ("entries", entries));
+        let outcome = resize();
+        self.totals.count(&outcome);
+        match &outcome {
+            Ok(Outcome::Unchanged) => self.trace("unchanged", ("entries", entries)),
+            Ok(Outcome::Moved(_)) => self.trace("completed", ("entries", entries)),
+            Err(error) => self.trace("refused", ("errno", error.to_errno().unsigned_abs())),
+        }
+        outcome
+    }
+
     /// Has firmware switch rings. Only it can know whether the pending completions fit.
-    fn switch(&self, context: &C::CqContext) -> Result<u64, Failure> {
+    fn switch(&self, context: &C::CqContext, slots: u32) -> Result<u64, Failure> {
+        self.trace("switching", ("slots", slots));
         let command = Command::on(Opcode::MODIFY_CQ, self.number.get())
             .with_modifier(C::RESIZE_MODIFIER)
             .expecting(Status::BAD_SIZE);
@@ -123,9 +149,9 @@ impl<C: Chip> Identity<C> {
 impl<C: Chip> UserCq<C> {
     /// The library carries the completions over, and takes success to mean exactly that size.
     pub(super) fn resize(&self, entries: u32, user: User<'_, C>) -> Result {
-        let outcome = self.try_resize(entries, user);
-        self.identity.totals.count(&outcome);
-        outcome.map(drop)
+        self.identity
+            .accounting(entries, || self.try_resize(entries, user))
+            .map(drop)
     }
 
     fn try_resize(&self, entries: u32, user: User<'_, C>) -> Result<Outcome> {
@@ -138,7 +164,7 @@ impl<C: Chip> UserCq<C> {
 
         let map = C::resized_user_cq(hardware, user, ring_size(hardware, slots), &ring.map)?;
         self.identity
-            .switch(&C::resize_context(&map, log2(slots)))?;
+            .switch(&C::resize_context(&map, log2(slots)), slots)?;
         *ring = UserRing { map, slots };
         self.identity.listener.handle.set_cqe(slots - 1)?;
         Ok(Outcome::Moved(None))
@@ -159,16 +185,14 @@ impl<C: Chip> KernelCq<C> {
     /// - `EIO`: the CQ or the adapter has failed.
     pub(crate) fn resize(&self, entries: u32, requester: Requester) -> Result {
         let mut requested = self.requested.lock();
-        let outcome = if requester == Requester::Operator && entries < *requested {
-            Err(EINVAL)
-        } else {
-            self.try_resize(entries)
-        };
+        let outcome = self.identity.accounting(entries, || match requester {
+            Requester::Operator if entries < *requested => Err(EINVAL),
+            _ => self.try_resize(entries),
+        });
         if requester == Requester::Owner && outcome.is_ok() {
             *requested = entries;
         }
         self.statistics.count(&outcome);
-        self.identity.totals.count(&outcome);
         outcome.map(drop)
     }
 
@@ -192,7 +216,7 @@ impl<C: Chip> KernelCq<C> {
             Err((Refusal::Busy, _next)) => return Err(EIO),
         }
 
-        let answer = self.identity.switch(&context);
+        let answer = self.identity.switch(&context, slots);
         match answer {
             Ok(_) if self.carry(Verdict::Switched) == Carry::NoSwitch => {
                 // The adapter may be writing to either ring, so both stay until the CQ goes.
@@ -210,7 +234,10 @@ impl<C: Chip> KernelCq<C> {
 
         let spare = self.with_ring(|ring, _| ring.reclaim());
         let report = spare.and_then(|(_ring, report)| report);
-        if report.is_some() {
+        if let Some(report) = report {
+            let by_poller = report.switcher == Switcher::Poller;
+            self.identity
+                .trace("swapped", ("by_poller", by_poller.into()));
             advertised.commit(slots - 1);
         }
         answer?;
@@ -218,6 +245,7 @@ impl<C: Chip> KernelCq<C> {
     }
 
     fn carry(&self, verdict: Verdict) -> Carry {
+        self.identity.trace("carrying", ("budget", CARRY_BUDGET));
         loop {
             match self.with_ring(|ring, _| ring.carry(verdict, CARRY_BUDGET)) {
                 Carry::Unfinished => system::yield_if_needed(),

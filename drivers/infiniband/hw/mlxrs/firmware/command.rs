@@ -76,6 +76,27 @@ impl Command {
         Delta::from_secs(if self.opcode == Opcode::NOP { 10 } else { 60 })
     }
 
+    fn step(&self, detail: (&'static str, u64)) -> trace::Step<'static> {
+        trace::Step {
+            what: self.opcode.name().unwrap_or("?"),
+            object: self.object,
+            detail,
+        }
+    }
+
+    pub(super) fn trace_start(&self, firmware: &Firmware) {
+        trace::command(firmware, || self.step(("modifier", self.modifier.into())));
+    }
+
+    pub(super) fn trace_end(&self, firmware: &Firmware, answer: Result<super::Answer, Failure>) {
+        trace::answer(firmware, || {
+            self.step(match answer {
+                Ok((status, output)) => (status.name().unwrap_or("?"), output),
+                Err(_) => ("UNANSWERED", 0),
+            })
+        });
+    }
+
     pub(super) fn encode(&self, input_mailbox: Option<u64>, output_mailbox: u64) -> Hcr {
         let control = HcrControl::zeroed()
             .with_opcode(self.opcode)

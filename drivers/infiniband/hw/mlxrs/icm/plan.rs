@@ -33,6 +33,18 @@ pub(crate) enum Kind {
     UarContext,
 }
 
+impl Kind {
+    /// Whether entries of `size` bytes are credible. Only some tables are optional.
+    pub(crate) fn can_have(self, size: u32) -> bool {
+        match self {
+            Self::Qp | Self::Cq | Self::Eq | Self::Mpt => {
+                size.is_power_of_two() && size <= PAGE_SIZE as u32
+            }
+            _ => true,
+        }
+    }
+}
+
 const KINDS: usize = Kind::UarContext as usize + 1;
 
 /// The place of one table. A table that the chip lacks is empty.

@@ -55,6 +55,7 @@ impl Table {
             region,
             firmware: firmware.clone(),
         };
+        super::affordable(firmware, region.offset(reserved))?;
         table.hold(0..reserved)?;
         Ok(table)
     }

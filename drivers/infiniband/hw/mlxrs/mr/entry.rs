@@ -2,6 +2,7 @@
 
 //! An entry of the memory protection table, which is either a region or a window.
 
+use super::Pd;
 use crate::{
     chip::Chip,
     firmware::{
@@ -47,16 +48,22 @@ impl Entry {
     /// Replaces the entry by `mpt`, under the same key.
     ///
     /// After `EBUSY` it is as it was. After any other error its key reaches nothing.
-    pub(super) fn replace<C: Chip>(&mut self, hardware: &Hardware<C>, mpt: Mpt) -> Result {
-        self.take_back()?;
+    pub(super) fn replace<C: Chip>(
+        &mut self,
+        hardware: &Hardware<C>,
+        old_pd: &Pd,
+        mpt: Mpt,
+    ) -> Result {
+        self.take_back(old_pd)?;
         self.lend(hardware, mpt)
     }
 
     /// Makes the key reach nothing. `EBUSY` while a window is bound to the region.
     ///
-    /// A process binds windows without the kernel, so only the adapter knows of them.
-    pub(super) fn take_back(&mut self) -> Result {
-        if let Some(lent) = &mut self.lent {
+    /// A process binds windows without the kernel, so only the adapter knows of them. It is not
+    /// believed unless `pd` has any, as a region that can never go would hold up unbinding.
+    pub(super) fn take_back(&mut self, pd: &Pd) -> Result {
+        if let Some(lent) = self.lent.as_mut().filter(|_| pd.has_windows()) {
             lent.run_unless(Status::REG_BOUND)?;
         }
         self.lent = None;

@@ -164,7 +164,7 @@ impl Region {
             return Err(EACCES);
         }
         let mpt = next.describe::<C>(granting(hardware, access), &pd);
-        self.entry.replace(hardware, mpt)?;
+        self.entry.replace(hardware, &self.pd, mpt)?;
         self.pd = pd;
         self.access = access;
         if let Some(extent) = extent {
@@ -175,6 +175,6 @@ impl Region {
 
     /// Ends the adapter's access. `EBUSY` while a window is bound to the region.
     pub(super) fn withdraw(&mut self) -> Result {
-        self.entry.take_back()
+        self.entry.take_back(&self.pd)
     }
 }

@@ -14,12 +14,31 @@ use hca::memory::{
     Mpt,
     MptState, //
 };
-use kernel::prelude::*;
+use kernel::{
+    prelude::*,
+    sync::atomic::Relaxed, //
+};
 use rdma::mr::MwType;
 
 pub(crate) struct Window {
     _entry: Entry,
-    _pd: Pd,
+    _counted: Counted,
+}
+
+/// Counts a window in its PD.
+struct Counted(Pd);
+
+impl Counted {
+    fn new(pd: &Pd) -> Self {
+        pd.0.windows.add(1, Relaxed);
+        Self(pd.clone())
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0 .0.windows.fetch_sub(1, Relaxed);
+    }
 }
 
 impl Window {
@@ -42,11 +61,12 @@ impl Window {
                 .with_local_invalidate(true)
                 .with_remote_invalidate(true),
         };
+        let counted = Counted::new(pd);
         let entry = Entry::new(hardware, mpt.with_pd(pd.number()))?;
         *rkey = entry.key(hardware);
         Ok(Self {
             _entry: entry,
-            _pd: pd.clone(),
+            _counted: counted,
         })
     }
 }

@@ -30,8 +30,8 @@ use rdma::wr::{
     SendWr, //
 };
 
-/// All headers, and immediate data.
-const MAX_WORDS: usize = Lrh::WORDS + Grh::WORDS + Bth::WORDS + Deth::WORDS + 1;
+/// All headers and immediate data, and the two words that a chip may put among them.
+const MAX_WORDS: usize = Lrh::WORDS + Grh::WORDS + Bth::WORDS + Deth::WORDS + 1 + 2;
 
 /// The largest MTU.
 const MAX_PAYLOAD: u64 = 4096;
@@ -43,7 +43,7 @@ pub(super) struct Headers {
 }
 
 impl Headers {
-    fn push(&mut self, words: &[u32]) {
+    pub(super) fn push(&mut self, words: &[u32]) {
         for (slot, word) in self.words.iter_mut().skip(self.len).zip(words) {
             *slot = *word;
             self.len += 1;

@@ -7,12 +7,6 @@
 
 use super::{
     packet::Special,
-    wqe::{
-        NoPrefetch,
-        Prefetch,
-        Unit,
-        Writer, //
-    },
     Request,
     Shape,
     Transport, //
@@ -21,6 +15,7 @@ use crate::{
     ah::Addressing,
     chip::Chip,
     cq::Cq,
+    firmware::Firmware,
     hardware::Hardware,
     records::{
         DoorbellRecords,
@@ -29,18 +24,15 @@ use crate::{
     srq::KernelSrq,
     verbs::Verbs, //
 };
+use core::mem;
 use hca::wqe::{
-    DataSegment,
-    END_OF_LIST_KEY,
+    DatagramSegment,
+    SendFlags,
     UNIT, //
 };
 use kernel::{
     prelude::*,
-    sync::{
-        new_spinlock_irq,
-        Arc,
-        SpinLockIrq, //
-    }, //
+    sync::Arc, //
 };
 use rdma::{
     qp::{
@@ -49,6 +41,7 @@ use rdma::{
     },
     wr::{
         RecvWrs,
+        SendWr,
         SendWrs,
         Sge, //
     }, //
@@ -60,13 +53,20 @@ use support::{
         dma_rmb,
         dma_wmb, //
     },
-    dma,
+    dma::{
+        self,
+        Unit, //
+    },
+    new_irq_lock,
+    rarely,
+    IrqLock,
     Shared, //
 };
 
 /// How a chip takes work requests.
 pub(crate) trait Posting: DoorbellRecords + Addressing {
-    type Prefetch: Prefetch;
+    /// Whether the adapter may fetch a send request before it is handed over.
+    const READS_AHEAD: bool;
 
     /// The most requests that one doorbell announces.
     const SENDS_PER_DOORBELL: u32;
@@ -77,49 +77,44 @@ pub(crate) trait Posting: DoorbellRecords + Addressing {
     where
         Self: Chip;
 
-    fn put_datagram(
-        wqe: &mut Writer<'_, Self::Prefetch>,
+    /// The flags that every send request of a QP has.
+    fn standing_flags(transport: Transport) -> SendFlags;
+
+    fn datagram_segment(
         to: &Self::Destination,
         qpn: u32,
         qkey: u32,
-    );
+    ) -> [u32; DatagramSegment::WORDS];
 
-    /// Adds the packet headers of request `counter` of QP0 or QP1.
-    fn put_headers(
-        wqe: &mut Writer<'_, Self::Prefetch>,
+    /// Gives `add` the segments that carry the packet `headers` of request `counter` of QP0 or QP1.
+    fn header_segments(
         queues: &Queues<Self>,
         counter: u32,
         headers: &[u32],
+        add: &mut dyn FnMut(&[u32]),
     ) where
         Self: Chip;
 
-    /// Fills in the first segment of send request `counter`, and lets the adapter have it.
-    fn hand_over(queues: &Queues<Self>, counter: u32, request: &Request, starts_batch: bool)
-    where
-        Self: Chip;
+    /// Fills in `first`, the first unit of send request `counter`, and lets the adapter have it.
+    fn hand_over(
+        send: &WorkQueue<SEND_UNITS>,
+        counter: u32,
+        first: &Unit,
+        request: &Request,
+        starts_batch: bool,
+    );
 
     /// Announces `count` send requests from `counter` on, of which `first` is the first.
-    fn ring_send(
-        hardware: &Hardware<Self>,
-        queues: &Queues<Self>,
-        counter: u32,
-        count: u32,
-        first: &Request,
-    ) where
-        Self: Chip;
-
-    fn put_receive(queues: &Queues<Self>, counter: u32, sges: &[Sge])
+    fn ring_send(queues: &Queues<Self>, counter: u32, count: u32, first: &Request)
     where
         Self: Chip;
 
+    /// Writes receive request `counter` into `slot`.
+    fn put_receive(receive: &WorkQueue<1>, counter: u32, slot: &[Unit], sges: &[Sge]);
+
     /// Announces `count` receive requests from `counter` on, the first with `first_sges` entries.
-    fn ring_receive(
-        hardware: &Hardware<Self>,
-        queues: &Queues<Self>,
-        counter: u32,
-        count: u32,
-        first_sges: usize,
-    ) where
+    fn ring_receive(queues: &Queues<Self>, counter: u32, count: u32, first_sges: usize)
+    where
         Self: Chip;
 }
 
@@ -153,58 +148,66 @@ impl Geometry {
         self.offset.wrapping_add(position)
     }
 
-    /// The slot for `counter`.
-    #[inline(always)]
-    pub(crate) fn slot<'a>(&self, pages: &'a dma::Pages, counter: u32) -> &'a [Unit] {
-        let units = 1usize.wrapping_shl(self.log_stride.into()) / UNIT;
-        let rest = pages.groups(self.address(counter) as usize);
-        rest.get(..units).unwrap_or_default()
+    /// Finds the slots in `pages`. A queue that has none gets one, which is never used.
+    pub(crate) fn find_slots<const N: usize, M: Default>(
+        &self,
+        pages: &Arc<dma::Pages>,
+    ) -> Result<dma::Slots<N, M>> {
+        let stride = 1 << self.log_stride;
+        let (first, units) = match self.slots {
+            0 => (0, N),
+            _ => (self.offset as usize, stride / UNIT),
+        };
+        let count = self.slots.max(1);
+        dma::Slots::new(
+            pages,
+            dma::Placement {
+                first,
+                stride,
+                units,
+                count,
+            },
+        )
     }
 }
 
-#[inline(always)]
-pub(super) fn data_segment(sge: &Sge) -> DataSegment {
-    DataSegment::zeroed()
-        .with_length(sge.length)
-        .with_key(sge.lkey)
-        .with_address(sge.addr)
-}
+/// The least units in the slot of a send request, on any chip.
+pub(crate) const SEND_UNITS: usize = 4;
 
-impl<'a> Writer<'a, NoPrefetch> {
-    /// Writes a scatter list into `slot` after `skipped` units, and ends it unless it fills `slot`.
-    #[inline(always)]
-    pub(crate) fn scatter(slot: &'a [Unit], skipped: usize, sges: &[Sge]) {
-        let mut wqe = Self::new(slot, skipped);
-        for sge in sges {
-            wqe.put(&data_segment(sge));
-        }
-        wqe.put(&DataSegment::zeroed().with_key(END_OF_LIST_KEY));
-    }
-}
+/// Its note is the request's ID.
+pub(super) type SendSlot<'a> = dma::Slot<'a, SEND_UNITS, Shared<u64>>;
 
-/// Software's record of the requests in a send or receive queue.
-pub(crate) struct WorkQueue {
+/// A send or receive queue whose slots have at least `N` units, and software's record of it.
+pub(crate) struct WorkQueue<const N: usize> {
     pub(crate) geometry: Geometry,
     /// Where its requests complete.
     pub(crate) cqn: Option<u32>,
-    wr_ids: KVVec<Shared<u64>>,
+    slots: dma::Slots<N, Shared<u64>>,
     head: Shared<u32>,
     tail: Shared<u32>,
 }
 
-impl WorkQueue {
-    fn new(geometry: Geometry, cqn: Option<u32>) -> Result<Self> {
-        let mut wr_ids = KVVec::with_capacity(geometry.slots as usize, GFP_KERNEL)?;
-        for _ in 0..geometry.slots {
-            wr_ids.push_within_capacity(Shared::default())?;
-        }
+impl<const N: usize> WorkQueue<N> {
+    fn new(geometry: Geometry, pages: &Arc<dma::Pages>, cqn: Option<u32>) -> Result<Self> {
         Ok(Self {
             geometry,
             cqn,
-            wr_ids,
+            slots: geometry.find_slots(pages)?,
             head: Shared::default(),
             tail: Shared::default(),
         })
+    }
+
+    #[inline(always)]
+    pub(crate) fn slot(&self, counter: u32) -> dma::Slot<'_, N, Shared<u64>> {
+        self.slots.get(counter)
+    }
+
+    /// The first unit of the slot for `counter`.
+    #[inline(always)]
+    pub(crate) fn header(&self, counter: u32) -> &Unit {
+        const_assert!(N > 0);
+        &self.slots.get(counter).head[0]
     }
 
     #[inline(always)]
@@ -218,30 +221,27 @@ impl WorkQueue {
         outstanding
     }
 
+    /// Checks that there is room for request `counter`, with `sges` entries.
     #[inline(always)]
-    fn wr_id(&self, counter: u32) -> Option<&Shared<u64>> {
-        self.wr_ids.get((counter & self.geometry.mask()) as usize)
-    }
-
-    /// The counter for a new request with `sges` entries, if there is room for it.
-    #[inline(always)]
-    fn admit(&self, sges: usize) -> Result<u32> {
-        let outstanding = self.outstanding();
-        if outstanding.count() >= self.geometry.capacity {
+    fn admit(&self, counter: u32, sges: usize) -> Result {
+        let outstanding = counter.wrapping_sub(self.tail.get());
+        // Pairs with the barrier in `retire`.
+        dma_rmb();
+        if outstanding >= self.geometry.capacity {
+            rarely();
             return Err(ENOMEM);
         }
         if sges > self.geometry.max_sge as usize {
+            rarely();
             return Err(EINVAL);
         }
-        Ok(outstanding.head)
+        Ok(())
     }
 
     /// Records a request. The adapter may complete it as soon as it has it, so this comes first.
     #[inline(always)]
-    fn commit(&self, counter: u32, wr_id: u64) {
-        if let Some(slot) = self.wr_id(counter) {
-            slot.set(wr_id);
-        }
+    fn commit(&self, counter: u32, note: &Shared<u64>, wr_id: u64) {
+        note.set(wr_id);
         dma_wmb();
         self.head.set(counter.wrapping_add(1));
     }
@@ -250,8 +250,8 @@ impl WorkQueue {
     #[inline(always)]
     pub(crate) fn find(&self, index: Option<u32>) -> Option<(u32, u64)> {
         let outstanding = self.outstanding();
-        let counter = outstanding.find(index.unwrap_or(outstanding.tail), self.geometry.mask())?;
-        Some((counter, self.wr_id(counter)?.get()))
+        let counter = outstanding.find(index.unwrap_or(outstanding.tail), self.slots.mask())?;
+        Some((counter, self.slot(index.unwrap_or(counter)).note.get()))
     }
 
     /// Frees the slots up to that of `counter`.
@@ -261,34 +261,51 @@ impl WorkQueue {
         self.tail.set(counter.wrapping_add(1));
     }
 
+    /// Forgets all requests.
+    fn clear(&self) {
+        self.head.set(0);
+        self.tail.set(0);
+    }
+
     /// Posts each of `wrs` with `post`, and calls `ring` after every `limit` and at the end.
     ///
-    /// `post` is told whether it starts a batch. `ring` gets the batch's first counter, its length,
-    /// and what `post` returned for its first request.
+    /// `post` gets the request's counter, and whether it starts a batch. `ring` gets the batch's
+    /// first counter, its length, and what `post` returned for its first request.
     #[inline(always)]
-    fn post_all<W, F>(
+    fn post_all<W, F: Default>(
         &self,
-        mut wrs: impl Iterator<Item = W>,
+        wrs: impl Iterator<Item = W>,
         limit: u32,
-        mut post: impl FnMut(W, bool) -> Result<F>,
+        mut post: impl FnMut(W, u32, bool) -> Result<F>,
         ring: impl Fn(u32, u32, &F),
     ) -> Result {
-        loop {
-            let (start, mut first, mut count) = (self.head.get(), None, 0);
-            let result = wrs.by_ref().take(limit as usize).try_for_each(|wr| {
-                let posted = post(wr, count == 0)?;
-                first.get_or_insert(posted);
-                count += 1;
-                Ok(())
-            });
-            if let Some(first) = &first {
+        let (mut start, mut first, mut result) = (self.head.get(), F::default(), Ok(()));
+        let mut counter = start;
+        for wr in wrs {
+            if limit != u32::MAX && counter.wrapping_sub(start) == limit {
+                rarely();
                 dma_wmb();
-                ring(start, count, first);
+                ring(mem::replace(&mut start, counter), limit, &first);
             }
-            if count < limit {
-                return result;
+            match post(wr, counter, counter == start) {
+                Ok(posted) if counter == start => {
+                    rarely();
+                    first = posted;
+                }
+                Ok(_) => {}
+                Err(error) => {
+                    rarely();
+                    result = Err(error);
+                    break;
+                }
             }
+            counter = counter.wrapping_add(1);
         }
+        if counter != start {
+            dma_wmb();
+            ring(start, counter.wrapping_sub(start), &first);
+        }
+        result
     }
 }
 
@@ -297,21 +314,25 @@ impl WorkQueue {
 pub(crate) struct Queues<C: Chip> {
     pub(crate) qpn: u32,
     pub(crate) transport: Transport,
-    pub(super) signal_all: bool,
+    /// It is connected, and has no SRQ.
+    pub(crate) has_plain_receives: bool,
+    /// The first word of the flags that each send request has.
+    pub(super) standing_flags: u32,
     /// Reaches all bus addresses in the QP's PD.
     pub(crate) local_key: u32,
-    pub(crate) send: WorkQueue,
-    pub(crate) receive: WorkQueue,
+    pub(crate) send: WorkQueue<SEND_UNITS>,
+    pub(crate) receive: WorkQueue<1>,
     pub(crate) srq: Option<Arc<KernelSrq<C>>>,
     pub(crate) handle: QpHandle,
     #[pin]
-    send_lock: SpinLockIrq<Special>,
+    send_lock: IrqLock<Special>,
     #[pin]
-    receive_lock: SpinLockIrq<()>,
+    receive_lock: IrqLock<()>,
     pub(crate) records: C::Records,
     /// How the adapter reaches `pages`, and so dropped before them.
     pub(super) map: C::RingMap,
-    pub(crate) pages: dma::Pages,
+    pub(crate) pages: Arc<dma::Pages>,
+    pub(crate) firmware: Arc<Firmware>,
 }
 
 impl<C: Chip> Queues<C> {
@@ -322,19 +343,25 @@ impl<C: Chip> Queues<C> {
         transport: Transport,
         shape: &Shape,
     ) -> Result<Arc<Self>> {
+        let pages = dma::Pages::new(hardware.function(), shape.size as usize)?;
+        let [standing_flags, _] = *C::standing_flags(transport)
+            .with_signaled(init.signal_all)
+            .words();
         let queues = try_pin_init!(Self {
             qpn,
             transport,
-            signal_all: init.signal_all,
+            has_plain_receives: transport.is_connected() && init.srq.is_none(),
+            standing_flags,
+            pages,
+            firmware: hardware.firmware.clone(),
             local_key: init.local_dma_lkey,
-            send: WorkQueue::new(shape.send, init.send_cq.map(Cq::number))?,
-            receive: WorkQueue::new(shape.receive, init.recv_cq.map(Cq::number))?,
+            send: WorkQueue::new(shape.send, pages, init.send_cq.map(Cq::number))?,
+            receive: WorkQueue::new(shape.receive, pages, init.recv_cq.map(Cq::number))?,
             srq: init.srq.map(|srq| srq.kernel().cloned()).transpose()?,
             handle: init.handle.clone(),
-            send_lock <- new_spinlock_irq!(Special::new(init.port)),
-            receive_lock <- new_spinlock_irq!(()),
+            send_lock <- new_irq_lock!(Special::new(init.port)),
+            receive_lock <- new_irq_lock!(()),
             records: C::records(hardware, Queue::Qp, *qpn)?,
-            pages: dma::Pages::new(hardware.function(), shape.size as usize)?,
             map: C::map_ring(hardware, pages, init.pd)?,
         });
         let queues = Arc::pin_init(queues, GFP_KERNEL)?;
@@ -344,56 +371,91 @@ impl<C: Chip> Queues<C> {
 
     /// Forgets all requests. The QP is in reset, and its completions have been removed.
     pub(super) fn clear(&self) {
-        for queue in [&self.send, &self.receive] {
-            queue.head.set(0);
-            queue.tail.set(0);
-        }
+        self.send.clear();
+        self.receive.clear();
         C::clear_queues(self);
     }
 
     pub(super) fn set_special_keys(&self, qkey: Option<u32>, pkey_index: Option<u16>) {
-        self.send_lock.lock().set_keys(qkey, pkey_index);
+        self.send_lock
+            .with(|special| special.set_keys(qkey, pkey_index));
     }
 
     #[inline(always)]
-    pub(crate) fn slot(&self, queue: &WorkQueue, counter: u32) -> &[Unit] {
-        queue.geometry.slot(&self.pages, counter)
-    }
-
-    #[inline]
     pub(crate) fn post_send(
         &self,
         hardware: &Hardware<C>,
         wrs: &mut SendWrs<'_, Verbs<C>>,
     ) -> Result {
-        let mut special = self.send_lock.lock();
-        self.send.post_all(
-            wrs,
-            C::SENDS_PER_DOORBELL,
-            |wr, starts_batch| {
-                let counter = self.send.admit(wr.sges().len())?;
-                let request = self.write_send(hardware, &mut special, counter, &wr)?;
-                self.send.commit(counter, wr.wr_id());
-                C::hand_over(self, counter, &request, starts_batch);
-                Ok(request)
+        match self.transport {
+            Transport::Rc | Transport::Uc => self.post_with(
+                wrs,
+                #[inline(always)]
+                |_, _, slot, wr| self.write_connected(slot, wr),
+            ),
+            Transport::Ud => self.post_with(
+                wrs,
+                #[inline(always)]
+                |_, _, slot, wr| self.write_datagram(slot, wr),
+            ),
+            Transport::Smi | Transport::Gsi => self.post_with(wrs, |special, counter, _, wr| {
+                self.write_packet(hardware, special, counter, wr)
+            }),
+            Transport::XrcInitiator | Transport::XrcTarget => Err(EINVAL),
+        }
+    }
+
+    /// A loop of its own for each kind of transport.
+    #[inline(always)]
+    fn post_with(
+        &self,
+        wrs: &mut SendWrs<'_, Verbs<C>>,
+        write: impl Fn(&mut Special, u32, &SendSlot<'_>, SendWr<'_, Verbs<C>>) -> Result<Request>,
+    ) -> Result {
+        let send = &self.send;
+        self.send_lock.with(
+            #[inline(always)]
+            |special| {
+                send.post_all(
+                    wrs,
+                    C::SENDS_PER_DOORBELL,
+                    #[inline(always)]
+                    |wr, counter, starts_batch| {
+                        send.admit(counter, wr.sges().len())?;
+                        let slot = send.slot(counter);
+                        let request = write(special, counter, &slot, wr)?;
+                        send.commit(counter, slot.note, wr.wr_id());
+                        C::hand_over(send, counter, &slot.head[0], &request, starts_batch);
+                        Ok(request)
+                    },
+                    #[inline(always)]
+                    |counter, count, first| C::ring_send(self, counter, count, first),
+                )
             },
-            |counter, count, first| C::ring_send(hardware, self, counter, count, first),
         )
     }
 
-    #[inline]
-    pub(crate) fn post_receive(&self, hardware: &Hardware<C>, wrs: &mut RecvWrs<'_>) -> Result {
-        let _serialised = self.receive_lock.lock();
-        self.receive.post_all(
-            wrs,
-            C::RECEIVES_PER_DOORBELL,
-            |wr, _| {
-                let counter = self.receive.admit(wr.sges.len())?;
-                self.receive.commit(counter, wr.wr_id);
-                C::put_receive(self, counter, wr.sges);
-                Ok(wr.sges.len())
+    #[inline(always)]
+    pub(crate) fn post_receive(&self, wrs: &mut RecvWrs<'_>) -> Result {
+        let receive = &self.receive;
+        self.receive_lock.with(
+            #[inline(always)]
+            |()| {
+                receive.post_all(
+                    wrs,
+                    C::RECEIVES_PER_DOORBELL,
+                    #[inline(always)]
+                    |wr, counter, _| {
+                        receive.admit(counter, wr.sges.len())?;
+                        let slot = receive.slot(counter);
+                        receive.commit(counter, slot.note, wr.wr_id);
+                        C::put_receive(receive, counter, slot.units, wr.sges);
+                        Ok(wr.sges.len())
+                    },
+                    #[inline(always)]
+                    |counter, count, &sges| C::ring_receive(self, counter, count, sges),
+                )
             },
-            |counter, count, &sges| C::ring_receive(hardware, self, counter, count, sges),
         )
     }
 }

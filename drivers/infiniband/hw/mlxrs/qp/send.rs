@@ -6,9 +6,12 @@
 //! already be reading it.
 
 use super::{
-    packet::Special,
-    queues::data_segment,
-    wqe::Writer,
+    packet::{
+        Headers,
+        Special, //
+    },
+    queues::SendSlot,
+    wqe,
     Queues,
     Transport, //
 };
@@ -28,6 +31,7 @@ use hca::{
     packet::ICRC_SIZE,
     wqe::{
         AtomicSegment,
+        DatagramSegment,
         InlineSegment,
         RemoteSegment,
         SendFlags,
@@ -46,11 +50,13 @@ use rdma::{
         SendWr, //
     }, //
 };
+use support::dma::Unit;
 
 /// The room that a QP for large sends keeps for a packet's headers.
 pub(crate) const LARGE_SEND_ROOM: usize = 128;
 
 /// What the first segment, or a doorbell, says of a send request.
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Request {
     pub(crate) opcode: SendOpcode,
     /// In units.
@@ -60,7 +66,23 @@ pub(crate) struct Request {
     pub(crate) flags: SendFlags,
 }
 
-type Wqe<'a, C> = Writer<'a, <C as super::Posting>::Prefetch>;
+/// The flags for each combination of the options that [`SendFlag`] has.
+const FLAGS: [u32; 32] = {
+    let (mut table, mut asked) = ([0; 32], 0);
+    while asked < table.len() {
+        let checksum = asked & SendFlag::IpChecksum as usize != 0;
+        table[asked] = SendFlags::zeroed()
+            .with_signaled(asked & SendFlag::Signaled as usize != 0)
+            .with_solicited(asked & SendFlag::Solicited as usize != 0)
+            .with_ip_checksum(checksum)
+            .with_transport_checksum(checksum)
+            .words()[0];
+        asked += 1;
+    }
+    table
+};
+
+const DATAGRAM_UNITS: usize = DatagramSegment::SIZE / UNIT;
 
 #[inline(always)]
 fn remote_segment(remote: Remote) -> RemoteSegment {
@@ -76,112 +98,114 @@ fn atomic_segment(swap_or_add: u64, compare: u64) -> AtomicSegment {
         .with_compare(compare)
 }
 
+/// Each `write_*` writes all of a request but its first unit.
 impl<C: Chip> Queues<C> {
-    /// Writes all of request `counter` but its first segment.
+    /// Writes the list of `wr` after `header` units, and describes the whole.
     #[inline(always)]
-    pub(super) fn write_send(
+    fn finish(
         &self,
-        hardware: &Hardware<C>,
-        special: &mut Special,
-        counter: u32,
-        wr: &SendWr<'_, Verbs<C>>,
-    ) -> Result<Request> {
-        let asked = wr.flags();
-        let checksum = asked.contains(SendFlag::IpChecksum);
-        let mut request = Request {
-            opcode: SendOpcode::SEND,
-            size: 0,
-            fence: asked.contains(SendFlag::Fence),
-            big_headers: false,
-            flags: SendFlags::zeroed()
-                .with_signaled(self.signal_all | asked.contains(SendFlag::Signaled))
-                .with_solicited(asked.contains(SendFlag::Solicited))
-                .with_ip_checksum(checksum)
-                .with_transport_checksum(checksum),
-        };
-
-        let mut wqe = Writer::new(self.slot(&self.send, counter), 1);
-        match self.transport {
-            Transport::Rc | Transport::Uc => self.put_connected(&mut wqe, &mut request, wr)?,
-            Transport::Ud => self.put_datagram(&mut wqe, &mut request, wr)?,
-            Transport::Smi | Transport::Gsi => {
-                let headers = special.headers(hardware, self.transport, &mut request, wr)?;
-                C::put_headers(&mut wqe, self, counter, headers.words());
-            }
-            Transport::XrcInitiator | Transport::XrcTarget => return Err(EINVAL),
-        }
-
-        if !matches!(
-            request.opcode,
-            SendOpcode::FAST_REGISTER | SendOpcode::LOCAL_INVALIDATE
-        ) {
-            for sge in wr.sges() {
-                wqe.put(&data_segment(sge));
-            }
-        }
-        if self.transport.is_special() {
-            // Room for the invariant CRC, which the adapter fills in.
-            wqe.put(
-                &InlineSegment::zeroed()
-                    .with_is_inline(true)
-                    .with_length(ICRC_SIZE as u16),
-            );
-        }
-        request.size = wqe.finish();
-        Ok(request)
+        slot: &SendSlot<'_>,
+        wr: SendWr<'_, Verbs<C>>,
+        opcode: SendOpcode,
+        header: usize,
+        immediate: u32,
+    ) -> Request {
+        wqe::gather(slot.units, header, wr.sges(), C::READS_AHEAD);
+        self.describe(wr, opcode, header.wrapping_add(wr.sges().len()), immediate)
     }
 
     #[inline(always)]
-    fn put_connected(
+    fn describe(
         &self,
-        wqe: &mut Wqe<'_, C>,
-        request: &mut Request,
-        wr: &SendWr<'_, Verbs<C>>,
-    ) -> Result {
-        let reliable = self.transport == Transport::Rc;
-        // An atomic has one result, and the slot is only sure to have room for that.
-        let atomic = || reliable && wr.sges().len() <= 1;
-        let mut put_atomic = |remote, operands: &[u32]| {
-            wqe.put(&remote_segment(remote));
-            wqe.put_words(operands);
-        };
+        wr: SendWr<'_, Verbs<C>>,
+        opcode: SendOpcode,
+        units: usize,
+        immediate: u32,
+    ) -> Request {
+        // PANIC: The index is reduced to the table's length.
+        let asked = FLAGS[u32::from(wr.flags()) as usize % FLAGS.len()];
+        Request {
+            opcode,
+            // CAST: No queue allows a request of more than 63 units.
+            size: units as u8,
+            fence: wr.flags().contains(SendFlag::Fence),
+            big_headers: false,
+            flags: SendFlags::from_words([asked | self.standing_flags, 0])
+                .with_immediate(immediate),
+        }
+    }
 
-        request.opcode = match wr.op() {
-            SendOp::Send => SendOpcode::SEND,
-            SendOp::SendWithImm(immediate) => {
-                request.flags = request.flags.with_immediate(immediate);
-                SendOpcode::SEND_IMMEDIATE
-            }
-            SendOp::RdmaWrite(remote) => {
-                wqe.put(&remote_segment(remote));
-                SendOpcode::WRITE
-            }
+    #[inline(always)]
+    pub(super) fn write_connected(
+        &self,
+        slot: &SendSlot<'_>,
+        wr: SendWr<'_, Verbs<C>>,
+    ) -> Result<Request> {
+        let after_remote = |remote| {
+            slot.head[1].set(*remote_segment(remote).words());
+            2
+        };
+        let (opcode, header, immediate) = match wr.op() {
+            SendOp::Send => (SendOpcode::SEND, 1, 0),
+            SendOp::SendWithImm(immediate) => (SendOpcode::SEND_IMMEDIATE, 1, immediate),
+            SendOp::RdmaWrite(remote) => (SendOpcode::WRITE, after_remote(remote), 0),
             SendOp::RdmaWriteWithImm(remote, immediate) => {
-                wqe.put(&remote_segment(remote));
-                request.flags = request.flags.with_immediate(immediate);
-                SendOpcode::WRITE_IMMEDIATE
+                (SendOpcode::WRITE_IMMEDIATE, after_remote(remote), immediate)
             }
-            SendOp::RdmaRead(remote) if reliable => {
-                wqe.put(&remote_segment(remote));
-                SendOpcode::READ
+            SendOp::RdmaRead(remote) if self.transport == Transport::Rc => {
+                (SendOpcode::READ, after_remote(remote), 0)
             }
+            _ => return self.write_other(slot.head, slot.units, wr),
+        };
+        Ok(self.finish(slot, wr, opcode, header, immediate))
+    }
+
+    /// The other operations of a connection, apart so that those above get the registers.
+    #[inline(never)]
+    fn write_other(
+        &self,
+        head: &[Unit; 4],
+        units: &[Unit],
+        wr: SendWr<'_, Verbs<C>>,
+    ) -> Result<Request> {
+        let (reliable, [_, body @ ..]) = (self.transport == Transport::Rc, head);
+        // An atomic has one result, and the slot is only sure to have room for that.
+        let may_be_atomic = reliable && wr.sges().len() <= 1;
+        let atomic = |opcode, remote, operands: &[u32]| {
+            let [target, rest @ ..] = body;
+            let header = 2 + size_of_val(operands) / UNIT;
+            target.set(*remote_segment(remote).words());
+            wqe::put(rest, operands, false);
+            wqe::gather(units, header, wr.sges(), C::READS_AHEAD);
+            self.describe(wr, opcode, header + wr.sges().len(), 0)
+        };
+        let local = |opcode, segment: &[u32]| {
+            wqe::put(body, segment, false);
+            let request = self.describe(wr, opcode, 1 + size_of_val(segment) / UNIT, 0);
+            Request {
+                flags: request.flags.with_strong_order(true),
+                ..request
+            }
+        };
+        Ok(match wr.op() {
             SendOp::CompareSwap {
                 remote,
                 compare,
                 swap,
-            } if atomic() => {
-                put_atomic(remote, atomic_segment(swap, compare).words());
-                SendOpcode::COMPARE_SWAP
-            }
-            SendOp::FetchAdd { remote, add } if atomic() => {
-                put_atomic(remote, atomic_segment(add, 0).words());
-                SendOpcode::FETCH_ADD
-            }
+            } if may_be_atomic => atomic(
+                SendOpcode::COMPARE_SWAP,
+                remote,
+                atomic_segment(swap, compare).words(),
+            ),
+            SendOp::FetchAdd { remote, add } if may_be_atomic => atomic(
+                SendOpcode::FETCH_ADD,
+                remote,
+                atomic_segment(add, 0).words(),
+            ),
             _ if !C::EXTENDED => return Err(EINVAL),
-
             SendOp::SendWithInvalidate(key) if reliable => {
-                request.flags = request.flags.with_immediate(key);
-                SendOpcode::SEND_INVALIDATE
+                wqe::gather(units, 1, wr.sges(), C::READS_AHEAD);
+                self.describe(wr, SendOpcode::SEND_INVALIDATE, 1 + wr.sges().len(), key)
             }
             SendOp::MaskedCompareSwap {
                 remote,
@@ -189,71 +213,125 @@ impl<C: Chip> Queues<C> {
                 compare_mask,
                 swap,
                 swap_mask,
-            } if atomic() => {
+            } if may_be_atomic => {
                 let operands = MaskedAtomicSegment::zeroed()
                     .with_operands(atomic_segment(swap, compare))
                     .with_swap_mask(swap_mask)
                     .with_compare_mask(compare_mask);
-                put_atomic(remote, operands.words());
-                SendOpcode::MASKED_COMPARE_SWAP
+                atomic(SendOpcode::MASKED_COMPARE_SWAP, remote, operands.words())
             }
             SendOp::MaskedFetchAdd {
                 remote,
                 add,
                 boundaries,
-            } if atomic() => {
-                put_atomic(remote, atomic_segment(add, boundaries).words());
-                SendOpcode::MASKED_FETCH_ADD
-            }
-            SendOp::LocalInvalidate(key) => {
-                wqe.put(&InvalidateSegment::zeroed().with_key(key));
-                request.flags = request.flags.with_strong_order(true);
-                SendOpcode::LOCAL_INVALIDATE
-            }
-            SendOp::RegMr(registration) => {
-                wqe.put(&registration_segment(&registration)?);
-                request.flags = request.flags.with_strong_order(true);
-                SendOpcode::FAST_REGISTER
-            }
+            } if may_be_atomic => atomic(
+                SendOpcode::MASKED_FETCH_ADD,
+                remote,
+                atomic_segment(add, boundaries).words(),
+            ),
+            SendOp::LocalInvalidate(key) => local(
+                SendOpcode::LOCAL_INVALIDATE,
+                InvalidateSegment::zeroed().with_key(key).words(),
+            ),
+            SendOp::RegMr(registration) => local(
+                SendOpcode::FAST_REGISTER,
+                registration_segment(&registration)?.words(),
+            ),
             _ => return Err(EINVAL),
-        };
-        Ok(())
+        })
     }
 
     #[inline(always)]
-    fn put_datagram(
+    pub(super) fn write_datagram(
         &self,
-        wqe: &mut Wqe<'_, C>,
-        request: &mut Request,
-        wr: &SendWr<'_, Verbs<C>>,
-    ) -> Result {
+        slot: &SendSlot<'_>,
+        wr: SendWr<'_, Verbs<C>>,
+    ) -> Result<Request> {
         let to = wr.datagram().ok_or(EINVAL)?;
-        let put_address = |wqe: &mut Wqe<'_, C>| {
-            C::put_datagram(wqe, &to.ah.destination, to.remote_qpn, to.remote_qkey);
-        };
-        match wr.op() {
-            SendOp::Send => {}
-            SendOp::SendWithImm(immediate) => {
-                request.opcode = SendOpcode::SEND_IMMEDIATE;
-                request.flags = request.flags.with_immediate(immediate);
-            }
+        let request = match wr.op() {
+            SendOp::Send => self.finish(slot, wr, SendOpcode::SEND, 1 + DATAGRAM_UNITS, 0),
+            SendOp::SendWithImm(immediate) => self.finish(
+                slot,
+                wr,
+                SendOpcode::SEND_IMMEDIATE,
+                1 + DATAGRAM_UNITS,
+                immediate,
+            ),
             SendOp::Lso { header, mss } if C::EXTENDED => {
-                let (segment, size) = large_send_segment(header, mss)?;
-                let segment = segment.get(..size.div_ceil(4)).ok_or(EINVAL)?;
-                let address_units = hca::wqe::DatagramSegment::SIZE / UNIT;
-                if !wqe.has_room(address_units + size.div_ceil(UNIT) + wr.sges().len()) {
-                    return Err(EINVAL);
-                }
-                put_address(wqe);
-                wqe.put_words(segment);
-                request.opcode = SendOpcode::LSO;
-                request.big_headers = size > PREFETCH_SIZE;
-                return Ok(());
+                self.write_large(slot.units, wr, header, mss)?
             }
             _ => return Err(EINVAL),
-        }
-        put_address(wqe);
-        Ok(())
+        };
+        let [a, b, c, d, e, f, g, h, i, j, k, l] =
+            C::datagram_segment(&to.ah.destination, to.remote_qpn, to.remote_qkey);
+        slot.head[1].set([a, b, c, d]);
+        slot.head[2].set([e, f, g, h]);
+        slot.head[3].set([i, j, k, l]);
+        Ok(request)
+    }
+
+    /// Writes what follows the destination of a large send.
+    #[inline(never)]
+    fn write_large(
+        &self,
+        units: &[Unit],
+        wr: SendWr<'_, Verbs<C>>,
+        header: &[u8],
+        mss: u32,
+    ) -> Result<Request> {
+        let (segment, size) = large_send_segment(header, mss)?;
+        let segment = segment.get(..size.div_ceil(4)).ok_or(EINVAL)?;
+        let list = 1 + DATAGRAM_UNITS + size.div_ceil(UNIT);
+        let total = list + wr.sges().len();
+        let request = units.get(..total).filter(|_| total <= wqe::MAX_UNITS);
+        let body = request
+            .and_then(|units| units.get(1 + DATAGRAM_UNITS..))
+            .ok_or(EINVAL)?;
+        wqe::gather(units, list, wr.sges(), C::READS_AHEAD);
+        wqe::put(body, segment, C::READS_AHEAD);
+        Ok(Request {
+            big_headers: size > PREFETCH_SIZE,
+            ..self.describe(wr, SendOpcode::LSO, total, 0)
+        })
+    }
+
+    /// Writes request `counter` of QP0 or QP1, which holds a whole packet.
+    #[inline(never)]
+    pub(super) fn write_packet(
+        &self,
+        hardware: &Hardware<C>,
+        special: &mut Special,
+        counter: u32,
+        wr: SendWr<'_, Verbs<C>>,
+    ) -> Result<Request> {
+        let mut request = self.describe(wr, SendOpcode::SEND, 0, 0);
+        let headers = special.headers(hardware, self.transport, &mut request, &wr)?;
+        let mut segments = Headers::default();
+        C::header_segments(self, counter, headers.words(), &mut |words| {
+            segments.push(words)
+        });
+
+        let units = self.send.slot(counter).units;
+        let list = 1 + segments.words().len().div_ceil(4);
+        let end = list + wr.sges().len();
+        // Room for the invariant CRC, which the adapter fills in.
+        let crc = InlineSegment::zeroed()
+            .with_is_inline(true)
+            .with_length(ICRC_SIZE as u16);
+        wqe::put(
+            units.get(end..).unwrap_or_default(),
+            crc.words(),
+            C::READS_AHEAD,
+        );
+        wqe::gather(units, list, wr.sges(), C::READS_AHEAD);
+        wqe::put(
+            units.get(1..).unwrap_or_default(),
+            segments.words(),
+            C::READS_AHEAD,
+        );
+        // CAST: No queue allows a request of more than 63 units.
+        request.size = (end + 1) as u8;
+        Ok(request)
     }
 }
 
@@ -276,7 +354,6 @@ fn registration_segment<C: Chip>(
 }
 
 /// The segment that holds the headers to repeat, and its size in bytes.
-#[inline(never)]
 fn large_send_segment(header: &[u8], mss: u32) -> Result<([u32; LARGE_SEND_ROOM / 4], usize)> {
     let mut words = [0; LARGE_SEND_ROOM / 4];
     let [first, rest @ ..] = &mut words;

@@ -1,123 +1,91 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Writing the segments of a work request into its slot.
+//! Writing the segments of a work request into its slot. What does not fit is dropped.
+//!
+//! ConnectX reads ahead in a send queue, and trusts 64 bytes once their first word is no longer a
+//! stamp. So the units of a send request are written last to first, and each one's first word last.
 
-use core::marker::PhantomData;
 use hca::{
     qp::AddressVector,
-    wqe::DatagramSegment,
-    Layout, //
-};
-use support::{
-    barrier::dma_wmb,
-    dma::{
-        self,
-        Word, //
+    wqe::{
+        DataSegment,
+        DatagramSegment,
+        END_OF_LIST_KEY, //
     }, //
 };
-
-/// The 16 bytes that work requests are measured in.
-pub(crate) type Unit = [Word; 4];
+use rdma::wr::Sge;
+use support::{
+    barrier::dma_wmb,
+    dma::Unit,
+    rarely, //
+};
 
 /// The most that the size field of a request can say.
 pub(crate) const MAX_UNITS: usize = 63;
 
-/// Whether a chip reads ahead in a send queue.
-pub(crate) trait Prefetch {
-    /// The units that the adapter may fetch together before the request is handed over, or 0.
-    ///
-    /// It trusts such a block if its first word is not a stamp, so that word is written last.
-    const BLOCK_UNITS: usize;
+/// Writes a unit, and if the adapter `reads_ahead` its first word after all that came before.
+#[inline(always)]
+fn put_unit(unit: &Unit, [a, b, c, d]: [u32; 4], reads_ahead: bool) {
+    unit.set_back([c, d]);
+    if reads_ahead {
+        dma_wmb();
+    }
+    unit.set_front([a, b]);
 }
 
-/// For queues that the adapter only reads when told to.
-pub(crate) enum NoPrefetch {}
-
-impl Prefetch for NoPrefetch {
-    const BLOCK_UNITS: usize = 0;
+/// Writes words that are in wire order, padded with zeros to a whole number of units.
+#[inline(always)]
+pub(crate) fn put(units: &[Unit], words: &[u32], reads_ahead: bool) {
+    for (unit, chunk) in units.iter().zip(words.chunks(4)).rev() {
+        let word = |index: usize| chunk.get(index).copied().unwrap_or(0);
+        put_unit(unit, [word(0), word(1), word(2), word(3)], reads_ahead);
+    }
 }
 
-/// Appends segments to a work request. What does not fit its slot is dropped.
-pub(crate) struct Writer<'a, P> {
-    units: &'a [Unit],
-    size: usize,
-    /// The first word of the block that is being filled.
-    withheld: Option<(&'a Word, u32)>,
-    prefetch: PhantomData<P>,
+#[inline(always)]
+fn data_segment(sge: &Sge) -> [u32; 4] {
+    let segment = DataSegment::zeroed()
+        .with_length(sge.length)
+        .with_key(sge.lkey)
+        .with_address(sge.addr);
+    *segment.words()
 }
 
-impl<'a, P: Prefetch> Writer<'a, P> {
-    /// Starts after the first `skipped` units of `units`.
-    #[inline(always)]
-    pub(crate) fn new(units: &'a [Unit], skipped: usize) -> Self {
-        Self {
-            units,
-            size: skipped,
-            withheld: None,
-            prefetch: PhantomData,
+/// Writes a list of buffers after the first `skipped` of `units`.
+#[inline(always)]
+pub(crate) fn gather(units: &[Unit], skipped: usize, sges: &[Sge], reads_ahead: bool) {
+    if let (Some(unit), [sge]) = (units.get(skipped), sges) {
+        return put_unit(unit, data_segment(sge), reads_ahead);
+    }
+    rarely();
+    let mut rest = sges;
+    while let [earlier @ .., sge] = rest {
+        if let Some(unit) = units.get(skipped.wrapping_add(earlier.len())) {
+            put_unit(unit, data_segment(sge), reads_ahead);
         }
+        rest = earlier;
     }
+}
 
-    /// Appends a segment that is a whole number of units.
-    #[inline(always)]
-    pub(crate) fn put(&mut self, segment: &impl Layout) {
-        self.put_words(segment.as_words());
+/// The same for a receive request, whose list must be ended unless it fills `units`.
+#[inline(always)]
+pub(crate) fn scatter(units: &[Unit], skipped: usize, sges: &[Sge]) {
+    if let Some(end) = units.get(skipped.wrapping_add(sges.len())) {
+        end.set(*DataSegment::zeroed().with_key(END_OF_LIST_KEY).words());
     }
+    gather(units, skipped, sges, false);
+}
 
-    /// Appends the destination of a datagram, on chips that take a copy of its address.
-    #[inline(always)]
-    pub(crate) fn put_datagram(&mut self, to: &AddressVector, qpn: u32, qkey: u32) {
-        self.put(
-            &DatagramSegment::zeroed()
-                .with_address(*to)
-                .with_qpn(qpn)
-                .with_qkey(qkey),
-        );
-    }
-
-    /// Appends words in wire order, and pads them with zeros to a whole number of units.
-    #[inline(always)]
-    pub(crate) fn put_words(&mut self, words: &[u32]) {
-        for chunk in words.chunks(4) {
-            self.put_unit(core::array::from_fn(|i| chunk.get(i).copied().unwrap_or(0)));
-        }
-    }
-
-    #[inline(always)]
-    fn put_unit(&mut self, values: [u32; 4]) {
-        let Some(unit @ [first, rest @ ..]) = self.units.get(self.size) else {
-            return;
-        };
-        if self.size.checked_rem(P::BLOCK_UNITS) == Some(0) {
-            self.release();
-            let [head, tail @ ..] = values;
-            self.withheld = Some((first, head));
-            dma::store(rest, &tail);
-        } else {
-            dma::store(unit, &values);
-        }
-        self.size = self.size.wrapping_add(1);
-    }
-
-    #[inline(always)]
-    fn release(&mut self) {
-        if let Some((word, value)) = self.withheld.take() {
-            dma_wmb();
-            word.set(value);
-        }
-    }
-
-    /// Whether `units` more fit the slot, and the size field.
-    #[inline(always)]
-    pub(crate) fn has_room(&self, units: usize) -> bool {
-        self.size.saturating_add(units) <= self.units.len().min(MAX_UNITS)
-    }
-
-    /// Returns the size of the request, in units.
-    #[inline(always)]
-    pub(crate) fn finish(mut self) -> u8 {
-        self.release();
-        // CAST: No queue allows a request of more than 63 units.
-        self.size as u8
-    }
+/// The destination of a datagram, on chips that take a copy of its address.
+#[inline(always)]
+pub(crate) fn datagram_segment(
+    to: &AddressVector,
+    qpn: u32,
+    qkey: u32,
+) -> [u32; DatagramSegment::WORDS] {
+    *DatagramSegment::zeroed()
+        .with_address(*to)
+        .with_qpn(qpn)
+        .with_qkey(qkey)
+        .words()
 }

@@ -18,8 +18,8 @@ use crate::{
     qp::Geometry, //
 };
 use kernel::{
-    page::PAGE_SIZE,
-    prelude::*, //
+    prelude::*,
+    sync::Arc, //
 };
 use ring::shared::Slot;
 use support::dma;
@@ -29,13 +29,15 @@ pub(super) struct Mapping {
     geometry: Geometry,
     /// Set once the ring has grown.
     _list: Option<PageList>,
+    pages: Arc<dma::Pages>,
 }
 
 impl Mapping {
-    pub(super) fn new(geometry: Geometry) -> Self {
+    pub(super) fn new(geometry: Geometry, pages: Arc<dma::Pages>) -> Self {
         Self {
             geometry,
             _list: None,
+            pages,
         }
     }
 }
@@ -73,41 +75,34 @@ impl<C: Chip> KernelSrq<C> {
 
         let mut slots = KVVec::from_elem(Slot::Free(0), count as usize, GFP_KERNEL)?;
         if new.slots > mapping.geometry.slots {
-            *mapping = self.map_more(hardware, &mapping.geometry, new)?;
+            *mapping = self.map_more(hardware, &mapping, new)?;
         }
+        let mut memory = new.find_slots(&mapping.pages)?;
         arm(hardware, self.srqn, limit)?;
 
-        let mut guard = self.ring.lock();
-        let ring = &mut *guard;
-        for (slot, used) in slots.iter_mut().zip(ring.slots.iter()) {
-            *slot = *used;
-        }
-        // The old records are freed after the lock has been released.
-        core::mem::swap(&mut slots, &mut ring.slots);
-        ring.geometry = new;
-        let link = linker::<C>(&ring.pages, &new);
-        ring.free.extend(&mut ring.slots, old.slots, link);
+        self.ring.with(|ring| {
+            for (slot, used) in slots.iter_mut().zip(ring.slots.iter()) {
+                *slot = *used;
+            }
+            // The old records are freed after the lock has been released.
+            core::mem::swap(&mut slots, &mut ring.slots);
+            core::mem::swap(&mut memory, &mut ring.memory);
+            ring.geometry = new;
+            let link = linker::<C>(&ring.memory, &new);
+            ring.free.extend(&mut ring.slots, old.slots, link);
+        });
         Ok(())
     }
 
     /// Adds pages to the ring, and has the adapter use them.
-    fn map_more(&self, hardware: &Hardware<C>, old: &Geometry, new: Geometry) -> Result<Mapping> {
-        let (from, to) = (old.size() as usize, new.size() as usize);
-        let mut extension = dma::Extension::new(hardware.function(), from, to)?;
-        let mut addresses = KVVec::with_capacity(to.div_ceil(PAGE_SIZE), GFP_KERNEL)?;
-        {
-            let ring = self.ring.lock();
-            for address in Iterator::chain(ring.pages.addresses(), extension.addresses()) {
-                addresses.push_within_capacity(address)?;
-            }
-        }
-        let list = hardware.tables.mtt.list(addresses.iter().copied())?;
-
+    fn map_more(&self, hardware: &Hardware<C>, old: &Mapping, new: Geometry) -> Result<Mapping> {
+        let pages = old.pages.extended(new.size() as usize)?;
+        let list = hardware.tables.mtt.list(pages.addresses())?;
         C::grow_srq(hardware, self, &new, &list)?;
-        self.ring.lock().pages.extend(&mut extension);
         Ok(Mapping {
             geometry: new,
             _list: Some(list),
+            pages,
         })
     }
 }

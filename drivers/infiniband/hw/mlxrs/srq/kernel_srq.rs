@@ -5,32 +5,38 @@
 use super::growth::Mapping;
 use crate::{
     chip::Chip,
+    firmware::Firmware,
     hardware::Hardware,
     mr::Pd,
     qp::{
-        wqe::Writer,
+        wqe,
         Geometry, //
     },
     records::Queue, //
 };
+use core::mem;
 use kernel::{
     prelude::*,
     sync::{
         new_mutex,
-        new_spinlock_irq,
         Arc,
-        Mutex,
-        SpinLockIrq, //
+        Mutex, //
     }, //
 };
-use rdma::wr::RecvWrs;
+use rdma::wr::{
+    RecvWr,
+    RecvWrs, //
+};
 use ring::shared::{
     FreeList,
     Slot, //
 };
 use support::{
     barrier::dma_wmb,
-    dma, //
+    dma,
+    new_irq_lock,
+    rarely,
+    IrqLock, //
 };
 
 /// Requests that have been written, and not yet announced.
@@ -42,13 +48,16 @@ pub(crate) struct Batch {
     pub(crate) total: u16,
 }
 
+/// A request has a header and room for at least one entry.
+pub(super) type Memory = dma::Slots<2>;
+
 pub(super) struct Ring {
     pub(super) geometry: Geometry,
     pub(super) free: FreeList,
     pub(super) slots: KVVec<Slot>,
     last_posted: u32,
     total: u16,
-    pub(super) pages: dma::Pages,
+    pub(super) memory: Memory,
 }
 
 /// The part of a kernel SRQ that posting and polling use. The fields are in the order of teardown.
@@ -62,19 +71,38 @@ pub(crate) struct KernelSrq<C: Chip> {
     #[pin]
     pub(super) mapping: Mutex<Mapping>,
     #[pin]
-    pub(super) ring: SpinLockIrq<Ring>,
+    pub(super) ring: IrqLock<Ring>,
+    pub(crate) firmware: Arc<Firmware>,
 }
 
 /// Returns what writes a link between two slots.
 #[inline(always)]
 pub(super) fn linker<'a, C: Chip>(
-    pages: &'a dma::Pages,
+    memory: &'a Memory,
     geometry: &'a Geometry,
 ) -> impl Fn(u32, u32) + 'a {
-    move |from, to| {
-        if let Some(header) = geometry.slot(pages, from).first() {
-            C::link_slots(header, geometry, to);
+    move |from, to| C::link_slots(&memory.get(from).head[0], geometry, to)
+}
+
+impl Ring {
+    /// Writes `wr` into the next free slot.
+    #[inline(always)]
+    fn put<C: Chip>(&mut self, wr: &RecvWr<'_>) -> Result {
+        if wr.sges.len() > self.geometry.max_sge as usize {
+            rarely();
+            return Err(EINVAL);
         }
+        let Some(index) = self.free.post(&mut self.slots, wr.wr_id) else {
+            rarely();
+            return Err(ENOMEM);
+        };
+        let slot = self.memory.get(index);
+        wqe::scatter(slot.units, 1, wr.sges);
+        if C::CHAINS_REQUESTS {
+            let previous = self.memory.get(mem::replace(&mut self.last_posted, index));
+            C::chain_request(&slot.head[0], &previous.head[0]);
+        }
+        Ok(())
     }
 }
 
@@ -87,82 +115,79 @@ impl<C: Chip> KernelSrq<C> {
     ) -> Result<Arc<Self>> {
         let pages = dma::Pages::new(hardware.function(), geometry.size() as usize)?;
         let mut slots = KVVec::from_elem(Slot::Free(0), geometry.slots as usize, GFP_KERNEL)?;
+        let memory = geometry.find_slots(&pages)?;
         let ring = Ring {
             geometry,
-            free: FreeList::new(&mut slots, linker::<C>(&pages, &geometry)),
+            free: FreeList::new(&mut slots, linker::<C>(&memory, &geometry)),
             slots,
             last_posted: geometry.mask(),
             total: 0,
-            pages,
+            memory,
         };
         let records = C::records(hardware, Queue::Srq, srqn)?;
-        let map = C::map_ring(hardware, &ring.pages, Some(pd))?;
+        let map = C::map_ring(hardware, &pages, Some(pd))?;
         let srq = pin_init!(Self {
-            srqn,
-            records,
-            map,
-            mapping <- new_mutex!(Mapping::new(geometry)),
-            ring <- new_spinlock_irq!(ring),
-        });
+                    srqn,
+                    records,
+                    map,
+                    mapping <- new_mutex!(Mapping::new(geometry, pages)),
+                    ring <- new_irq_lock!(ring),
+        firmware: hardware.firmware.clone(),
+                });
         Arc::pin_init(srq, GFP_KERNEL)
     }
 
     pub(crate) fn geometry(&self) -> Geometry {
-        self.ring.lock().geometry
+        self.ring.with(|ring| ring.geometry)
     }
 
-    #[inline]
-    pub(crate) fn post(&self, hardware: &Hardware<C>, wrs: &mut RecvWrs<'_>) -> Result {
-        let mut guard = self.ring.lock();
-        let ring = &mut *guard;
-        let mut batch = Batch {
-            first_address: 0,
-            count: 0,
+    #[inline(always)]
+    pub(crate) fn post(&self, wrs: &mut RecvWrs<'_>) -> Result {
+        self.ring.with(
+            #[inline(always)]
+            |ring| {
+                let (mut first, mut count) = (ring.free.next(), 0u32);
+                let mut result = Ok(());
+                for wr in wrs {
+                    if C::RECEIVES_PER_DOORBELL != u32::MAX && count == C::RECEIVES_PER_DOORBELL {
+                        rarely();
+                        self.announce(ring, first, mem::take(&mut count));
+                        first = ring.free.next();
+                    }
+                    result = ring.put::<C>(&wr);
+                    if result.is_err() {
+                        break;
+                    }
+                    count = count.wrapping_add(1);
+                }
+                if count != 0 {
+                    self.announce(ring, first, count);
+                }
+                result
+            },
+        )
+    }
+
+    #[inline(always)]
+    fn announce(&self, ring: &mut Ring, first: u32, count: u32) {
+        // CAST: The total wraps.
+        ring.total = ring.total.wrapping_add(count as u16);
+        let batch = Batch {
+            first_address: ring.geometry.address(first),
+            count,
             total: ring.total,
         };
-        let announce = |batch: &mut Batch| {
-            dma_wmb();
-            C::ring_srq(hardware, self, batch);
-            batch.count = 0;
-        };
-
-        let result = wrs.try_for_each(|wr| {
-            if wr.sges.len() > ring.geometry.max_sge as usize {
-                return Err(EINVAL);
-            }
-            let index = ring.free.post(&mut ring.slots, wr.wr_id).ok_or(ENOMEM)?;
-            let slot = ring.geometry.slot(&ring.pages, index);
-            Writer::scatter(slot, 1, wr.sges);
-            let previous = ring.geometry.slot(&ring.pages, ring.last_posted);
-            if let (Some(header), Some(previous)) = (slot.first(), previous.first()) {
-                C::chain_request(header, previous);
-            }
-            ring.last_posted = index;
-
-            if batch.count == 0 {
-                batch.first_address = ring.geometry.address(index);
-            }
-            batch.count = batch.count.wrapping_add(1);
-            batch.total = batch.total.wrapping_add(1);
-            if batch.count == C::RECEIVES_PER_DOORBELL {
-                announce(&mut batch);
-            }
-            Ok(())
-        });
-        if batch.count != 0 {
-            announce(&mut batch);
-        }
-        ring.total = batch.total;
-        result
+        dma_wmb();
+        C::ring_srq(self, &batch);
     }
 
     /// Frees the slot at the `position` that a completion gives, and returns its request's ID.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn complete(&self, position: u32) -> Option<u64> {
-        let mut guard = self.ring.lock();
-        let ring = &mut *guard;
-        let index = C::slot_index(position, &ring.geometry);
-        let link = linker::<C>(&ring.pages, &ring.geometry);
-        ring.free.complete(&mut ring.slots, index, link)
+        self.ring.with(|ring| {
+            let index = C::slot_index(position, &ring.geometry);
+            let link = linker::<C>(&ring.memory, &ring.geometry);
+            ring.free.complete(&mut ring.slots, index, link)
+        })
     }
 }

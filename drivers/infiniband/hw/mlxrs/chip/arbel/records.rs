@@ -32,22 +32,19 @@ use kernel::{
         Mutex, //
     }, //
 };
-use support::{
-    dma,
-    Shared, //
-};
+use support::dma;
 
 pub(crate) const RECORDS_PER_PAGE: usize = PAGE_SIZE / Layout::SIZE;
 
 struct Page {
     _unmap: Undo,
-    memory: dma::Buffer,
+    memory: Arc<dma::Buffer>,
 }
 
 /// One end of the table. Its records are counted from that end, and its pages are never unmapped.
 struct End {
     taken: BitmapVec,
-    pages: KVec<Arc<Page>>,
+    pages: KVec<Page>,
 }
 
 #[pin_data]
@@ -99,15 +96,12 @@ impl Table {
             end.pages
                 .push(self.map(index / RECORDS_PER_PAGE)?, GFP_KERNEL)?;
         }
-        let page = end
-            .pages
-            .get(ordinal / RECORDS_PER_PAGE)
-            .ok_or(EINVAL)?
-            .clone();
+        let page = end.pages.get(ordinal / RECORDS_PER_PAGE).ok_or(EINVAL)?;
+        let memory = dma::Pair::new(&page.memory, index % RECORDS_PER_PAGE).ok_or(EINVAL)?;
         end.taken.set_bit(ordinal);
 
         let record = Record {
-            page,
+            memory,
             index,
             ordinal,
             from_end,
@@ -117,20 +111,20 @@ impl Table {
         Ok(record)
     }
 
-    fn map(&self, page: usize) -> Result<Arc<Page>> {
+    fn map(&self, page: usize) -> Result<Page> {
         let memory = dma::Buffer::new(self.firmware.function(), PAGE_SIZE, GFP_KERNEL)?;
+        let memory = Arc::new(memory, GFP_KERNEL)?;
         let purpose = Purpose::Icm(self.address + (page * PAGE_SIZE) as u64);
         let extent = core::iter::once((memory.address(), PAGE_SIZE));
-        let page = Page {
+        Ok(Page {
             _unmap: icm::map(&self.firmware, purpose, extent)?,
             memory,
-        };
-        Ok(Arc::new(page, GFP_KERNEL)?)
+        })
     }
 }
 
 pub(crate) struct Record {
-    page: Arc<Page>,
+    memory: dma::Pair,
     index: usize,
     ordinal: usize,
     from_end: bool,
@@ -142,30 +136,20 @@ impl Record {
         self.index as u64
     }
 
-    #[inline(always)]
-    fn memory(&self) -> Option<&Shared<u64>> {
-        self.page.memory.pairs().get(self.index % RECORDS_PER_PAGE)
-    }
-
     /// Replaces the whole record in one write.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn set(&self, record: Layout) {
-        if let Some(memory) = self.memory() {
-            memory.set(u64::from_ne_bytes(record.to_bytes()));
-        }
+        self.memory.set(u64::from_ne_bytes(record.to_bytes()));
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn counter(&self) -> u32 {
-        self.memory()
-            .map_or(0, |memory| u32::from_be(memory.halves()[0].get()))
+        u32::from_be(self.memory.halves()[0].get())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn set_counter(&self, counter: u32) {
-        if let Some(memory) = self.memory() {
-            memory.halves()[0].set(counter.to_be());
-        }
+        self.memory.halves()[0].set(counter.to_be());
     }
 }
 

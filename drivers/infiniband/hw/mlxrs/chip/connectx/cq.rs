@@ -10,7 +10,11 @@ use super::{
 };
 use crate::{
     cq::{
-        status,
+        status::{
+            self,
+            Meaning,
+            Meanings, //
+        },
         CompletionQueues,
         Origin,
         Setup, //
@@ -19,7 +23,10 @@ use crate::{
         Entry,
         ENTRY_SIZE, //
     },
-    firmware::Command,
+    firmware::{
+        Command,
+        Firmware, //
+    },
     hardware::Hardware,
     qp::Geometry, //
 };
@@ -34,22 +41,39 @@ use hca::{
         Cqe,
         CqeOpcode, //
     },
-    registers::CQ_DOORBELL, //
+    registers::CQ_DOORBELL,
+    wqe::Syndrome, //
 };
 use kernel::prelude::*;
 use rdma::wc::{
     Wc,
     WcFlag,
-    WcFlags,
     WcOpcode, //
 };
 use ring::Progress;
+
+const RECEIVED: Meanings = {
+    let (send, write) = (
+        Meaning::counted(WcOpcode::Recv),
+        Meaning::counted(WcOpcode::RecvRdmaWithImm),
+    );
+    Meanings::new(&[
+        (CqeOpcode::SEND.0, send),
+        (CqeOpcode::SEND_IMMEDIATE.0, send.with(WcFlag::WithImm)),
+        (
+            CqeOpcode::SEND_INVALIDATE.0,
+            send.with(WcFlag::WithInvalidate),
+        ),
+        (CqeOpcode::WRITE_IMMEDIATE.0, write.with(WcFlag::WithImm)),
+    ])
+};
 
 impl CompletionQueues for ConnectX {
     type CqContext = CqContext;
 
     const RESIZE_MODIFIER: u8 = modifier::RESIZE_CQ;
     const NAMES_RECEIVES: bool = false;
+    const CONNECTED_WORDS: u8 = 0b1110_0010;
     const HAS_MODERATION: bool = true;
 
     fn cqe_size(hardware: &Hardware<Self>) -> u32 {
@@ -84,22 +108,22 @@ impl CompletionQueues for ConnectX {
     }
 
     #[inline]
-    fn report(_hardware: &Hardware<Self>, _cqn: u32, records: &Self::Records, progress: Progress) {
+    fn report(_firmware: &Firmware, records: &Self::Records, progress: Progress) {
         let [consumer, _] = *CqRecord::zeroed()
             .with_consumer_index(progress.counter)
             .words();
         records.words()[0].set(consumer);
     }
 
-    #[inline]
+    #[inline(always)]
     fn arm(
-        hardware: &Hardware<Self>,
+        firmware: &Firmware,
         cqn: u32,
         records: &Self::Records,
-        sequence: u8,
+        sequence: impl FnOnce() -> u8,
         command: ArmCommand,
     ) {
-        let [consumer, arm, ..] = records.words();
+        let ([consumer, arm, ..], sequence) = (records.words(), sequence());
         let counter = CqRecord::from_words([consumer.get(), 0]).consumer_index();
         // The record lets the adapter recover a doorbell that it had to drop.
         let record = CqRecord::zeroed()
@@ -112,7 +136,7 @@ impl CompletionQueues for ConnectX {
             .with_command(command)
             .with_cqn(cqn)
             .with_consumer_index(counter);
-        hardware.ring(CQ_DOORBELL, doorbell.words());
+        firmware.ring(CQ_DOORBELL, doorbell.words());
     }
 
     #[inline(always)]
@@ -131,37 +155,37 @@ impl CompletionQueues for ConnectX {
     }
 
     #[inline(always)]
-    fn decode(cqe: &Entry, is_send: bool) -> Option<Wc> {
+    fn decode_send(cqe: &Entry) -> Option<Wc> {
         let cqe = Cqe::from_words(*cqe);
-        let (opcode, flags) = match cqe.opcode() {
-            CqeOpcode::ERROR => {
-                return Some(status::failed(
-                    cqe.syndrome(),
-                    cqe.vendor_syndrome(),
-                    is_send,
-                ))
-            }
-            _ if is_send => return status::sent(cqe.send_opcode(), cqe.length()),
-            CqeOpcode::SEND => (WcOpcode::Recv, WcFlags::empty()),
-            CqeOpcode::SEND_IMMEDIATE => (WcOpcode::Recv, WcFlag::WithImm.into()),
-            CqeOpcode::SEND_INVALIDATE => (WcOpcode::Recv, WcFlag::WithInvalidate.into()),
-            CqeOpcode::WRITE_IMMEDIATE => (WcOpcode::RecvRdmaWithImm, WcFlag::WithImm.into()),
-            _ => return None,
-        };
-        Some(Wc {
-            opcode,
-            byte_len: cqe.length(),
-            flags: flags
+        status::sent(cqe.send_opcode(), cqe.length())
+    }
+
+    #[inline(always)]
+    fn decode_receive(cqe: &Entry) -> Option<Wc> {
+        let cqe = Cqe::from_words(*cqe);
+        RECEIVED.received(cqe.opcode().0, cqe.length(), cqe.immediate())
+    }
+
+    #[inline(always)]
+    fn decode_datagram(cqe: &Entry, wc: Wc) -> Wc {
+        let cqe = Cqe::from_words(*cqe);
+        Wc {
+            flags: wc
+                .flags
                 .with(WcFlag::Grh, cqe.has_grh())
                 .with(WcFlag::IpChecksumOk, checksums_are_right(&cqe)),
-            imm_or_rkey: cqe.immediate(),
             src_qp: cqe.source_qpn(),
             slid: cqe.slid(),
             pkey_index: cqe.pkey_index().into(),
             sl: cqe.service_level(),
             dlid_path_bits: cqe.path_bits(),
-            ..Wc::default()
-        })
+            ..wc
+        }
+    }
+
+    fn decode_error(cqe: &Entry) -> Option<(Syndrome, u8)> {
+        let cqe = Cqe::from_words(*cqe);
+        (cqe.opcode() == CqeOpcode::ERROR).then(|| (cqe.syndrome(), cqe.vendor_syndrome()))
     }
 }
 

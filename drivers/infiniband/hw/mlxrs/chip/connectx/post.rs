@@ -18,15 +18,14 @@ use crate::{
     module_parameters,
     mtt::PageList,
     qp::{
-        wqe::{
-            Prefetch,
-            Unit,
-            Writer, //
-        },
+        wqe,
         Geometry,
         Posting,
         Queues,
-        Request, //
+        Request,
+        Transport,
+        WorkQueue,
+        SEND_UNITS, //
     },
     srq::{
         Batch,
@@ -52,7 +51,9 @@ use hca::{
         LOG_STRIDE_BASE, //
     },
     wqe::{
+        DatagramSegment,
         InlineSegment,
+        SendFlags,
         UNIT, //
     }, //
 };
@@ -60,22 +61,21 @@ use kernel::error::Result;
 use rdma::wr::Sge;
 use support::{
     barrier::dma_wmb,
-    dma, //
+    dma::{
+        self,
+        Unit, //
+    }, //
 };
 
-pub(crate) enum Stamped {}
-
-impl Prefetch for Stamped {
-    const BLOCK_UNITS: usize = PREFETCH_SIZE / UNIT;
-}
+const BLOCK_UNITS: usize = PREFETCH_SIZE / UNIT;
 
 /// Marks the blocks of `slot` after the first, up to unit `used`, as holding nothing.
 #[inline(always)]
 fn stamp(slot: &[Unit], used: usize) {
-    let mut unit = Stamped::BLOCK_UNITS;
-    while let Some([first, ..]) = slot.get(unit).filter(|_| unit < used) {
-        first.set(STAMP);
-        unit = unit.wrapping_add(Stamped::BLOCK_UNITS);
+    let mut unit = BLOCK_UNITS;
+    while let Some(first) = slot.get(unit).filter(|_| unit < used) {
+        first.words()[0].set(STAMP);
+        unit = unit.wrapping_add(BLOCK_UNITS);
     }
 }
 
@@ -88,106 +88,90 @@ fn set_receive_counter(record: &dma::Block<RECORD_WORDS>, counter: u16) {
 }
 
 impl Posting for ConnectX {
-    type Prefetch = Stamped;
-
+    const READS_AHEAD: bool = true;
     const SENDS_PER_DOORBELL: u32 = u32::MAX;
     const RECEIVES_PER_DOORBELL: u32 = u32::MAX;
 
     fn clear_queues(queues: &Queues<Self>) {
         for counter in 0..queues.send.geometry.slots {
-            let slot = queues.slot(&queues.send, counter);
-            if let Some(control) = slot.first() {
-                dma::store(control, ControlSegment::zeroed().with_owner(true).words());
-            }
-            stamp(slot, slot.len());
+            let slot = queues.send.slot(counter);
+            slot.head[0].set(*ControlSegment::zeroed().with_owner(true).words());
+            stamp(slot.units, slot.units.len());
         }
         set_receive_counter(&queues.records, 0);
     }
 
-    #[inline(always)]
-    fn put_datagram(wqe: &mut Writer<'_, Stamped>, to: &AddressVector, qpn: u32, qkey: u32) {
-        wqe.put_datagram(to, qpn, qkey);
+    fn standing_flags(_transport: Transport) -> SendFlags {
+        SendFlags::zeroed()
     }
 
-    fn put_headers(
-        wqe: &mut Writer<'_, Stamped>,
+    #[inline(always)]
+    fn datagram_segment(to: &AddressVector, qpn: u32, qkey: u32) -> [u32; DatagramSegment::WORDS] {
+        wqe::datagram_segment(to, qpn, qkey)
+    }
+
+    fn header_segments(
         _queues: &Queues<Self>,
         _counter: u32,
         headers: &[u32],
+        add: &mut dyn FnMut(&[u32]),
     ) {
         // Inline data may not cross into the next block, which starts with a header of its own.
         const FIRST_ROOM: usize = (PREFETCH_SIZE - ControlSegment::SIZE - InlineSegment::SIZE) / 4;
         for piece in headers.chunks(FIRST_ROOM) {
-            let mut segment = [0; 1 + FIRST_ROOM];
             // CAST: A piece has at most `FIRST_ROOM` words.
             let header = InlineSegment::zeroed()
                 .with_is_inline(true)
                 .with_length(size_of_val(piece) as u16);
-            for (slot, word) in segment.iter_mut().zip(header.words().iter().chain(piece)) {
-                *slot = *word;
-            }
-            wqe.put_words(segment.get(..=piece.len()).unwrap_or_default());
+            add(header.words());
+            add(piece);
         }
     }
 
     #[inline(always)]
-    fn hand_over(queues: &Queues<Self>, counter: u32, request: &Request, _starts_batch: bool) {
-        let geometry = &queues.send.geometry;
-        let control = ControlSegment::zeroed()
+    fn hand_over(
+        send: &WorkQueue<SEND_UNITS>,
+        counter: u32,
+        first: &Unit,
+        request: &Request,
+        _starts_batch: bool,
+    ) {
+        let geometry = &send.geometry;
+        let [ownership, size, flags @ ..] = *ControlSegment::zeroed()
             .with_owner(counter & geometry.slots != 0)
             .with_big_lso_header(request.big_headers)
             .with_opcode(request.opcode)
             .with_fence(request.fence)
             .with_size(request.size)
-            .with_flags(request.flags.with_event(request.flags.signaled()));
-        let [ownership, rest @ ..] = control.words();
-        if let Some([first, others @ ..]) = queues.slot(&queues.send, counter).first() {
-            dma::store(others, rest);
-            dma_wmb();
-            first.set(*ownership);
-        }
+            .with_flags(request.flags.with_event(request.flags.signaled()))
+            .words();
+        first.set_back(flags);
+        first.words()[1].set(size);
+        dma_wmb();
+        first.words()[0].set(ownership);
 
         // This brings one more slot within the adapter's reach. Its last request has completed.
-        let ahead = queues.slot(&queues.send, counter.wrapping_sub(geometry.capacity));
-        if let Some([_, size, ..]) = ahead.first() {
-            stamp(
-                ahead,
-                ControlSegment::from_words([0, size.get(), 0, 0])
-                    .size()
-                    .into(),
-            );
-        }
+        let ahead = send.slot(counter.wrapping_sub(geometry.capacity));
+        let control = ControlSegment::from_words([0, ahead.head[0].words()[1].get(), 0, 0]);
+        stamp(ahead.units, control.size().into());
     }
 
     #[inline(always)]
-    fn ring_send(
-        hardware: &Hardware<Self>,
-        queues: &Queues<Self>,
-        _counter: u32,
-        _count: u32,
-        _first: &Request,
-    ) {
+    fn ring_send(queues: &Queues<Self>, _counter: u32, _count: u32, _first: &Request) {
         let [doorbell] = *SendDoorbell::zeroed().with_qpn(queues.qpn).words();
-        if hardware.firmware.is_running() {
-            hardware
-                .doorbells
-                .write32(SEND_DOORBELL, u32::from_be(doorbell));
-        }
+        queues
+            .firmware
+            .doorbells
+            .ring32(SEND_DOORBELL, u32::from_be(doorbell));
     }
 
     #[inline(always)]
-    fn put_receive(queues: &Queues<Self>, counter: u32, sges: &[Sge]) {
-        Writer::scatter(queues.slot(&queues.receive, counter), 0, sges);
+    fn put_receive(_receive: &WorkQueue<1>, _counter: u32, slot: &[Unit], sges: &[Sge]) {
+        wqe::scatter(slot, 0, sges);
     }
 
     #[inline(always)]
-    fn ring_receive(
-        _hardware: &Hardware<Self>,
-        queues: &Queues<Self>,
-        counter: u32,
-        count: u32,
-        _first_sges: usize,
-    ) {
+    fn ring_receive(queues: &Queues<Self>, counter: u32, count: u32, _first_sges: usize) {
         // CAST: The record has the low 16 bits.
         set_receive_counter(&queues.records, counter.wrapping_add(count) as u16);
     }
@@ -218,11 +202,11 @@ impl SharedQueues for ConnectX {
     #[inline(always)]
     fn link_slots(header: &Unit, _geometry: &Geometry, next: u32) {
         // CAST: An SRQ has at most 2^15 slots.
-        header[0].set(SrqLinkSegment::zeroed().with_next(next as u16).words()[0]);
+        header.words()[0].set(SrqLinkSegment::zeroed().with_next(next as u16).words()[0]);
     }
 
     #[inline(always)]
-    fn ring_srq(_hardware: &Hardware<Self>, srq: &KernelSrq<Self>, batch: &Batch) {
+    fn ring_srq(srq: &KernelSrq<Self>, batch: &Batch) {
         set_receive_counter(&srq.records, batch.total);
     }
 

@@ -9,7 +9,11 @@ use super::{
 };
 use crate::{
     cq::{
-        status,
+        status::{
+            self,
+            Meaning,
+            Meanings, //
+        },
         CompletionQueues,
         Origin,
         Setup, //
@@ -18,34 +22,51 @@ use crate::{
         Entry,
         ENTRY_SIZE, //
     },
+    firmware::Firmware,
     mr::Region,
     qp::{
         Geometry,
-        Queues,
         WorkQueue, //
     }, //
 };
-use hca::infinihost::{
-    modifier,
-    ArmCommand,
-    CqContext,
-    Cqe,
-    CqeOpcode, //
+use hca::{
+    infinihost::{
+        modifier,
+        ArmCommand,
+        CqContext,
+        Cqe,
+        CqeOpcode, //
+    },
+    wqe::Syndrome, //
 };
 use kernel::sync::Arc;
 use rdma::wc::{
     Wc,
     WcFlag,
-    WcFlags,
     WcOpcode, //
 };
 use ring::Progress;
+
+const RECEIVED: Meanings = {
+    let send = Meaning::counted(WcOpcode::Recv);
+    let immediate = send.with(WcFlag::WithImm);
+    let write = Meaning::counted(WcOpcode::RecvRdmaWithImm).with(WcFlag::WithImm);
+    Meanings::new(&[
+        (CqeOpcode::SEND_LAST_IMMEDIATE.0, immediate),
+        (CqeOpcode::SEND_ONLY_IMMEDIATE.0, immediate),
+        (CqeOpcode::WRITE_LAST_IMMEDIATE.0, write),
+        (CqeOpcode::WRITE_ONLY_IMMEDIATE.0, write),
+    ])
+    // Nothing says which opcode a plain message has in every firmware.
+    .otherwise(send, CqeOpcode::RECEIVE_ERROR.0)
+};
 
 impl<G: Generation> CompletionQueues for InfiniHost<G> {
     type CqContext = CqContext;
 
     const RESIZE_MODIFIER: u8 = modifier::RESIZE_CQ;
     const NAMES_RECEIVES: bool = true;
+    const CONNECTED_WORDS: u8 = 0b1111_0000;
     const HAS_MODERATION: bool = false;
 
     fn cqe_size(_hardware: &Hca<G>) -> u32 {
@@ -73,13 +94,19 @@ impl<G: Generation> CompletionQueues for InfiniHost<G> {
     }
 
     #[inline]
-    fn report(hardware: &Hca<G>, cqn: u32, records: &G::Records, progress: Progress) {
-        G::report(hardware, cqn, records, progress);
+    fn report(firmware: &Firmware, records: &G::Records, progress: Progress) {
+        G::report(firmware, records, progress);
     }
 
-    #[inline]
-    fn arm(hardware: &Hca<G>, cqn: u32, records: &G::Records, sequence: u8, command: ArmCommand) {
-        G::arm(hardware, cqn, records, sequence, command);
+    #[inline(always)]
+    fn arm(
+        firmware: &Firmware,
+        cqn: u32,
+        records: &G::Records,
+        sequence: impl FnOnce() -> u8,
+        command: ArmCommand,
+    ) {
+        G::arm(firmware, cqn, records, sequence, command);
     }
 
     #[inline(always)]
@@ -96,6 +123,11 @@ impl<G: Generation> CompletionQueues for InfiniHost<G> {
         }
     }
 
+    #[inline(always)]
+    fn is_successful_send(cqe: &Entry) -> bool {
+        Cqe::from_words(*cqe).is_send()
+    }
+
     /// Some Sinai firmware names a receive queue's last slot as the one before its first. Wrapping
     /// makes that come out right once it is masked.
     #[inline(always)]
@@ -106,57 +138,51 @@ impl<G: Generation> CompletionQueues for InfiniHost<G> {
     }
 
     #[inline(always)]
-    fn decode(cqe: &Entry, is_send: bool) -> Option<Wc> {
+    fn decode_send(cqe: &Entry) -> Option<Wc> {
         let cqe = Cqe::from_words(*cqe);
-        if matches!(
-            cqe.opcode(),
-            CqeOpcode::SEND_ERROR | CqeOpcode::RECEIVE_ERROR
-        ) {
-            return Some(status::failed(
-                cqe.syndrome(),
-                cqe.vendor_syndrome(),
-                is_send,
-            ));
-        }
-        if is_send {
-            return status::sent(cqe.send_opcode(), cqe.length());
-        }
+        status::sent(cqe.send_opcode(), cqe.length())
+    }
 
-        let (opcode, has_immediate) = match cqe.receive_opcode() {
-            CqeOpcode::SEND_LAST_IMMEDIATE | CqeOpcode::SEND_ONLY_IMMEDIATE => {
-                (WcOpcode::Recv, true)
-            }
-            CqeOpcode::WRITE_LAST_IMMEDIATE | CqeOpcode::WRITE_ONLY_IMMEDIATE => {
-                (WcOpcode::RecvRdmaWithImm, true)
-            }
-            _ => (WcOpcode::Recv, false),
-        };
+    #[inline(always)]
+    fn decode_receive(cqe: &Entry) -> Option<Wc> {
+        let cqe = Cqe::from_words(*cqe);
+        RECEIVED.received(cqe.receive_opcode().0, cqe.length(), cqe.immediate())
+    }
+
+    #[inline(always)]
+    fn decode_datagram(cqe: &Entry, wc: Wc) -> Wc {
+        let cqe = Cqe::from_words(*cqe);
         let checksum_ok =
             G::MEM_FREE && cqe.ip_ok() && cqe.checksum_high() & cqe.checksum_low() == u8::MAX;
-        Some(Wc {
-            opcode,
-            byte_len: cqe.length(),
-            flags: WcFlags::empty()
-                .with(WcFlag::WithImm, has_immediate)
+        Wc {
+            flags: wc
+                .flags
                 .with(WcFlag::Grh, cqe.has_grh())
                 .with(WcFlag::IpChecksumOk, checksum_ok),
-            imm_or_rkey: cqe.immediate(),
             src_qp: cqe.source_qpn(),
             slid: cqe.slid(),
             pkey_index: cqe.pkey_index(),
             sl: cqe.service_level(),
             dlid_path_bits: cqe.path_bits(),
-            ..Wc::default()
-        })
+            ..wc
+        }
+    }
+
+    fn decode_error(cqe: &Entry) -> Option<(Syndrome, u8)> {
+        let cqe = Cqe::from_words(*cqe);
+        matches!(
+            cqe.opcode(),
+            CqeOpcode::SEND_ERROR | CqeOpcode::RECEIVE_ERROR
+        )
+        .then(|| (cqe.syndrome(), cqe.vendor_syndrome()))
     }
 
     #[inline]
-    fn next_in_chain(
+    fn next_in_chain<const N: usize>(
         cqe: &Entry,
-        queues: &Queues<Self>,
-        queue: &WorkQueue,
+        queue: &WorkQueue<N>,
         counter: u32,
     ) -> Option<Entry> {
-        G::next_in_chain(cqe, queues, queue, counter)
+        G::next_in_chain(cqe, queue, counter)
     }
 }

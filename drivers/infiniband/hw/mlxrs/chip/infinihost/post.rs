@@ -13,15 +13,14 @@ use super::{
 use crate::{
     mtt::PageList,
     qp::{
-        wqe::{
-            NoPrefetch,
-            Unit,
-            Writer, //
-        },
+        wqe,
         Geometry,
         Posting,
         Queues,
-        Request, //
+        Request,
+        Transport,
+        WorkQueue,
+        SEND_UNITS, //
     },
     srq::{
         Batch,
@@ -37,6 +36,8 @@ use hca::{
     },
     wqe::{
         DataSegment,
+        DatagramSegment,
+        SendFlags,
         SendOpcode, //
     }, //
 };
@@ -44,7 +45,7 @@ use kernel::error::Result;
 use rdma::wr::Sge;
 use support::{
     barrier::dma_wmb,
-    dma, //
+    dma::Unit, //
 };
 
 /// The position of the slot for `counter`, as links and doorbells give it.
@@ -62,7 +63,7 @@ pub(in crate::chip) fn link_to(geometry: &Geometry, counter: u32) -> Link {
 }
 
 impl<G: Generation> Posting for InfiniHost<G> {
-    type Prefetch = NoPrefetch;
+    const READS_AHEAD: bool = false;
 
     const SENDS_PER_DOORBELL: u32 = G::SENDS_PER_DOORBELL;
     const RECEIVES_PER_DOORBELL: u32 = G::RECEIVES_PER_DOORBELL;
@@ -71,90 +72,74 @@ impl<G: Generation> Posting for InfiniHost<G> {
         G::clear_queues(queues);
     }
 
-    #[inline(always)]
-    fn put_datagram(wqe: &mut Writer<'_, NoPrefetch>, to: &G::Destination, qpn: u32, qkey: u32) {
-        G::put_datagram(wqe, to, qpn, qkey);
+    fn standing_flags(transport: Transport) -> SendFlags {
+        SendFlags::zeroed().with_bit_0(!transport.is_special())
     }
 
-    fn put_headers(
-        wqe: &mut Writer<'_, <Self as Posting>::Prefetch>,
+    #[inline(always)]
+    fn datagram_segment(to: &G::Destination, qpn: u32, qkey: u32) -> [u32; DatagramSegment::WORDS] {
+        G::datagram_segment(to, qpn, qkey)
+    }
+
+    fn header_segments(
         queues: &Queues<Self>,
         counter: u32,
         headers: &[u32],
+        add: &mut dyn FnMut(&[u32]),
     ) {
         let send = &queues.send.geometry;
         let first = (send.offset + send.size()).next_multiple_of(HEADER_STRIDE);
         let offset = (first + (counter & send.mask()) * HEADER_STRIDE) as usize;
-        dma::store(queues.pages.groups::<1>(offset).as_flattened(), headers);
+        wqe::put(queues.pages.units(offset), headers, false);
         let segment = DataSegment::zeroed()
             // CAST: The headers are shorter than their stride.
             .with_length(size_of_val(headers) as u32)
             .with_key(queues.local_key)
             .with_address(queues.pages.address(offset).unwrap_or(0));
-        wqe.put(&segment);
+        add(segment.words());
     }
 
     #[inline(always)]
-    fn hand_over(queues: &Queues<Self>, counter: u32, request: &Request, starts_batch: bool) {
-        let send = &queues.send;
-        let own = queues.slot(send, counter).first();
-        let previous = queues.slot(send, counter.wrapping_sub(1)).first();
-        let (Some([own_address, own_size, own_flags @ ..]), Some([address, size, ..])) =
-            (own, previous)
-        else {
-            return;
-        };
-
+    fn hand_over(
+        send: &WorkQueue<SEND_UNITS>,
+        counter: u32,
+        first: &Unit,
+        request: &Request,
+        starts_batch: bool,
+    ) {
         if !G::MEM_FREE {
             // Tavor stops at the end of the chain, and Arbel after as many as it was told of.
-            own_address.set(0);
-            own_size.set(0);
+            first.set_front([0; 2]);
         }
-        dma::store(
-            own_flags,
-            request
-                .flags
-                .with_bit_0(!queues.transport.is_special())
-                .words(),
-        );
-
+        first.set_back(*request.flags.words());
         let link = Link::zeroed()
             .with_address(ring_offset(&send.geometry, counter))
             .with_opcode(request.opcode)
             .with_doorbell(G::MEM_FREE || starts_batch)
             .with_fence(request.fence)
             .with_size(request.size);
+        let [address, size, ..] = send.header(counter.wrapping_sub(1)).words();
         address.set(link.words()[0]);
         dma_wmb();
         size.set(link.words()[1]);
     }
 
     #[inline(always)]
-    fn ring_send(
-        hardware: &Hca<G>,
-        queues: &Queues<Self>,
-        counter: u32,
-        count: u32,
-        first: &Request,
-    ) {
-        G::ring_send(hardware, queues, counter, count, first);
+    fn ring_send(queues: &Queues<Self>, counter: u32, count: u32, first: &Request) {
+        G::ring_send(queues, counter, count, first);
     }
 
     #[inline(always)]
-    fn put_receive(queues: &Queues<Self>, counter: u32, sges: &[Sge]) {
-        Writer::scatter(queues.slot(&queues.receive, counter), 1, sges);
-        G::chain_receive(queues, counter, sges);
+    fn put_receive(receive: &WorkQueue<1>, counter: u32, slot: &[Unit], sges: &[Sge]) {
+        wqe::scatter(slot, 1, sges);
+        if let Some(header) = slot.first() {
+            G::chain_receive(header, receive.header(counter.wrapping_sub(1)), sges.len());
+        }
     }
 
     #[inline(always)]
-    fn ring_receive(
-        hardware: &Hca<G>,
-        queues: &Queues<Self>,
-        counter: u32,
-        count: u32,
-        first_sges: usize,
-    ) {
-        G::ring_receive(hardware, queues, counter, count, first_sges);
+    fn ring_receive(queues: &Queues<Self>, counter: u32, count: u32, first_sges: usize) {
+        G::ring_receive(queues, counter, count, first_sges);
     }
 }
 
@@ -163,6 +148,7 @@ impl<G: Generation> SharedQueues for InfiniHost<G> {
 
     const MIN_SRQ_STRIDE: u32 = 1 << LINK_SHIFT;
     const ROUNDS_USER_SRQS: bool = G::MEM_FREE;
+    const CHAINS_REQUESTS: bool = !G::MEM_FREE;
 
     fn srq_context(_hardware: &Hca<G>, setup: &Setup<'_, Self>) -> G::SrqContext {
         G::srq_context(setup)
@@ -174,7 +160,7 @@ impl<G: Generation> SharedQueues for InfiniHost<G> {
 
     #[inline(always)]
     fn link_slots(header: &Unit, geometry: &Geometry, next: u32) {
-        header[0].set(link_to(geometry, next).words()[0]);
+        header.words()[0].set(link_to(geometry, next).words()[0]);
     }
 
     #[inline(always)]
@@ -183,8 +169,8 @@ impl<G: Generation> SharedQueues for InfiniHost<G> {
     }
 
     #[inline(always)]
-    fn ring_srq(hardware: &Hca<G>, srq: &KernelSrq<Self>, batch: &Batch) {
-        G::ring_srq(hardware, srq, batch);
+    fn ring_srq(srq: &KernelSrq<Self>, batch: &Batch) {
+        G::ring_srq(srq, batch);
     }
 
     fn grows_srqs(_hardware: &Hca<G>) -> bool {
