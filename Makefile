@@ -9,13 +9,14 @@ KDIR ?= /lib/modules/$(shell uname -r)/build
 # kernels afterwards.
 kbuild-args = -C "$(KDIR)" M="$(CURDIR)" MO="$(CURDIR)/build/kdir"
 
-.PHONY: help run test test-full parity lint modules modules_install clean
+.PHONY: help run test test-full bench parity lint modules modules_install clean
 
 help:
 	@echo 'In the lab, which sets itself up on first use:'
 	@echo '  make run [CHIP=connectx3]      the demonstration: CQs resized under traffic'
 	@echo '  make test                      lints, host tests and guest tests'
 	@echo '  make test-full                 the same, with the long tests'
+	@echo '  make bench [PUBLISH=1]         mlxrs against the C drivers, and the lab against rxe'
 	@echo "  make parity                    rdma-core's tests under both drivers, for parity.md"
 	@echo '  make lint                      the lints alone'
 	@echo 'For your own kernel:'
@@ -33,6 +34,9 @@ test:
 
 test-full:
 	@scripts/test --full
+
+bench:
+	@scripts/env cargo run --quiet --release -p mlxrs-scenarios --bin mlxrs-bench -- $(if $(PUBLISH),--publish)
 
 parity:
 	@scripts/env cargo run --quiet --release -p mlxrs-scenarios --bin mlxrs-parity -- --write

@@ -6,12 +6,14 @@ use crate::process::{Health, Launch, Process};
 use crate::run_dir::SCRATCH;
 use crate::tail::Tail;
 use crate::{Config, Finding, Source};
-use anyhow::Result;
+use anyhow::{Context, Result};
+use std::fs;
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 use std::process::ChildStdin;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
+use std::time::Duration;
 
 const VIOLATIONS: &str = "violations.log";
 
@@ -20,10 +22,19 @@ pub(crate) fn socket(guest: usize) -> String {
     format!("{SCRATCH}/hca{guest}.sock")
 }
 
+/// What the emulator has cost the host.
+#[derive(Clone, Copy, Debug)]
+pub struct Usage {
+    /// Its time on any processor.
+    pub processor: Duration,
+    /// Its resident memory, without the guests' RAM.
+    pub own_kib: u64,
+}
+
 pub(crate) struct Emulator {
     ready: Arc<OnceLock<()>>,
     violations: Mutex<Tail>,
-    _process: Process,
+    process: Process,
     _stdin: ChildStdin,
 }
 
@@ -58,13 +69,32 @@ impl Emulator {
         Ok(Self {
             ready,
             violations,
-            _process: process,
+            process,
             _stdin: stdin,
         })
     }
 
     pub fn is_ready(&self) -> bool {
         self.ready.get().is_some()
+    }
+
+    pub fn usage(&self) -> Result<Usage> {
+        let directory = Path::new("/proc").join(self.process.id.to_string());
+        let first_number = |text: &str| text.split_whitespace().next()?.parse::<u64>().ok();
+        let mut nanoseconds = 0;
+        for thread in fs::read_dir(directory.join("task"))? {
+            let times = fs::read_to_string(thread?.path().join("schedstat"))?;
+            nanoseconds += first_number(&times).context("a malformed schedstat")?;
+        }
+        let status = fs::read_to_string(directory.join("status"))?;
+        let kib = |name| first_number(status.split_once(name)?.1);
+        let own = kib("VmRSS:").zip(kib("RssShmem:"));
+        Ok(Usage {
+            processor: Duration::from_nanos(nanoseconds),
+            own_kib: own
+                .map(|(all, shared)| all - shared)
+                .context("a malformed status")?,
+        })
     }
 
     pub fn new_violations(&self) -> io::Result<Vec<Finding>> {

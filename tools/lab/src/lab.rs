@@ -172,6 +172,11 @@ impl Lab {
         self.guests.agents.len()
     }
 
+    /// What the emulator has cost the host so far.
+    pub fn emulator_usage(&self) -> Result<crate::Usage> {
+        self.emulator.as_ref().context("no emulator runs")?.usage()
+    }
+
     /// Holds each guest's kernel log and output, and the emulator's log. It outlasts the lab.
     pub fn log_dir(&self) -> &Path {
         &self.run.path

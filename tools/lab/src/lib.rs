@@ -28,6 +28,7 @@ mod run_dir;
 mod tail;
 
 pub use config::{address, Chip, Config, Driver, GuestConfig, Kernel, ModuleParam, Stage};
+pub use emulator::Usage;
 pub use job::{Job, JobControl, Output, Status};
 pub use judge::{summarize, Finding, Source};
 pub use lab::Lab;

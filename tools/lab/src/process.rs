@@ -42,6 +42,7 @@ pub(crate) struct Launch<'a> {
 
 /// Killed when dropped, and by the kernel when the lab dies.
 pub(crate) struct Process {
+    pub id: u32,
     handle: OwnedFd,
     parent: Option<JoinHandle<()>>,
 }
@@ -75,16 +76,21 @@ impl Launch<'_> {
             if handle.is_err() {
                 let _ = child.kill();
             }
-            let _ = started.send(handle.map(|handle| (handle, pipes)).map_err(Into::into));
+            let _ = started.send(
+                handle
+                    .map(|handle| (child.id(), handle, pipes))
+                    .map_err(Into::into),
+            );
             let status = child
                 .wait()
                 .map_or_else(|e| e.to_string(), |s| s.to_string());
             on_exit(format!("({status}){}", last_lines(&log, 10)));
         });
-        let (handle, pipes) = start
+        let (id, handle, pipes) = start
             .recv()?
             .with_context(|| format!("cannot start {}", self.program.to_string_lossy()))?;
         let process = Process {
+            id,
             handle,
             parent: Some(parent),
         };

@@ -102,6 +102,11 @@ impl Machine<'_> {
             guest.driver,
             config.kernel
         ));
+        // As on Debian's kernel. Without it ib_core frees through a field of `ib_mthca`'s memory
+        // regions that nobody has set.
+        if guest.module() == "ib_mthca" {
+            words.push("init_on_alloc=1".into());
+        }
         if self.share.is_some() {
             words.push("lab.share".into());
         }

@@ -19,7 +19,7 @@ struct pair {
 	struct ib_ud_wr send;
 };
 
-static int create_ud_qp(struct ulp_test *t, u32 flags, struct ib_qp **qp)
+int ulp_create_ud_qp(struct ulp_test *t, u32 flags, struct ib_qp **qp)
 {
 	struct ib_qp_init_attr init = {
 		.cap = {
@@ -50,21 +50,26 @@ static void release_ah(void *ah)
 	rdma_destroy_ah(ah, RDMA_DESTROY_AH_SLEEPABLE);
 }
 
-static int create_pair(struct ulp_test *t, u32 sender_flags, struct pair *pair)
+/* Addresses @send, a request with one entry, to @qp. */
+int ulp_datagram_to(struct ulp_test *t, struct ib_qp *qp, struct ib_ud_wr *send)
 {
 	struct rdma_ah_attr address = ulp_own_address(t);
 
-	ULP_TRY(t, create_ud_qp(t, sender_flags, &pair->sender));
-	ULP_TRY(t, create_ud_qp(t, 0, &pair->receiver));
-	pair->send = (struct ib_ud_wr){
+	*send = (struct ib_ud_wr){
 		.wr = { .num_sge = 1, .opcode = IB_WR_SEND },
 		.ah = rdma_create_ah(t->pd, &address, RDMA_CREATE_AH_SLEEPABLE),
-		.remote_qpn = pair->receiver->qp_num,
+		.remote_qpn = qp->qp_num,
 		.remote_qkey = QKEY,
 	};
-	ULP_TRY(t, PTR_ERR_OR_ZERO(pair->send.ah));
-	ULP_TRY(t, ulp_defer(t, release_ah, pair->send.ah));
+	ULP_TRY(t, PTR_ERR_OR_ZERO(send->ah));
+	return ulp_defer(t, release_ah, send->ah);
+}
 
+static int create_pair(struct ulp_test *t, u32 sender_flags, struct pair *pair)
+{
+	ULP_TRY(t, ulp_create_ud_qp(t, sender_flags, &pair->sender));
+	ULP_TRY(t, ulp_create_ud_qp(t, 0, &pair->receiver));
+	ULP_TRY(t, ulp_datagram_to(t, pair->receiver, &pair->send));
 	for (u32 n = 0; n < DEPTH; n++) {
 		struct ib_sge target = ulp_sge(t, SLOT(n), SLOT_SIZE);
 		struct ib_recv_wr receive = { .wr_id = n, .sg_list = &target, .num_sge = 1 };

@@ -5,12 +5,13 @@
  * Reading /sys/kernel/debug/mlxrs_test_ulp/<device>/<case> runs that case on
  * port 1. The report has "NAME COUNT" lines for what was measured, "error: "
  * lines for what went wrong, innermost first, and last "pass" or "fail".
+ * The cases in <device>/bench are those of `make bench`.
  */
 
 #include <linux/debugfs.h>
 #include <linux/module.h>
 
-#include "ulp.h"
+#include "bench/bench.h"
 
 static const struct ulp_case *const ulp_suites[] = {
 	ulp_datapath_cases,
@@ -25,6 +26,12 @@ static const struct ulp_case *const ulp_suites[] = {
 	ulp_soak_cases,
 	ulp_failure_cases,
 	ulp_teardown_cases,
+};
+
+static const struct ulp_case *const ulp_benchmarks[] = {
+	bench_post_cases,
+	bench_poll_cases,
+	bench_cq_cases,
 };
 
 static struct dentry *ulp_root;
@@ -60,14 +67,22 @@ static int ulp_case_show(struct seq_file *report, void *unused)
 }
 DEFINE_SHOW_ATTRIBUTE(ulp_case);
 
+static void ulp_list(struct ib_device *dev, struct dentry *dir, const struct ulp_case *c)
+{
+	for (; c->name; c++)
+		debugfs_create_file_aux(c->name, 0400, dir, dev, c, &ulp_case_fops);
+}
+
 static int ulp_add(struct ib_device *dev)
 {
 	struct dentry *dir = debugfs_create_dir(dev_name(&dev->dev), ulp_root);
-	const struct ulp_case *c;
+	struct dentry *bench = debugfs_create_dir("bench", dir);
 
 	for (int i = 0; i < ARRAY_SIZE(ulp_suites); i++)
-		for (c = ulp_suites[i]; c->name; c++)
-			debugfs_create_file_aux(c->name, 0400, dir, dev, c, &ulp_case_fops);
+		ulp_list(dev, dir, ulp_suites[i]);
+	for (int i = 0; i < ARRAY_SIZE(ulp_benchmarks); i++)
+		ulp_list(dev, bench, ulp_benchmarks[i]);
+	debugfs_create_file("meter", 0600, bench, dev, &bench_meter_fops);
 	ib_set_client_data(dev, &ulp_client, dir);
 	return 0;
 }
@@ -90,6 +105,7 @@ static int __init ulp_init(void)
 
 	ulp_root = debugfs_create_dir(KBUILD_MODNAME, NULL);
 	debugfs_create_file("fragmented", 0400, ulp_root, NULL, &ulp_fragment_fops);
+	debugfs_create_file("kernel_memory", 0400, ulp_root, NULL, &bench_memory_fops);
 	ret = ib_register_client(&ulp_client);
 	if (ret)
 		debugfs_remove(ulp_root);

@@ -174,6 +174,10 @@ int ulp_fail_each_allocation(struct ulp_test *t,
 /* datapath.c */
 int ulp_write_with_immediate(struct ulp_test *t, struct ulp_link *link);
 
+/* datagram.c */
+int ulp_create_ud_qp(struct ulp_test *t, u32 flags, struct ib_qp **qp);
+int ulp_datagram_to(struct ulp_test *t, struct ib_qp *qp, struct ib_ud_wr *send);
+
 /* resize.c */
 int ulp_resize(struct ulp_test *t, struct ib_cq *cq, u32 cqe);
 

@@ -4,6 +4,7 @@
 
 #![deny(unsafe_code)]
 
+pub mod bench;
 pub mod cases;
 pub mod churn;
 pub mod outlive;

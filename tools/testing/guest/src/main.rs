@@ -12,6 +12,8 @@ use mlxrs_guest_tests::{cases::CASES, churn::Churn, outlive::Outlive, traffic};
 /// Checks the first RDMA device, whose ports must be ACTIVE.
 #[derive(Parser)]
 enum Command {
+    /// Measures what verbs cost, in a guest under icount.
+    Bench(mlxrs_guest_tests::bench::Bench),
     /// Runs one case on loopback.
     Case {
         #[arg(value_parser = PossibleValuesParser::new(CASES.iter().map(|case| case.name)))]
@@ -63,6 +65,7 @@ fn main() -> Result<()> {
             let case = CASES.iter().find(|case| case.name == name);
             (case.context("no such case")?.run)()
         }
+        Command::Bench(bench) => bench.run(),
         Command::Churn(churn) => churn.run(),
         Command::Outlive(outlive) => outlive.run(),
         Command::Traffic {

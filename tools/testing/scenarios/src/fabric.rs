@@ -35,12 +35,20 @@ impl Fabric {
     }
 
     /// Puts `files` in the guests' `/lab` too.
-    pub fn boot_with(setup: &Setup, progress: bool, mut files: Vec<PathBuf>) -> Result<Self> {
-        files.extend([
+    pub fn boot_with(setup: &Setup, progress: bool, files: Vec<PathBuf>) -> Result<Self> {
+        Self::boot_as(setup, |config| {
+            config.progress = progress;
+            config.files.extend(files);
+        })
+    }
+
+    /// Lets `adjust` change the lab that `setup` describes.
+    pub fn boot_as(setup: &Setup, adjust: impl FnOnce(&mut Config)) -> Result<Self> {
+        let files = vec![
             build::program("mlxrs-guest-tests", "verbs-check")?,
             build::module(setup.kernel, "tools/testing/ulp")?.join("mlxrs_test_ulp.ko"),
-        ]);
-        let config = Config {
+        ];
+        let mut config = Config {
             guests: setup.guests(),
             kernel: setup.kernel,
             // The lab would wait for a port that is meant to stay down.
@@ -51,9 +59,9 @@ impl Fabric {
             hca_options: setup.hca_options(),
             high_memory: setup.has_option(HIGH_MEMORY),
             files,
-            progress,
             ..Config::default()
         };
+        adjust(&mut config);
         Ok(Self {
             lab: Lab::boot(&config)?,
             setup: setup.clone(),

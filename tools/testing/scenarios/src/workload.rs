@@ -242,7 +242,7 @@ pub fn ulp_case_on(guest: Guest<'_>, device: &str, case: &str) -> Result<Measure
     })
 }
 
-fn ulp_verdict(report: &str) -> Result<()> {
+pub fn ulp_verdict(report: &str) -> Result<()> {
     let passed = report.lines().last() == Some("pass");
     ensure!(passed, "the test ULP reports:\n{report}");
     Ok(())

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Completion queues, each with a completion channel of its own.
+//! Completion queues. Unless it is bare, each has a completion channel of its own.
 
 use std::{os::fd::BorrowedFd, ptr, sync::Arc, time::Duration};
 
@@ -64,7 +64,7 @@ pub struct Cq {
     pub(super) handle: Handle<sys::ibv_cq>,
     /// The same CQ, if it has timestamps.
     stamped: Option<Handle<sys::ibv_cq_ex>>,
-    channel: Channel,
+    channel: Option<Channel>,
     pub(super) device: Arc<Device>,
 }
 
@@ -73,12 +73,27 @@ impl Cq {
         Self::on_vector(device, entries, 0)
     }
 
+    /// A CQ without a channel, on which nobody can wait.
+    pub fn bare(device: &Arc<Device>, entries: u32) -> Result<Arc<Self>> {
+        Self::create(device, entries, 0, None)
+    }
+
     pub fn on_vector(device: &Arc<Device>, entries: u32, vector: u32) -> Result<Arc<Self>> {
+        Self::create(device, entries, vector, Some(Channel::new(device)?))
+    }
+
+    fn create(
+        device: &Arc<Device>,
+        entries: u32,
+        vector: u32,
+        channel: Option<Channel>,
+    ) -> Result<Arc<Self>> {
         let int = |value: u32| value.try_into().map_err(|_| Errno::EOVERFLOW);
-        let (entries, vector, channel) = (int(entries)?, int(vector)?, Channel::new(device)?);
-        // SAFETY: The context and the channel are live, and outlive the CQ.
+        let (entries, vector) = (int(entries)?, int(vector)?);
+        let raw_channel = channel.as_ref().map_or(ptr::null_mut(), |it| it.0 .0);
+        // SAFETY: The context and any channel are live, and outlive the CQ.
         let cq = unsafe {
-            sys::ibv_create_cq(device.0 .0, entries, ptr::null_mut(), channel.0 .0, vector)
+            sys::ibv_create_cq(device.0 .0, entries, ptr::null_mut(), raw_channel, vector)
         };
         Ok(Arc::new(Self {
             handle: Handle::new(cq)?,
@@ -102,7 +117,7 @@ impl Cq {
             // SAFETY: The CQ is live.
             handle: Handle(unsafe { sys::ibv_cq_ex_to_cq(cq.0) }),
             stamped: Some(cq),
-            channel,
+            channel: Some(channel),
             device: device.clone(),
         }))
     }
@@ -166,7 +181,7 @@ impl Cq {
 
     /// Waits for a completion event, and tells whether one came.
     pub fn wait(&self, timeout: Duration) -> Result<bool> {
-        let channel = self.channel.0 .0;
+        let channel = self.channel.as_ref().ok_or(Errno::EINVAL)?.0 .0;
         // SAFETY: The channel is live, and keeps the descriptor open.
         if !readable(unsafe { BorrowedFd::borrow_raw((*channel).fd) }, timeout)? {
             return Ok(false);

@@ -135,11 +135,5 @@ fn report(Comparison { chip, c, ours }: &Comparison, test: &str) -> bool {
 }
 
 fn main() -> ExitCode {
-    match Options::parse().run() {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("\nFAILED: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    mlxrs_scenarios::conclude(Options::parse().run())
 }

@@ -86,11 +86,5 @@ impl Options {
 }
 
 fn main() -> ExitCode {
-    match Options::parse().run() {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("\nFAILED: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    mlxrs_scenarios::conclude(Options::parse().run())
 }

@@ -99,7 +99,7 @@ fn cases_listed(fabric: &Fabric) -> Result<()> {
     guest.load_ulp()?;
     let cases = guest.run(&format!("ls {ULP_CASES}/{}", guest.device()?))?;
     let scenarios = super::all();
-    for case in cases.lines() {
+    for case in cases.lines().filter(|&name| name != "bench") {
         let listed = scenarios.iter().any(|s| s.ulp_case == Some(case));
         ensure!(listed, "no scenario runs the ULP's case {case}");
     }
