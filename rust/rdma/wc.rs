@@ -106,9 +106,9 @@ c_flags! {
     pub struct WcFlags(u32) of WcFlag {
         /// The buffer begins with a global route header.
         Grh = IB_WC_GRH,
-        /// [`Wc::imm_or_rkey`] is immediate data.
+        /// There is [`Wc::immediate`] data.
         WithImm = IB_WC_WITH_IMM,
-        /// [`Wc::imm_or_rkey`] is a key that was invalidated.
+        /// There is a [`Wc::invalidated_key`].
         WithInvalidate = IB_WC_WITH_INVALIDATE,
         /// The device has verified the IP checksums.
         IpChecksumOk = IB_WC_IP_CSUM_OK,
@@ -130,8 +130,10 @@ pub struct Wc {
     pub byte_len: u32,
     /// What else is known.
     pub flags: WcFlags,
-    /// What `flags` says, in the CPU's byte order either way.
-    pub imm_or_rkey: u32,
+    /// The immediate data, in the CPU's byte order.
+    pub immediate: u32,
+    /// The key that a message has invalidated. Either this or `immediate` must be zero.
+    pub invalidated_key: u32,
     /// The sender's QP number.
     pub src_qp: u32,
     /// The sender's LID.
@@ -200,37 +202,26 @@ impl Slot<'_, '_> {
         let Some(qp) = qp.peek() else {
             return;
         };
-        let imm_data = if wc.flags.contains(WcFlag::WithImm) {
-            wc.imm_or_rkey.to_be()
-        } else {
-            wc.imm_or_rkey
-        };
-        let raw = bindings::ib_wc {
-            __bindgen_anon_1: bindings::ib_wc__bindgen_ty_1 { wr_id: wc.wr_id },
-            status: wc.status as u32,
-            opcode: wc.opcode as u32,
-            vendor_err: wc.vendor_err,
-            byte_len: wc.byte_len,
-            qp: qp.as_ptr(),
-            ex: bindings::ib_wc__bindgen_ty_2 { imm_data },
-            src_qp: wc.src_qp,
-            slid: wc.slid.into(),
-            wc_flags: u32::from(wc.flags) as c_int,
-            pkey_index: wc.pkey_index,
-            sl: wc.sl,
-            dlid_path_bits: wc.dlid_path_bits,
-            // These are only for switches and RoCE.
-            port_num: 0,
-            smac: [0; 6],
-            vlan_id: 0,
-            network_hdr_type: 0,
-        };
-
         let array = self.0;
-        // SAFETY: There is room, so `next` is an entry of the array.
+        // SAFETY: There is room, so `next` is an entry of the array. The fields that are left out
+        // are RoCE's, which no consumer reads without their flags.
         unsafe {
-            array.next.write(raw);
-            array.next = array.next.add(1);
+            let raw = array.next;
+            (*raw).__bindgen_anon_1.wr_id = wc.wr_id;
+            (*raw).status = wc.status as u32;
+            (*raw).opcode = wc.opcode as u32;
+            (*raw).vendor_err = wc.vendor_err;
+            (*raw).byte_len = wc.byte_len;
+            (*raw).qp = qp.as_ptr();
+            (*raw).ex.imm_data = wc.immediate.to_be() | wc.invalidated_key;
+            (*raw).src_qp = wc.src_qp;
+            (*raw).slid = wc.slid.into();
+            (*raw).wc_flags = u32::from(wc.flags) as c_int;
+            (*raw).pkey_index = wc.pkey_index;
+            (*raw).sl = wc.sl;
+            (*raw).dlid_path_bits = wc.dlid_path_bits;
+            (*raw).port_num = 0;
+            array.next = raw.add(1);
         }
         // INVARIANT: `next` has moved on by one entry.
         array.room = array.room.wrapping_sub(1);

@@ -273,7 +273,7 @@ pub struct Datagram<'a, T: Provider> {
 ///
 /// # Invariants
 ///
-/// `raw` is being posted to `qp`, a QP of a device of `T`. It is valid and does not change until
+/// `raw` is being posted to a `qp_type` QP of a device of `T`. It is valid and does not change until
 /// the device can complete it, when the provider is trusted to be done with it. The same goes for
 /// what it points to, whose objects are of that device.
 ///
@@ -281,7 +281,7 @@ pub struct Datagram<'a, T: Provider> {
 /// `ib_ud_wr` for each kind of send on a datagram QP. If `has_one_entry` is set, its list has.
 pub struct SendWr<'a, T: Provider> {
     raw: NonNull<bindings::ib_send_wr>,
-    qp: *mut bindings::ib_qp,
+    qp_type: bindings::ib_qp_type,
     has_one_entry: bool,
     _chain: PhantomData<&'a T>,
 }
@@ -429,8 +429,8 @@ impl<'a, T: Provider> SendWr<'a, T> {
     /// Other requests do reach such QPs: `ib_drain_sq()` posts an RDMA write to any QP.
     #[inline]
     pub fn datagram(&self) -> Option<Datagram<'a, T>> {
-        // SAFETY: The QP and the request are valid.
-        let (qp_type, opcode) = unsafe { ((*self.qp).qp_type, (*self.raw.as_ptr()).opcode) };
+        // SAFETY: The request is valid.
+        let (qp_type, opcode) = (self.qp_type, unsafe { (*self.raw.as_ptr()).opcode });
         let (
             bindings::IB_QPT_UD | bindings::IB_QPT_GSI | bindings::IB_QPT_SMI,
             bindings::IB_WR_SEND | bindings::IB_WR_SEND_WITH_IMM | bindings::IB_WR_LSO,
@@ -460,10 +460,10 @@ impl<'a, T: Provider> SendWr<'a, T> {
 ///
 /// # Invariants
 ///
-/// Each request from the cursor on meets the invariant of [`SendWr`], with `qp`.
+/// Each request from the cursor on meets the invariant of [`SendWr`], with `qp_type`.
 pub struct SendWrs<'a, T: Provider> {
     cursor: Cursor<bindings::ib_send_wr>,
-    qp: *mut bindings::ib_qp,
+    qp_type: bindings::ib_qp_type,
     _chain: PhantomData<&'a mut &'a T>,
 }
 
@@ -477,7 +477,7 @@ impl<'a, T: Provider> Iterator for SendWrs<'a, T> {
         // INVARIANT: By the invariant of `self`.
         Some(SendWr {
             raw,
-            qp: self.qp,
+            qp_type: self.qp_type,
             has_one_entry: self.cursor.plain,
             _chain: PhantomData,
         })
@@ -538,7 +538,8 @@ posting_verb!(
     bindings::ib_send_wr,
     |qp, cursor| SendWrs {
         cursor,
-        qp,
+        // SAFETY: The QP is valid.
+        qp_type: unsafe { (*qp).qp_type },
         _chain: PhantomData,
     }
 );

@@ -47,8 +47,9 @@ const WORD_SIZE: usize = size_of::<Word>();
 #[repr(C, align(16))]
 pub struct Unit([Shared<u64>; 2]);
 
+/// The value that lies in memory as `first` followed by `second`.
 #[inline(always)]
-fn join(first: u32, second: u32) -> u64 {
+pub fn join(first: u32, second: u32) -> u64 {
     let (first, second) = (u64::from(first), u64::from(second));
     match cfg!(target_endian = "little") {
         true => second << 32 | first,

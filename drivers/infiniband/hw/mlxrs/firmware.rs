@@ -178,8 +178,8 @@ impl Firmware {
     /// Rings the kernel's 64-bit doorbell at `offset`, after all earlier writes to coherent memory.
     #[inline(always)]
     pub(crate) fn ring(&self, offset: usize, &[high, low]: &[u32; 2]) {
-        let value = u64::from(u32::from_be(high)) << 32 | u64::from(u32::from_be(low));
-        self.doorbells.ring64(offset, value);
+        self.doorbells
+            .ring64(offset, u64::from_be(dma::join(high, low)));
     }
 
     /// The control BAR.

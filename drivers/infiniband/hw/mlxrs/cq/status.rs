@@ -79,13 +79,13 @@ impl Meanings {
 
     /// The completion of a receive, unless `opcode` is unknown.
     #[inline(always)]
-    pub(crate) fn received(&self, opcode: u8, length: u32, imm_or_rkey: u32) -> Option<Wc> {
+    pub(crate) fn received(&self, opcode: u8, length: u32, immediate: u32) -> Option<Wc> {
         let meaning = self.0.get(usize::from(opcode))?.as_ref()?;
         Some(Wc {
             opcode: meaning.opcode,
             flags: meaning.flags,
             byte_len: length,
-            imm_or_rkey,
+            immediate,
             ..Wc::default()
         })
     }

@@ -398,9 +398,11 @@ impl<C: Chip> Queues<C> {
                 #[inline(always)]
                 |_, _, slot, wr| self.write_datagram(slot, wr),
             ),
-            Transport::Smi | Transport::Gsi => self.post_with(wrs, |special, counter, _, wr| {
-                self.write_packet(hardware, special, counter, wr)
-            }),
+            Transport::Smi | Transport::Gsi => self.post_with(
+                wrs,
+                #[inline(always)]
+                |special, counter, _, wr| self.write_packet(hardware, special, counter, wr),
+            ),
             Transport::XrcInitiator | Transport::XrcTarget => Err(EINVAL),
         }
     }

@@ -131,9 +131,8 @@ impl CompletionQueues for ConnectX {
             .with_arm_command(command)
             .with_arm_index(counter);
         arm.set(record.words()[1]);
-        let doorbell = CqDoorbell::zeroed()
-            .with_sequence(sequence)
-            .with_command(command)
+        // Its first word is that of the record, but for the number.
+        let doorbell = CqDoorbell::from_words([record.words()[1], 0])
             .with_cqn(cqn)
             .with_consumer_index(counter);
         firmware.ring(CQ_DOORBELL, doorbell.words());
@@ -163,7 +162,15 @@ impl CompletionQueues for ConnectX {
     #[inline(always)]
     fn decode_receive(cqe: &Entry) -> Option<Wc> {
         let cqe = Cqe::from_words(*cqe);
-        RECEIVED.received(cqe.opcode().0, cqe.length(), cqe.immediate())
+        let wc = RECEIVED.received(cqe.opcode().0, cqe.length(), cqe.immediate())?;
+        Some(match wc.flags.contains(WcFlag::WithInvalidate) {
+            true => Wc {
+                immediate: 0,
+                invalidated_key: wc.immediate,
+                ..wc
+            },
+            false => wc,
+        })
     }
 
     #[inline(always)]
