@@ -128,6 +128,15 @@ impl Umem {
         {
             return Err(EINVAL);
         }
+        // With more pieces than it would have larger blocks, a search through them is futile.
+        let larger = (sizes & !(2 * PAGE_SIZE - 1)).trailing_zeros();
+        let most_blocks = self.length().checked_shr(larger).unwrap_or(0) + 2;
+        if sizes & PAGE_SIZE != 0 && u64::from(self.as_raw().sgt_append.sgt.nents) > most_blocks {
+            // SAFETY: This owns the umem, and is borrowed exclusively.
+            // INVARIANT: The offset of the new `iova` has been checked.
+            unsafe { (*self.raw.as_ptr()).iova = iova };
+            return Ok(PAGE_SIZE);
+        }
         // SAFETY: This owns the umem, and is borrowed exclusively.
         // INVARIANT: The offset of the new `iova` has been checked.
         match unsafe { bindings::ib_umem_find_best_pgsz(self.raw.as_ptr(), sizes, iova) } {

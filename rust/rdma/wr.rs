@@ -278,11 +278,11 @@ pub struct Datagram<'a, T: Provider> {
 /// what it points to, whose objects are of that device.
 ///
 /// By the rules of the verbs, `raw` heads the structure that its opcode calls for, and that is an
-/// `ib_ud_wr` for each kind of send on a datagram QP. If `has_one_entry` is set, its list has.
+/// `ib_ud_wr` for each kind of send on a datagram QP. `entries` is its `num_sge`, or zero.
 pub struct SendWr<'a, T: Provider> {
     raw: NonNull<bindings::ib_send_wr>,
     qp_type: bindings::ib_qp_type,
-    has_one_entry: bool,
+    entries: c_int,
     _chain: PhantomData<&'a T>,
 }
 
@@ -314,12 +314,7 @@ impl<'a, T: Provider> SendWr<'a, T> {
     pub fn sges(&self) -> &'a [Sge] {
         let wr = self.raw.as_ptr();
         // SAFETY: The request is valid, and so is its list.
-        unsafe {
-            sges(
-                (*wr).sg_list,
-                if self.has_one_entry { 1 } else { (*wr).num_sge },
-            )
-        }
+        unsafe { sges((*wr).sg_list, self.entries) }
     }
 
     /// Returns whether this request ends the chain.
@@ -478,7 +473,11 @@ impl<'a, T: Provider> Iterator for SendWrs<'a, T> {
         Some(SendWr {
             raw,
             qp_type: self.qp_type,
-            has_one_entry: self.cursor.plain,
+            entries: match self.cursor.plain {
+                true => 1,
+                // SAFETY: The request is valid.
+                false => unsafe { (*raw.as_ptr()).num_sge }.max(0),
+            },
             _chain: PhantomData,
         })
     }

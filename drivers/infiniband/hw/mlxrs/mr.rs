@@ -20,6 +20,7 @@ use crate::{
         Hardware,
         Tables, //
     },
+    mtt,
     numbers::Number,
     verbs::Verbs, //
 };
@@ -123,28 +124,26 @@ impl Pd {
     }
 }
 
-enum Holding {
-    Alone(Region),
+/// A memory region as a verbs object. Its parts are boxed, since allocations come in powers of two.
+pub(crate) enum Mr {
+    Alone(KBox<Region>),
     /// Queues may name the region as their ring, and then keep it registered.
     WithQueues {
         _listing: RegionListing,
         region: Arc<Region>,
     },
+    Fast(KBox<FastRegion>),
 }
 
-/// A memory region as a verbs object.
-pub(crate) struct Mr {
-    holding: Holding,
-    /// The pages for the next fast registration, which the adapter reads from here.
-    page_list: Option<dma::Buffer>,
+pub(crate) struct FastRegion {
+    region: Region,
+    /// The pages for the next registration, which the adapter reads from here.
+    page_list: dma::Buffer,
 }
 
 impl Mr {
-    fn plain(region: Region) -> Self {
-        Self {
-            holding: Holding::Alone(region),
-            page_list: None,
-        }
+    fn plain(region: Region) -> Result<Self> {
+        Ok(Self::Alone(KBox::new(region, GFP_KERNEL)?))
     }
 
     /// A region of all bus addresses.
@@ -154,7 +153,7 @@ impl Mr {
             page_shift: hca::PAGE_SHIFT,
             ..Extent::default()
         };
-        Region::new(hardware, pd, access, extent).map(Self::plain)
+        Region::new(hardware, pd, access, extent).and_then(Self::plain)
     }
 
     pub(crate) fn user<C: Chip>(
@@ -170,15 +169,12 @@ impl Mr {
         // A queue keeps its ring's region registered. That must not prolong a peer's access.
         let remote = AccessFlag::RemoteRead | AccessFlag::RemoteWrite | AccessFlag::RemoteAtomic;
         if !C::RINGS_ARE_REGIONS || range.iova != 0 || access.contains_any(remote) {
-            return Ok(Self::plain(region));
+            return Self::plain(region);
         }
         let region = Arc::new(region, GFP_KERNEL)?;
-        Ok(Self {
-            holding: Holding::WithQueues {
-                _listing: user.context.list_region(&region)?,
-                region,
-            },
-            page_list: None,
+        Ok(Self::WithQueues {
+            _listing: user.context.list_region(&region)?,
+            region,
         })
     }
 
@@ -190,10 +186,11 @@ impl Mr {
         }
         let page_list = dma::Buffer::new(hardware.function(), max_pages * Mtt::SIZE, GFP_KERNEL)?;
         let list = hardware.tables.mtt.reserve(max_pages)?;
-        Ok(Self {
-            holding: Holding::Alone(Region::fast(hardware, pd, list)?),
-            page_list: Some(page_list),
-        })
+        let region = Region::fast(hardware, pd, list)?;
+        Ok(Self::Fast(KBox::new(
+            FastRegion { region, page_list },
+            GFP_KERNEL,
+        )?))
     }
 
     /// Re-registers a user region under its present keys.
@@ -205,7 +202,7 @@ impl Mr {
         change: &MrChange<'_, Verbs<C>>,
         user: User<'_, C>,
     ) -> Result {
-        let Holding::Alone(region) = &mut self.holding else {
+        let Self::Alone(region) = self else {
             return Err(EOPNOTSUPP);
         };
         let pd = change.pd.unwrap_or(&region.pd).clone();
@@ -218,16 +215,18 @@ impl Mr {
 
     /// Ends the adapter's access, unless a queue needs it. `EBUSY` while a window is bound.
     pub(crate) fn withdraw(&mut self) -> Result {
-        match &mut self.holding {
-            Holding::Alone(region) => region.withdraw(),
-            Holding::WithQueues { .. } => Ok(()),
+        match self {
+            Self::Alone(region) => region.withdraw(),
+            Self::Fast(fast) => fast.region.withdraw(),
+            Self::WithQueues { .. } => Ok(()),
         }
     }
 
     pub(crate) fn keys(&self) -> Keys {
-        let key = match &self.holding {
-            Holding::Alone(region) => region.key,
-            Holding::WithQueues { region, .. } => region.key,
+        let key = match self {
+            Self::Alone(region) => region.key,
+            Self::Fast(fast) => fast.region.key,
+            Self::WithQueues { region, .. } => region.key,
         };
         Keys {
             lkey: key,
@@ -235,19 +234,19 @@ impl Mr {
         }
     }
 
-    /// The bus address of the pages for the next fast registration.
+    /// The pages for the next fast registration.
     #[inline]
-    pub(crate) fn page_list(&self) -> Result<u64> {
-        self.page_list
-            .as_ref()
-            .map(dma::Buffer::address)
-            .ok_or(EINVAL)
+    pub(crate) fn page_list(&self) -> Result<&dma::Buffer> {
+        match self {
+            Self::Fast(fast) => Ok(&fast.page_list),
+            _ => Err(EINVAL),
+        }
     }
 
     pub(crate) fn set_pages(&self, pages: SgPages<'_>) -> Result<Mapped> {
-        let mut entries = self.page_list.as_ref().ok_or(EINVAL)?.pairs().iter();
+        let mut entries = self.page_list()?.pairs().iter();
         pages.for_each(|address| {
-            let entry = u64::from_ne_bytes(Mtt::new(address).to_bytes());
+            let entry = mtt::in_memory(Mtt::new(address));
             entries.next().ok_or(ENOMEM)?.set(entry);
             Ok(())
         })

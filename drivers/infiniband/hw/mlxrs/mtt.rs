@@ -12,7 +12,10 @@ use crate::{
         Table, //
     }, //
 };
-use core::ops::Range;
+use core::{
+    iter,
+    ops::Range, //
+};
 use hca::{
     command::Opcode,
     memory::{
@@ -32,6 +35,7 @@ use kernel::{
 };
 use support::{
     barrier::dma_wmb,
+    dma,
     pci::{
         Function,
         Registers, //
@@ -65,6 +69,13 @@ impl Place {
             _ => None,
         }
     }
+}
+
+/// The value that lies in memory as `entry` does.
+#[inline(always)]
+pub(crate) fn in_memory(entry: Entry) -> u64 {
+    let [first, second] = *entry.words();
+    dma::join(first, second)
 }
 
 #[pin_data]
@@ -134,13 +145,11 @@ impl Mtt {
     ) -> Result<PageList> {
         let list = self.reserve(addresses.len())?;
         // What an earlier owner left in the last segment must not stay reachable.
-        let entries = Iterator::chain(
-            addresses.map(Entry::new),
-            core::iter::repeat(Entry::zeroed()),
-        );
+        let mut addresses = addresses.fuse();
+        let entries = iter::repeat_with(|| addresses.next().map_or(Entry::zeroed(), Entry::new));
         match &self.place {
             Place::Icm(table) => {
-                let values = entries.map(|entry| u64::from_ne_bytes(entry.to_bytes()));
+                let values = entries.map(in_memory);
                 table.fill(list.entries.clone(), values);
                 dma_wmb();
             }
@@ -150,10 +159,7 @@ impl Mtt {
                     if !self.firmware.is_running() {
                         return Err(EIO);
                     }
-                    memory.write64(
-                        index as usize * Entry::SIZE,
-                        u64::from_be_bytes(entry.to_bytes()),
-                    );
+                    memory.write64(index as usize * Entry::SIZE, u64::from_be(in_memory(entry)));
                 }
             }
             Place::Hidden => self.write_by_command(list.entries.clone(), entries)?,

@@ -187,12 +187,19 @@ enum Owner<C: Chip> {
     User(UserQueue<C>),
 }
 
+/// What posting does not need. Apart from it, a QP fits an allocation of half the size.
+#[pin_data]
+struct Control {
+    /// Resets the QP when dropped.
+    #[pin]
+    state: Mutex<state::State>,
+    setup: Setup,
+}
+
 /// A QP as a verbs object. The fields are in the order of teardown.
 pub(crate) struct Qp<C: Chip> {
-    /// Resets the QP when dropped.
-    state: Pin<KBox<Mutex<state::State>>>,
+    control: Pin<KBox<Control>>,
     owner: Owner<C>,
-    setup: Setup,
     _listing: Listing<QpHandle>,
     /// QP0 and QP1 have fixed numbers instead.
     _number: Option<Number>,
@@ -319,23 +326,25 @@ impl<C: Chip> Qp<C> {
             (shape, doorbells, Owner::Kernel(qp))
         };
 
+        let setup = Setup {
+            qpn,
+            transport,
+            flags: init.flags,
+            signal_all: init.signal_all,
+            is_user: init.user.is_some() || is_target,
+            pd: pd.number(),
+            send_cqn,
+            receive_cqn: receive_cq.map_or(send_cqn, Cq::number),
+            srqn: init.srq.map(|srq| srq.number()),
+            xrcd: init.xrcd.map_or(0, Xrcd::number),
+            shape,
+            doorbells,
+        };
+        let state = state::State::new(init.port);
+        let control = pin_init!(Control { state <- new_mutex!(state), setup });
         let qp = Self {
-            state: KBox::pin_init(new_mutex!(state::State::new(init.port)), GFP_KERNEL)?,
+            control: KBox::pin_init(control, GFP_KERNEL)?,
             owner,
-            setup: Setup {
-                qpn,
-                transport,
-                flags: init.flags,
-                signal_all: init.signal_all,
-                is_user: init.user.is_some() || is_target,
-                pd: pd.number(),
-                send_cqn,
-                receive_cqn: receive_cq.map_or(send_cqn, Cq::number),
-                srqn: init.srq.map(|srq| srq.number()),
-                xrcd: init.xrcd.map_or(0, Xrcd::number),
-                shape,
-                doorbells,
-            },
             _listing: listing,
             _number: number,
         };
@@ -354,9 +363,13 @@ impl<C: Chip> Qp<C> {
     }
 
     pub(crate) fn as_group_member(&self) -> Member {
-        let block_loopback = self.setup.flags.contains(QpFlag::BlockMulticastLoopback);
+        let block_loopback = self
+            .control
+            .setup
+            .flags
+            .contains(QpFlag::BlockMulticastLoopback);
         Member::zeroed()
-            .with_qpn(self.setup.qpn)
+            .with_qpn(self.control.setup.qpn)
             .with_block_loopback(block_loopback)
     }
 }

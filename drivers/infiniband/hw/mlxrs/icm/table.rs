@@ -87,6 +87,7 @@ impl Table {
     }
 
     /// Stores `values` in held `entries` of 8 bytes each, until either runs out.
+    #[inline]
     pub(crate) fn fill(&self, entries: Range<u32>, mut values: impl Iterator<Item = u64>) {
         let mut offset = self.region.offset(entries.start);
         let mut left = entries.len();
@@ -98,8 +99,8 @@ impl Table {
             };
             // CAST: The remainder is less than a chunk.
             for pairs in chunk.memory.pairs_from((offset % CHUNK) as usize) {
-                for (pair, value) in pairs.iter().take(left).zip(&mut values) {
-                    pair.set(value);
+                for pair in pairs.get(..left).unwrap_or(pairs) {
+                    pair.set(values.next().unwrap_or(0));
                 }
                 left = left.saturating_sub(pairs.len());
             }

@@ -155,7 +155,23 @@ impl<C: Chip> Queues<C> {
             SendOp::RdmaRead(remote) if self.transport == Transport::Rc => {
                 (SendOpcode::READ, after_remote(remote), 0)
             }
-            _ => return self.write_other(slot.head, slot.units, wr),
+            _ => {
+                // Taken apart, or else every request would be kept in memory as this one is.
+                let Request {
+                    opcode,
+                    size,
+                    fence,
+                    flags,
+                    ..
+                } = self.write_other(slot.head, slot.units, wr)?;
+                return Ok(Request {
+                    opcode,
+                    size,
+                    fence,
+                    flags: SendFlags::from_words(*flags.words()),
+                    big_headers: false,
+                });
+            }
         };
         Ok(self.finish(slot, wr, opcode, header, immediate))
     }
@@ -347,7 +363,7 @@ fn registration_segment<C: Chip>(
         .with_local_write(access.contains(AccessFlag::LocalWrite))
         .with_local_read(true)
         .with_key(registration.key)
-        .with_page_list(registration.mr.page_list()?)
+        .with_page_list(registration.mr.page_list()?.address())
         .with_start(registration.iova)
         .with_length(registration.length)
         .with_page_shift(registration.page_size.trailing_zeros()))

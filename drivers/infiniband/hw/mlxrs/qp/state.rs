@@ -245,7 +245,7 @@ impl Transition<'_> {
 
 impl<C: Chip> Qp<C> {
     pub(crate) fn modify(&self, hardware: &Hardware<C>, change: &QpChange) -> Result {
-        let mut state = self.state.lock();
+        let mut state = self.control.state.lock();
         let (from, to) = change.transition(state.state)?;
         if to == QpState::Reset {
             self.reset(&mut state);
@@ -266,7 +266,7 @@ impl<C: Chip> Qp<C> {
             .filter(|_| from == QpState::Sqd)
             .map(|path| path.port);
         let transition = Transition {
-            setup: &self.setup,
+            setup: &self.control.setup,
             change,
             from,
             to,
@@ -287,18 +287,18 @@ impl<C: Chip> Qp<C> {
             result => drop(result?),
         }
 
-        let reset = || Undo::new(firmware, C::reset_command(self.setup.qpn));
+        let reset = || Undo::new(firmware, C::reset_command(self.control.setup.qpn));
         state.reset.get_or_insert_with(reset);
         state.state = to;
         state.port = transition.port;
         state.access = access;
         state.responder_depth = responder_depth;
 
-        if self.setup.transport.is_special() {
+        if self.control.setup.transport.is_special() {
             self.queues()?
                 .set_special_keys(change.qkey, change.pkey_index);
         }
-        match (self.setup.transport, to) {
+        match (self.control.setup.transport, to) {
             (Transport::Smi, QpState::Rtr) => {
                 state.link = Some(hardware.port(state.port)?.open(hardware)?)
             }
@@ -326,8 +326,8 @@ impl<C: Chip> Qp<C> {
     }
 
     pub(crate) fn query(&self, hardware: &Hardware<C>) -> Result<QpAttr> {
-        let setup = &self.setup;
-        let mut state = self.state.lock();
+        let setup = &self.control.setup;
+        let mut state = self.control.state.lock();
         let fixed = QpAttr {
             cap: setup.shape.cap(),
             flags: setup.flags,
