@@ -63,7 +63,8 @@ Those of connectx3 alone:
   timestamps              Completion timestamps, and the clock
   xrc                     Extended reliable connections
 
-FAULT is EFFECT[:KEY=VALUE...]. These strike any command, or those of :command=NAME:
+FAULT is EFFECT[:KEY=VALUE...]. These strike any command, those of :command=NAME, or with
+:except=teardown those that take nothing back from the adapter:
   refuse:status=NAME      It fails without running
   drop, mute              It is never answered; with drop it does not run either
   delay:ms=N              It runs late

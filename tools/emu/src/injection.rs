@@ -14,6 +14,21 @@ pub const FAULT_CONSOLE: Range<usize> = 0xb0..0x100;
 /// Bounds the memory that a guest can make them take.
 const MAX_INJECTIONS: usize = 64;
 
+const TEARDOWN: [Opcode; 12] = [
+    Opcode::SYS_DIS,
+    Opcode::DISABLE_LAM,
+    Opcode::CLOSE_HCA,
+    Opcode::CLOSE_PORT,
+    Opcode::HW2SW_MPT,
+    Opcode::HW2SW_EQ,
+    Opcode::HW2SW_CQ,
+    Opcode::HW2SW_SRQ,
+    Opcode::TO_RST_QP,
+    Opcode::UNMAP_ICM,
+    Opcode::UNMAP_ICM_AUX,
+    Opcode::UNMAP_FA,
+];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Effect {
     Refuse(Status),
@@ -63,6 +78,8 @@ pub(crate) enum Occasion {
 pub(crate) struct Injection {
     effect: Effect,
     pub(crate) occasion: Occasion,
+    /// Commands that take something back from the adapter are no occasions.
+    spares_teardown: bool,
     /// Occasions to let pass before it next strikes.
     skip: u32,
     every: u32,
@@ -74,7 +91,11 @@ impl Injection {
     fn strikes(&mut self, occasion: Occasion) -> bool {
         let any_command =
             self.occasion == Occasion::Command(None) && matches!(occasion, Occasion::Command(_));
-        if self.occasion != occasion && !any_command {
+        let spared = self.spares_teardown
+            && TEARDOWN
+                .map(|opcode| Occasion::Command(Some(opcode)))
+                .contains(&occasion);
+        if spared || self.occasion != occasion && !any_command {
             return false;
         }
         let due = self.skip == 0;

@@ -137,6 +137,12 @@ impl FromStr for Injection {
         let mut injection = Self {
             effect,
             occasion,
+            spares_teardown: occasion == Occasion::Command(None)
+                && settings
+                    .take("except", "teardown", |text| {
+                        (text == "teardown").then_some(())
+                    })?
+                    .is_some(),
             skip: 0,
             every: 1,
             left: Some(1),

@@ -17,5 +17,6 @@ mod migration;
 mod offload;
 mod profiles;
 mod program;
+mod session;
 mod subnet;
 mod transport;
