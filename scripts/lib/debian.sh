@@ -144,6 +144,20 @@ install_list() {
 	fi
 }
 
+install_names() {
+	step "installing $*" "$debian/install.log" install_packages "$@"
+}
+
+# require_named_packages NAME...
+require_named_packages() {
+	local name missing=()
+	for name; do
+		[[ $name =~ ^[a-z0-9][a-z0-9.+-]+([/=][a-z0-9.+~:-]+)?$ ]] || die "'$name' is no Debian package name"
+		grep -qxF -- "$name" "$debian/installed" || missing+=("$name")
+	done
+	((${#missing[@]} == 0)) || locked "$debian/lock" install_names "${missing[@]}"
+}
+
 # require_packages LIST: makes sure that the root holds scripts/packages/LIST.list.
 require_packages() {
 	require_host_package bubblewrap bwrap

@@ -2,18 +2,26 @@
 
 //! Builds programs, modules and kernels on demand. Several labs may do so at once.
 
-use crate::Kernel;
+use crate::{Config, Kernel};
 use anyhow::{ensure, Context, Result};
 use rustix::fs::{flock, FlockOperation};
+use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
-use std::{env, io, thread};
+use std::{env, fmt, io, thread};
 
 /// The checkout under a name without spaces, which `scripts/env` provides for Kbuild.
 const PROJECT_FOR_KBUILD: &str = "/.mlxrs/project";
+
+/// Makes `$2` hold the sources in `$1`, with their times, so that only what has changed is built.
+const REFRESH_COPY: &str = r#"find "$2" -mindepth 1 -delete &&
+    tar -c -h -C "$1" --exclude-vcs --exclude='*.o' --exclude='*.ko' --exclude='*.mod' \
+        --exclude='*.mod.c' --exclude='.*.cmd' --exclude=Module.symvers --exclude=modules.order . |
+    tar -x -C "$2" --no-same-owner"#;
 
 /// Reads a path that `scripts/env` sets.
 pub(crate) fn environment_path(variable: &str) -> Result<PathBuf> {
@@ -29,6 +37,11 @@ pub fn project() -> Result<PathBuf> {
 
 /// Builds a program of the workspace with the release profile, and returns its path.
 pub fn program(package: &str, binary: &str) -> Result<PathBuf> {
+    // As in the Debian package.
+    let ready_made = project()?.join("programs").join(binary);
+    if ready_made.exists() {
+        return Ok(ready_made);
+    }
     let mut cargo = Command::new("cargo");
     cargo
         .args(["build", "--quiet", "--release", "--package", package])
@@ -40,16 +53,44 @@ pub fn program(package: &str, binary: &str) -> Result<PathBuf> {
         .join(binary))
 }
 
+/// A kernel to boot, and to build modules for.
+#[derive(Clone, Copy)]
+pub(crate) enum Build<'a> {
+    Lab(Kernel),
+    Own(&'a Path),
+}
+
+impl<'a> Build<'a> {
+    pub fn of(config: &'a Config) -> Self {
+        config
+            .kernel_build
+            .as_deref()
+            .map_or(Self::Lab(config.kernel), Self::Own)
+    }
+}
+
+impl fmt::Display for Build<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Lab(kernel) => kernel.fmt(formatter),
+            Self::Own(_) => formatter.pad("own"),
+        }
+    }
+}
+
 /// Builds the out-of-tree module in `source`, a directory relative to the checkout, and returns
 /// the directory that holds the result.
 pub fn module(kernel: Kernel, source: impl AsRef<Path>) -> Result<PathBuf> {
-    module_then(kernel, source.as_ref(), |output| Ok(output.to_owned()))
+    module_then(Build::Lab(kernel), source.as_ref(), &[], |output| {
+        Ok(output.to_owned())
+    })
 }
 
 /// Like [`module`], and calls `collect` before another build can change the result.
 pub(crate) fn module_then<T>(
-    kernel: Kernel,
+    kernel: Build<'_>,
     source: &Path,
+    variables: &[String],
     collect: impl FnOnce(&Path) -> Result<T>,
 ) -> Result<T> {
     let name = match source.to_string_lossy().trim_matches(['.', '/']) {
@@ -64,6 +105,7 @@ pub(crate) fn module_then<T>(
 
     let mut make = kernel_script(kernel)?;
     make.args(["make", "--silent", "modules"])
+        .args(variables)
         .arg(format!("--jobs={}", thread::available_parallelism()?))
         .arg(format!("M={PROJECT_FOR_KBUILD}/{}", source.display()))
         .arg(format!("MO={PROJECT_FOR_KBUILD}/{relative}"));
@@ -71,14 +113,74 @@ pub(crate) fn module_then<T>(
     collect(&output)
 }
 
+/// Builds mlxrs, and calls `collect` as [`module_then`] does.
+pub(crate) fn driver_then<T>(
+    kernel: Build<'_>,
+    collect: impl FnOnce(&Path) -> Result<T>,
+) -> Result<T> {
+    if let Build::Own(directory) = kernel {
+        let mut check = Command::new(project()?.join("scripts/check-kernel"));
+        run_build("mlxrs (or use --driver c)", check.arg(directory))?;
+    }
+    module_then(kernel, Path::new(""), &[], collect)
+}
+
+/// Builds a copy of the user's `source`, which may use mlxrs if `with_mlxrs` is set. Calls `collect`
+/// with each module, in the order of its makefile.
+pub(crate) fn own_modules(
+    kernel: Build<'_>,
+    source: &Path,
+    with_mlxrs: bool,
+    mut collect: impl FnMut(&Path) -> Result<()>,
+) -> Result<()> {
+    // Kbuild refuses many paths, and a source that has been built in.
+    let mut hasher = DefaultHasher::new();
+    fs::canonicalize(source)?.hash(&mut hasher);
+    let copy = PathBuf::from(format!("build/modules/{:x}", hasher.finish()));
+    let target = project()?.join(&copy);
+    fs::create_dir_all(&target)?;
+    let lock = File::open(&target)?;
+    flock(&lock, FlockOperation::LockExclusive)?;
+    let mut refresh = Command::new("bash");
+    refresh
+        .args(["-o", "pipefail", "-c", REFRESH_COPY, "bash"])
+        .arg(fs::canonicalize(source)?)
+        .arg(target);
+    run_build(&source.display().to_string(), &mut refresh)?;
+
+    let mut variables = vec![format!("KCPPFLAGS=-I{PROJECT_FOR_KBUILD}/include")];
+    if with_mlxrs {
+        variables.push(format!(
+            "KBUILD_EXTRA_SYMBOLS={PROJECT_FOR_KBUILD}/build/{kernel}/mlxrs/Module.symvers"
+        ));
+    }
+    module_then(kernel, &copy, &variables, |output| {
+        let order = fs::read_to_string(output.join("modules.order"))?;
+        ensure!(!order.is_empty(), "{} has no obj-m", source.display());
+        order
+            .lines()
+            .try_for_each(|object| collect(&output.join(object).with_extension("ko")))
+    })
+}
+
 /// Adds the packages of these lists in `scripts/packages` to the guests' root. A running guest
 /// may not see them.
 pub fn packages(lists: &[&str]) -> Result<()> {
-    if lists.is_empty() {
+    install(&[], lists)
+}
+
+/// The same for single packages.
+pub fn named_packages(names: &[impl AsRef<OsStr>]) -> Result<()> {
+    install(&["--names"], names)
+}
+
+fn install(options: &[&str], names: &[impl AsRef<OsStr>]) -> Result<()> {
+    if names.is_empty() {
         return Ok(());
     }
     let status = Command::new(project()?.join("scripts/packages/install"))
-        .args(lists)
+        .args(options)
+        .args(names)
         .stdin(Stdio::null())
         .status()
         .context("cannot run scripts/packages/install")?;
@@ -92,7 +194,7 @@ pub(crate) struct Image {
     pub modules: PathBuf,
 }
 
-pub(crate) fn image(kernel: Kernel) -> Result<Image> {
+pub(crate) fn image(kernel: Build<'_>) -> Result<Image> {
     let output = kernel_script(kernel)?
         .arg("image")
         .stderr(Stdio::inherit())
@@ -109,9 +211,12 @@ pub(crate) fn image(kernel: Kernel) -> Result<Image> {
     })
 }
 
-fn kernel_script(kernel: Kernel) -> Result<Command> {
+fn kernel_script(kernel: Build<'_>) -> Result<Command> {
     let mut script = Command::new(project()?.join("scripts/kernel"));
     script.arg(kernel.to_string());
+    if let Build::Own(directory) = kernel {
+        script.env("MLXRS_KERNEL_BUILD", fs::canonicalize(directory)?);
+    }
     Ok(script)
 }
 

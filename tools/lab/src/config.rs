@@ -2,6 +2,7 @@
 
 //! What a lab consists of.
 
+use crate::PciAddress;
 use anyhow::{ensure, Result};
 use clap::ValueEnum;
 use std::fmt;
@@ -126,6 +127,8 @@ impl FromStr for ModuleParam {
 pub struct Config {
     pub guests: Vec<GuestConfig>,
     pub kernel: Kernel,
+    /// A kernel build directory, to boot in place of `kernel`.
+    pub kernel_build: Option<PathBuf>,
     pub until: Stage,
     /// Whether the guests have adapters. Without them there is no [`Stage::Fabric`].
     pub hca: bool,
@@ -137,12 +140,24 @@ pub struct Config {
     pub memory_mib: u32,
     /// Puts half of that memory above 4 GiB, where the kernel allocates first.
     pub high_memory: bool,
+    /// Puts the adapter behind an emulated IOMMU.
+    pub iommu: bool,
     /// Makes one guest nanosecond one instruction.
     pub icount: bool,
     /// Appears read-only at `/share`.
     pub share: Option<PathBuf>,
     /// Each appears under its own name in `/lab`, which is on the guests' `PATH`.
     pub files: Vec<PathBuf>,
+    /// Each is a module, or the source of one, to load after the driver.
+    pub modules: Vec<PathBuf>,
+    /// Debian packages to add to the guests' root, for good.
+    pub packages: Vec<String>,
+    /// Takes a record of every packet.
+    pub pcap: Option<PathBuf>,
+    /// Waits for gdb before guest 0's driver probes, and then has no time limits.
+    pub gdb: bool,
+    /// A real adapter for the only guest. It needs `hca` to be off.
+    pub passthrough: Option<PciAddress>,
     /// Announces each stage on standard error.
     pub progress: bool,
 }
@@ -159,9 +174,16 @@ impl Default for Config {
             cpus: 2,
             memory_mib: 1024,
             high_memory: false,
+            iommu: false,
             icount: false,
             share: None,
             files: Vec::new(),
+            kernel_build: None,
+            modules: Vec::new(),
+            packages: Vec::new(),
+            pcap: None,
+            gdb: false,
+            passthrough: None,
             progress: false,
         }
     }
@@ -183,17 +205,69 @@ impl Config {
             "a guest needs at least {MIN_MEMORY_MIB} MiB of memory"
         );
         ensure!(
-            self.hca || self.until < Stage::Fabric,
+            self.hca || self.passthrough.is_some() || self.until < Stage::Fabric,
             "guests without adapters have no fabric"
         );
-        if let Some(share) = &self.share {
+        let directories = [("share", &self.share), ("boot", &self.kernel_build)];
+        for (verb, directory) in directories
+            .iter()
+            .filter_map(|(verb, path)| Some((verb, path.as_ref()?)))
+        {
             ensure!(
-                share.is_dir(),
-                "cannot share {}: no such directory",
-                share.display()
+                directory.is_dir(),
+                "cannot {verb} {}: no such directory",
+                directory.display()
             );
         }
+        for module in &self.modules {
+            let is_source = ["Kbuild", "Makefile"]
+                .iter()
+                .any(|name| module.join(name).is_file());
+            ensure!(
+                is_source || module.is_file() && module.extension().is_some_and(|it| it == "ko"),
+                "cannot load {}: it is no .ko file, nor a directory with a Kbuild or Makefile",
+                module.display()
+            );
+        }
+        if let Some(pcap) = &self.pcap {
+            ensure!(self.hca, "only the emulated fabric can be recorded");
+            let directory = std::path::absolute(pcap)?.parent().map(PathBuf::from);
+            ensure!(
+                directory.is_some_and(|it| it.is_dir()) && !pcap.is_dir(),
+                "cannot write {}: it must be a file in a directory that exists",
+                pcap.display()
+            );
+        }
+        ensure!(
+            self.until > Stage::Boot || self.modules.is_empty() && !self.gdb,
+            "modules and gdb come after the driver, so they need a later stage than boot"
+        );
+        if let Some(address) = &self.passthrough {
+            ensure!(
+                !self.hca && self.guests.len() == 1,
+                "a real adapter goes to one guest"
+            );
+            address.check(self.memory_mib)?;
+        }
         Ok(())
+    }
+
+    /// For `insmod`, which does not read the kernel's command line.
+    pub(crate) fn params_of<'a>(
+        &'a self,
+        module: &'a str,
+        guest: usize,
+    ) -> impl Iterator<Item = &'a str> {
+        let driver = self.guests[guest].module();
+        let own = move |param: &&ModuleParam| param.module.as_deref().unwrap_or(driver) == module;
+        self.module_params
+            .iter()
+            .filter(own)
+            .map(|param| param.assignment.as_str())
+    }
+
+    pub(crate) fn uses_mlxrs(&self) -> bool {
+        self.guests.iter().any(|guest| guest.driver == Driver::Rust)
     }
 }
 

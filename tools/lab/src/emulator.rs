@@ -48,6 +48,9 @@ impl Emulator {
             words.push(format!("socket={}", socket(index)));
             arguments.extend(["--hca".into(), words.join(",").into()]);
         }
+        if let Some(pcap) = &config.pcap {
+            arguments.extend(["--pcap".into(), std::path::absolute(pcap)?.into()]);
+        }
         let launch = Launch {
             program: program.as_os_str(),
             arguments,

@@ -44,6 +44,10 @@ impl Agent {
         self.ready.load(Ordering::Relaxed)
     }
 
+    pub fn forget(&self) {
+        self.ready.store(false, Ordering::Relaxed);
+    }
+
     /// Does nothing if the guest has died, which [`Health`] reports.
     pub fn request(&self, request: Request) {
         let _ = self.requests.send(request);

@@ -38,7 +38,7 @@ const HARMLESS_STARTS: &[&str] = &[
 ];
 
 /// How much of a report is quoted. The log has the rest.
-const DETAIL_LINES: usize = 40;
+const DETAIL_LINES: usize = 60;
 
 /// Who found a fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

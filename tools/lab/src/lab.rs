@@ -2,20 +2,21 @@
 
 //! A running lab.
 
-use crate::build::{self, Image};
+use crate::build::{self, Build, Image};
 use crate::emulator::Emulator;
 use crate::guest::{Agent, Guests};
 use crate::process::{Health, Launch, Process};
 use crate::qemu::{self, Machine};
-use crate::run_dir::RunDir;
+use crate::run_dir::{RunDir, GUEST_FILES};
+use crate::symbols::Objects;
 use crate::tail::{indented, last_lines, Tail};
-use crate::{judge, Config, Finding, Input, Job, Kernel, Output, Stage};
+use crate::{debugger, judge, Config, Driver, Finding, Input, Job, Kernel, Output, Stage};
 use anyhow::{anyhow, ensure, Context, Result};
 use mlxrs_lab_agent::Request;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -34,9 +35,13 @@ struct Consoles {
 pub struct Lab {
     guests: Arc<Guests>,
     consoles: Mutex<Consoles>,
-    kernel: Kernel,
+    finds_leaks: bool,
+    /// A guest may stand still in a debugger.
+    patient: bool,
+    objects: Objects,
     // Dropped in this order: QEMU uses the emulator, and both use the directory.
-    _qemus: Vec<Process>,
+    /// Each with a mark that is set if it has been killed on purpose.
+    qemus: Vec<(Process, Arc<OnceLock<()>>)>,
     emulator: Option<Emulator>,
     run: RunDir,
 }
@@ -47,21 +52,23 @@ impl Lab {
     /// Warnings from a boot that succeeds are left for the first [`Lab::check`].
     pub fn boot(config: &Config) -> Result<Self> {
         config.validate()?;
-        let image = build::image(config.kernel)?;
+        build::named_packages(&config.packages)?;
+        build::packages(if config.gdb { &["gdb"] } else { &[] })?;
+        let image = build::image(Build::of(config))?;
         let run = RunDir::create(&build::project()?.join("build/lab"))?;
-        let emulator = thread::scope(|scope| {
+        let (emulator, modules) = thread::scope(|scope| {
             let build = || build::program("mlxrs-emu", "mlxrs-emu");
             let emulator = config.hca.then(|| scope.spawn(build));
-            run.stage_guest_files(config)?;
+            let modules = run.stage_guest_files(config)?;
             run.make_initramfs(&image)?;
             let join = |builder: thread::ScopedJoinHandle<'_, _>| builder.join().unwrap();
-            emulator.map(join).transpose()
+            anyhow::Ok((emulator.map(join).transpose()?, modules))
         })?;
 
         let logs = format!("logs: {}", run.path.display());
         let lab = Self::launch(config, &image, emulator.as_deref(), run)
             .map_err(|error| anyhow!("{error:#}\n{logs}"))?;
-        match lab.bring_up(config) {
+        match lab.bring_up(config, &modules) {
             Ok(()) => Ok(lab),
             Err(error) => Err(anyhow!("{error:#}{}\n{logs}", lab.explain_failed_boot())),
         }
@@ -94,44 +101,115 @@ impl Lab {
                 directory: &run.path,
                 log: &run.path.join(format!("guest{guest}.qemu.log")),
             };
-            let health = health.clone();
+            let (health, killed) = (health.clone(), Arc::new(OnceLock::new()));
+            let mark = killed.clone();
             let (process, stdin, stdout) = launch.start(move |how| {
-                health.fail(format!(
-                    "guest {guest} crashed or powered off; QEMU ended {how}"
-                ));
+                if killed.get().is_none() {
+                    health.fail(format!(
+                        "guest {guest} crashed or powered off; QEMU ended {how}"
+                    ));
+                }
             })?;
-            qemus.push(process);
+            qemus.push((process, mark));
             ports.push((Agent::new(stdin, transcript), stdout));
         }
         Ok(Self {
             guests: Guests::connect(ports, health),
             consoles: Mutex::new(Consoles { tails, checks: 0 }),
-            kernel: config.kernel,
-            _qemus: qemus,
+            finds_leaks: matches!(Build::of(config), Build::Lab(Kernel::Debug)),
+            patient: config.gdb,
+            objects: Objects {
+                vmlinux: image.vmlinux.clone(),
+                own_modules: run.path.join(GUEST_FILES),
+            },
+            qemus,
             emulator,
             run,
         })
     }
 
-    fn bring_up(&self, config: &Config) -> Result<()> {
+    fn bring_up(&self, config: &Config, modules: &[OsString]) -> Result<()> {
         let announce = |step: &str| {
             if config.progress {
                 eprintln!("lab: {step}");
             }
         };
-        announce(&format!("booting the {} kernel", config.kernel));
+        announce(&format!("booting the {} kernel", Build::of(config)));
         let all_ready = || Ok(self.guests.agents.iter().all(Agent::is_ready));
         poll_until(&self.guests.health, STEP_TIMEOUT, all_ready)?
             .context("a guest did not boot")?;
         if config.until >= Stage::Driver {
             announce("loading the driver");
+            let holds_probe = config.gdb && config.guests[0].driver == Driver::Rust;
+            if holds_probe {
+                self.run_in(0, &["lab-up", "unbound"])?;
+            }
             self.run_everywhere(&["lab-up", "driver"])?;
+            self.load_modules(config, modules)?;
+            if config.gdb {
+                self.await_debugger()?;
+            }
+            if holds_probe {
+                self.run_in(0, &["lab-up", "bind"])?;
+            }
         }
         // Only now, so that opensm's first sweep finds every port.
         if config.until >= Stage::Fabric {
             announce("starting opensm and IPoIB");
             self.run_everywhere(&["lab-up", "fabric"])?;
         }
+        Ok(())
+    }
+
+    fn load_modules(&self, config: &Config, files: &[OsString]) -> Result<()> {
+        for file in files.iter().map(|file| file.to_string_lossy()) {
+            let name = file.trim_end_matches(".ko").replace('-', "_");
+            for guest in 0..self.guests() {
+                let command = ["lab-up", "module", &file]
+                    .into_iter()
+                    .chain(config.params_of(&name, guest));
+                self.run_in(guest, &command.collect::<Vec<_>>())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn await_debugger(&self) -> Result<()> {
+        let run = &self.run.path;
+        let sections = self
+            .run_in(0, &["sh", "-c", debugger::LIST_SECTIONS])?
+            .stdout;
+        let script = run.join(debugger::SCRIPT);
+        fs::write(
+            &script,
+            debugger::script(run, &self.objects.vmlinux, &sections),
+        )?;
+        let quoted = |path: &Path| path.to_string_lossy().replace('\'', r"'\''");
+        eprintln!(
+            "lab: waiting for a debugger. In another terminal, set breakpoints and `continue` in:\n\
+             '{}' gdb -q -x '{}'",
+            quoted(&build::project()?.join("scripts/env")),
+            quoted(&script)
+        );
+        let attached = || Ok(run.join(debugger::ATTACHED).exists());
+        poll_until(&self.guests.health, Duration::MAX, attached).map(drop)
+    }
+
+    fn limit(&self, usual: Duration) -> Duration {
+        if self.patient {
+            Duration::MAX
+        } else {
+            usual
+        }
+    }
+
+    /// Ends a guest at once, as a power failure would. The lab goes on without it.
+    pub fn kill(&self, guest: usize) -> Result<()> {
+        let (qemu, mark) = self.qemus.get(guest).context("there is no such guest")?;
+        mark.get_or_init(|| ());
+        self.guests.agents[guest].forget();
+        self.retire(guest);
+        qemu.kill();
         Ok(())
     }
 
@@ -149,22 +227,30 @@ impl Lab {
         (0..self.guests()).map(ending).collect()
     }
 
-    /// Runs one of the lab's own commands in all guests at once.
-    fn run_everywhere(&self, command: &[&str]) -> Result<Vec<Output>> {
-        let jobs = (0..self.guests()).map(|guest| self.spawn(guest, command));
+    fn finish(&self, guest: usize, command: &[&str], job: Job) -> Result<Output> {
+        let output = job.wait(self.limit(STEP_TIMEOUT))?;
+        ensure!(
+            output.status.success(),
+            "`{}` {} in guest {guest}{}",
+            command.join(" "),
+            output.status,
+            indented(&output.stderr.lines().collect::<Vec<_>>())
+        );
+        Ok(output)
+    }
+
+    /// Runs one of the lab's own commands.
+    fn run_in(&self, guest: usize, command: &[&str]) -> Result<Output> {
+        self.finish(guest, command, self.spawn(guest, command)?)
+    }
+
+    /// The same in all living guests at once.
+    fn run_everywhere(&self, command: &[&str]) -> Result<Vec<(usize, Output)>> {
+        let living = (0..self.guests()).filter(|&guest| self.guests.agents[guest].is_ready());
+        let jobs = living.map(|guest| Ok((guest, self.spawn(guest, command)?)));
         let jobs = jobs.collect::<Result<Vec<_>>>()?;
-        let finish = |(guest, job): (usize, Job)| {
-            let output = job.wait(STEP_TIMEOUT)?;
-            ensure!(
-                output.status.success(),
-                "`{}` {} in guest {guest}{}",
-                command.join(" "),
-                output.status,
-                indented(&output.stderr.lines().collect::<Vec<_>>())
-            );
-            Ok(output)
-        };
-        jobs.into_iter().enumerate().map(finish).collect()
+        let finish = |(guest, job)| Ok((guest, self.finish(guest, command, job)?));
+        jobs.into_iter().map(finish).collect()
     }
 
     /// The number of guests.
@@ -236,7 +322,7 @@ impl Lab {
         for (guest, tail) in consoles.tails.iter_mut().enumerate() {
             let mut lines = Vec::new();
             if alive.is_ok() && self.guests.agents[guest].is_ready() {
-                let marked = poll_until(&self.guests.health, ANSWER_TIMEOUT, || {
+                let marked = poll_until(&self.guests.health, self.limit(ANSWER_TIMEOUT), || {
                     let seen = lines.len();
                     lines.extend(tail.new_lines()?);
                     Ok(lines[seen..].iter().any(|line| line.contains(&mark)))
@@ -247,6 +333,12 @@ impl Lab {
             lines.retain(|line| !line.contains(&mark));
             findings.extend(judge::kernel_log(guest, &lines));
         }
+        // Only the first is shown in full, and this takes a while.
+        if let Some(first) = findings.first_mut() {
+            for line in first.detail.iter_mut().chain([&mut first.message]) {
+                *line = self.objects.decode(line);
+            }
+        }
         if let Some(emulator) = &self.emulator {
             findings.extend(emulator.new_violations()?);
         }
@@ -255,12 +347,12 @@ impl Lab {
 
     /// Scans for leaked memory on the debug kernel, makes a last [`Lab::check`], and ends the lab.
     pub fn shutdown(self) -> Result<Vec<Finding>> {
-        let reports = match self.kernel {
-            Kernel::Debug => self.run_everywhere(&["lab-leaks"]),
-            Kernel::Stock => Ok(Vec::new()),
+        let reports = match self.finds_leaks {
+            true => self.run_everywhere(&["lab-leaks"]),
+            false => Ok(Vec::new()),
         };
         let mut findings = self.check()?;
-        for (guest, report) in reports?.iter().enumerate() {
+        for (guest, report) in reports? {
             findings.extend(judge::leaks(guest, &report.stdout));
         }
         Ok(findings)

@@ -17,14 +17,17 @@
 mod barrier;
 pub mod build;
 mod config;
+mod debugger;
 mod emulator;
 mod guest;
 mod job;
 mod judge;
 mod lab;
+mod passthrough;
 mod process;
 mod qemu;
 mod run_dir;
+mod symbols;
 mod tail;
 
 pub use config::{address, Chip, Config, Driver, GuestConfig, Kernel, ModuleParam, Stage};
@@ -33,3 +36,4 @@ pub use job::{Job, JobControl, Output, Status};
 pub use judge::{summarize, Finding, Source};
 pub use lab::Lab;
 pub use mlxrs_lab_agent::{Control, Event, Input, Stream, WindowSize};
+pub use passthrough::PciAddress;

@@ -99,10 +99,16 @@ impl Launch<'_> {
     }
 }
 
-impl Drop for Process {
-    fn drop(&mut self) {
+impl Process {
+    pub fn kill(&self) {
         // Fails only if the process has already ended.
         let _ = pidfd_send_signal(&self.handle, Signal::KILL);
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
         if let Some(parent) = self.parent.take() {
             let _ = parent.join();
         }

@@ -2,9 +2,9 @@
 
 //! A guest's QEMU and kernel command lines.
 
-use crate::build::Image;
+use crate::build::{Build, Image};
 use crate::run_dir::{GUEST_FILES, INITRAMFS};
-use crate::{emulator, Config, Driver, Stage};
+use crate::{debugger, emulator, Config, Stage};
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -67,11 +67,21 @@ impl Machine<'_> {
         if config.high_memory {
             words += &format!(" -machine max-ram-below-4g={}M", config.memory_mib / 2);
         }
+        if config.iommu {
+            // QEMU only learns of each mapping in this mode, and only if it comes first.
+            words += " -device intel-iommu,caching-mode=on,intremap=off";
+        }
         if config.hca {
             words += &format!(
                 r#" -device {{"driver":"vfio-user-pci","id":"hca","bus":"root-port","x-msg-timeout":60000,"socket":{{"type":"unix","path":"{}"}}}}"#,
                 emulator::socket(guest)
             );
+        }
+        if let Some(address) = &config.passthrough {
+            words += &format!(" -device vfio-pci,id=hca,bus=root-port,host={address}");
+        }
+        if config.gdb && guest == 0 {
+            words += &format!(" -gdb unix:{},server=on,wait=off", debugger::socket());
         }
         let mut arguments: Vec<_> = words.split_whitespace().map(OsString::from).collect();
         arguments.extend(["-kernel".into(), self.image.vmlinux.clone().into()]);
@@ -100,12 +110,15 @@ impl Machine<'_> {
             config.guests.len(),
             guest.chip,
             guest.driver,
-            config.kernel
+            Build::of(config)
         ));
         // As on Debian's kernel. Without it ib_core frees through a field of `ib_mthca`'s memory
         // regions that nobody has set.
         if guest.module() == "ib_mthca" {
             words.push("init_on_alloc=1".into());
+        }
+        if config.iommu {
+            words.push("intel_iommu=on iommu.strict=1".into());
         }
         if self.share.is_some() {
             words.push("lab.share".into());
@@ -114,25 +127,20 @@ impl Machine<'_> {
             words.push("lab.rdma".into());
         }
         // modprobe reads parameters from the command line, but insmod does not.
-        let mut for_insmod = Vec::new();
         for param in &config.module_params {
             match param.module.as_deref().unwrap_or(guest.module()) {
-                "mlxrs" => for_insmod.push(param.assignment.as_str()),
+                "mlxrs" => {}
                 module => words.push(format!("{module}.{}", param.assignment)),
             }
         }
-        // The emulator has the command that this guards. A parameter can be given only once.
-        if !for_insmod
-            .iter()
-            .any(|given| given.replace('-', "_").starts_with("srq_resize="))
-        {
+        let mut for_insmod: Vec<_> = config.params_of("mlxrs", index).collect();
+        // Only the emulator is known to have the command that this guards. A parameter can be given
+        // only once.
+        let given = |text: &&str| text.replace('-', "_").starts_with("srq_resize=");
+        if config.passthrough.is_none() && !for_insmod.iter().any(given) {
             for_insmod.push("srq_resize=1");
         }
-        if config
-            .guests
-            .iter()
-            .any(|guest| guest.driver == Driver::Rust)
-        {
+        if config.uses_mlxrs() {
             words.push("LAB_MODULE=/lab/mlxrs.ko".into());
             words.push(format!("LAB_MODULE_PARAMS=\"{}\"", for_insmod.join(" ")));
         }
@@ -191,6 +199,18 @@ mod tests {
     }
 
     #[test]
+    fn a_real_adapter_takes_the_place_of_the_emulated_one() {
+        let config = Config {
+            hca: false,
+            passthrough: "3A:00.0".parse().ok(),
+            ..Config::default()
+        };
+        let line = command_line(&config, 0, true);
+        assert!(line.contains("vfio-pci,id=hca,bus=root-port,host=0000:3a:00.0 "));
+        assert!(!line.contains("vfio-user") && !line.contains("srq_resize"));
+    }
+
+    #[test]
     fn a_comma_in_a_path_is_no_option_separator() {
         assert!(command_line(&Config::default(), 0, false).contains("path=/a b,,c "));
     }
@@ -207,7 +227,7 @@ mod tests {
     #[test]
     fn module_params_reach_each_guests_own_driver() {
         let mut config = Config::default();
-        config.guests[1].driver = Driver::C;
+        config.guests[1].driver = crate::Driver::C;
         config.module_params = ["a=1", "mlxrs.b=2"]
             .map(|text| text.parse().unwrap())
             .into();

@@ -2,10 +2,11 @@
 
 //! The directory that holds one lab's logs, sockets and guest files.
 
-use crate::build::{self, Image};
-use crate::{Config, Driver};
+use crate::build::{self, Build, Image};
+use crate::Config;
 use anyhow::{ensure, Context, Result};
 use rustix::fs::{flock, FlockOperation};
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::{symlink, OpenOptionsExt};
@@ -21,7 +22,13 @@ pub(crate) const SCRATCH: &str = "scratch";
 const RUNS_KEPT: usize = 50;
 
 /// What a guest needs to reach its root, in the order of loading, unless it is built in.
-const BOOT_MODULES: [&str; 5] = [
+const BOOT_MODULES: [&str; 11] = [
+    "drivers/virtio/virtio_ring.ko",
+    "drivers/virtio/virtio.ko",
+    "drivers/virtio/virtio_pci_legacy_dev.ko",
+    "drivers/virtio/virtio_pci_modern_dev.ko",
+    "drivers/virtio/virtio_pci.ko",
+    "drivers/char/virtio_console.ko",
     "fs/netfs/netfs.ko",
     "net/9p/9pnet.ko",
     "net/9p/9pnet_virtio.ko",
@@ -66,7 +73,9 @@ impl RunDir {
     }
 
     /// Fills `/lab` with copies, so that a later build cannot change a running guest's files.
-    pub fn stage_guest_files(&self, config: &Config) -> Result<()> {
+    ///
+    /// Returns the file names of the user's modules, in the order of loading.
+    pub fn stage_guest_files(&self, config: &Config) -> Result<Vec<OsString>> {
         let lab = self.path.join(GUEST_FILES);
         let agent = build::program("mlxrs-lab-agent", "mlxrs-lab-agent")?;
         copy(&agent, &lab.join("lab-agent"))?;
@@ -74,25 +83,31 @@ impl RunDir {
         write_script(&lab.join("lab-up"), include_str!("../guest/lab-up"))?;
         write_script(&lab.join("lab-fault"), include_str!("../guest/lab-fault"))?;
         write_script(&lab.join("lab-leaks"), include_str!("../guest/lab-leaks"))?;
-        if config
-            .guests
-            .iter()
-            .any(|guest| guest.driver == Driver::Rust)
-        {
-            build::module_then(config.kernel, Path::new(""), |output| {
-                copy(&output.join("mlxrs.ko"), &lab.join("mlxrs.ko"))
-            })?;
-        }
-        for file in &config.files {
-            let target = lab.join(file.file_name().unwrap_or_default());
+        let add = |file: &Path| {
+            let name = file.file_name().unwrap_or_default();
             ensure!(
-                !target.exists(),
+                !lab.join(name).exists(),
                 "{}: its name is taken in /lab",
                 file.display()
             );
-            copy(file, &target)?;
+            copy(file, &lab.join(name)).map(|()| name.to_owned())
+        };
+        let kernel = Build::of(config);
+        if config.uses_mlxrs() {
+            build::driver_then(kernel, |output| add(&output.join("mlxrs.ko")))?;
         }
-        Ok(())
+        for file in &config.files {
+            add(file)?;
+        }
+        let mut modules = Vec::new();
+        let mut add_module = |file: &Path| add(file).map(|name| modules.push(name));
+        for module in &config.modules {
+            match module.is_dir() {
+                true => build::own_modules(kernel, module, config.uses_mlxrs(), &mut add_module)?,
+                false => add_module(module)?,
+            }
+        }
+        Ok(modules)
     }
 
     pub fn make_initramfs(&self, image: &Image) -> Result<()> {
@@ -103,7 +118,7 @@ impl RunDir {
         for (order, module) in BOOT_MODULES.iter().enumerate() {
             let module = image.modules.join("kernel").join(module);
             if module.exists() {
-                copy(&module, &tree.join(format!("modules/{order}.ko")))?;
+                copy(&module, &tree.join(format!("modules/{order:02}.ko")))?;
             }
         }
         let archiver = Command::new("sh")

@@ -26,6 +26,9 @@ fn main() -> ExitCode {
         let mut usage = Options::command();
         usage.error(ErrorKind::ValueValidation, error).exit()
     });
+    if options.check {
+        return ExitCode::SUCCESS;
+    }
     config.progress = io::stderr().is_terminal();
     ExitCode::from(run(&options, &config).unwrap_or_else(|error| {
         eprintln!("lab: {error:#}");

@@ -4,7 +4,7 @@
 
 use anyhow::{bail, ensure, Context, Result};
 use clap::Parser;
-use mlxrs_lab::{Chip, Config, Driver, GuestConfig, Kernel, ModuleParam, Stage};
+use mlxrs_lab::{Chip, Config, Driver, GuestConfig, Kernel, ModuleParam, PciAddress, Stage};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -19,7 +19,7 @@ const HIDDEN_HOST: &str = "/.mlxrs/host";
 /// The exit status is that of the first COMMAND to fail; otherwise 124 after a timeout, and 125
 /// after a kernel warning, an emulator violation or a failure of the lab itself.
 #[derive(Debug, Parser)]
-#[command(name = "lab", bin_name = "scripts/lab", version)]
+#[command(name = "mlxrs-lab", version)]
 pub struct Options {
     /// The adapter: one for all guests, or a comma list with one for each
     #[arg(long, value_delimiter = ',', default_value = "connectx3")]
@@ -32,6 +32,35 @@ pub struct Options {
     /// The guests' kernel
     #[arg(long, default_value_t)]
     kernel: Kernel,
+
+    /// Boot your own kernel, which was built in DIR
+    #[arg(long, value_name = "DIR", conflicts_with = "kernel")]
+    kernel_build: Option<PathBuf>,
+
+    /// Load a .ko file after the driver, or build and load the modules in a directory; repeatable
+    #[arg(long, value_name = "PATH")]
+    module: Vec<PathBuf>,
+
+    /// Add a Debian package to the guests of this and later labs; repeatable
+    #[arg(long, value_name = "NAME")]
+    package: Vec<String>,
+
+    /// Record every packet of the fabric in FILE, for Wireshark or tshark
+    #[arg(long, value_name = "FILE")]
+    pcap: Option<PathBuf>,
+
+    /// Wait for gdb to attach to guest 0, before mlxrs probes there
+    #[arg(long)]
+    gdb: bool,
+
+    /// Give one guest this real adapter of the host through vfio-pci. Unless you add `--until
+    /// fabric`, no subnet manager is started
+    #[arg(long, value_name = "PCI_ADDRESS", conflicts_with_all = ["chip", "guests", "hca_option", "no_hca", "pcap", "icount"])]
+    passthrough: Option<PciAddress>,
+
+    /// Only check the options, and the host's set-up for --passthrough
+    #[arg(long)]
+    pub check: bool,
 
     /// The number of guests [default: 2, or the length of a comma list]
     #[arg(long, value_name = "N")]
@@ -78,6 +107,10 @@ pub struct Options {
     #[arg(long)]
     high_memory: bool,
 
+    /// Put the adapter behind an emulated IOMMU, so that it reaches only what is mapped for it
+    #[arg(long)]
+    iommu: bool,
+
     /// Start each line of output with its guest's number, as is done on a terminal
     #[arg(long)]
     pub label: bool,
@@ -92,11 +125,16 @@ impl Options {
         let listed = self.chip.len().max(self.driver.len());
         let count = match self.guests {
             Some(count) => count.into(),
+            None if self.passthrough.is_some() => 1,
             None => listed.max(Config::default().guests.len()),
         };
-        let chips = one_per_guest("--chip", &self.chip, count)?;
+        let chips = match &self.passthrough {
+            Some(address) => vec![address.chip()?],
+            None => one_per_guest("--chip", &self.chip, count)?,
+        };
+        let emulated = !self.no_hca && self.passthrough.is_none();
         let drivers = one_per_guest("--driver", &self.driver, count)?;
-        let furthest = if self.no_hca {
+        let furthest = if !emulated {
             Stage::Driver
         } else {
             Stage::Fabric
@@ -107,14 +145,25 @@ impl Options {
                 .collect(),
             kernel: self.kernel,
             until: self.until.unwrap_or(furthest),
-            hca: !self.no_hca,
+            hca: emulated,
             hca_options: self.hca_option.clone(),
             module_params: self.module_param.clone(),
             cpus: self.cpus,
             memory_mib: self.memory,
             high_memory: self.high_memory,
+            iommu: self.iommu,
             icount: self.icount,
             share: self.share.as_deref().map(as_on_the_host),
+            kernel_build: self.kernel_build.as_deref().map(as_on_the_host),
+            modules: self
+                .module
+                .iter()
+                .map(|path| as_on_the_host(path))
+                .collect(),
+            packages: self.package.clone(),
+            pcap: self.pcap.clone(),
+            gdb: self.gdb,
+            passthrough: self.passthrough.clone(),
             ..Config::default()
         };
         config.validate()?;
@@ -199,6 +248,17 @@ mod tests {
             ("--no-hca --until fabric", "no fabric"),
             ("--share /no/such", "/no/such: no such directory"),
             ("--module-param debug", "NAME=VALUE"),
+            (
+                "--kernel-build /no/such",
+                "boot /no/such: no such directory",
+            ),
+            ("--module /no/such.ko", "it is no .ko file"),
+            ("--pcap /no/such/file", "a directory that exists"),
+            ("--pcap a --no-hca", "only the emulated fabric"),
+            ("--gdb --until boot", "a later stage"),
+            ("--passthrough 3:0", "such as 0000:03:00.0"),
+            ("--passthrough ../../..:a/.0", "such as 0000:03:00.0"),
+            ("--passthrough FFFE:FF:1F.7", "no PCI function fffe:ff:1f.7"),
             ("true", "unexpected argument"),
         ] {
             let error = config(line).unwrap_err().to_string();

@@ -14,6 +14,14 @@ static void warn(void)
 	WARN_ON(1);
 }
 
+static void oops(void)
+{
+	int *nowhere = NULL;
+
+	OPTIMIZER_HIDE_VAR(nowhere);
+	WRITE_ONCE(*nowhere, 0);
+}
+
 static void use_after_free(void)
 {
 	char *byte = kzalloc(1, GFP_KERNEL);
@@ -76,6 +84,7 @@ static const struct {
 	void (*commit)(void);
 } faults[] = {
 	{ "warn", warn },
+	{ "oops", oops },
 	{ "use-after-free", use_after_free },
 	{ "sleep-in-atomic", sleep_in_atomic },
 	{ "lock-inversion", lock_inversion },

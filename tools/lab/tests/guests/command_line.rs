@@ -12,7 +12,7 @@ use std::process::{Command, Stdio};
 
 /// Runs `command`, insists on `status`, and returns its standard output and error.
 #[track_caller]
-fn expect_status(status: i32, command: &mut Command) -> (String, String) {
+pub fn expect_status(status: i32, command: &mut Command) -> (String, String) {
     let output = command.output().unwrap();
     let stdout = String::from_utf8(output.stdout).unwrap();
     let stderr = String::from_utf8(output.stderr).unwrap();
@@ -22,7 +22,7 @@ fn expect_status(status: i32, command: &mut Command) -> (String, String) {
 
 /// Runs `script` in a lab that must fail with `status` and name `cause`. Returns standard error.
 #[track_caller]
-fn expect_failure(flags: &str, script: &str, status: i32, cause: &str) -> String {
+pub fn expect_failure(flags: &str, script: &str, status: i32, cause: &str) -> String {
     let (_, stderr) = expect_status(status, lab(flags).args(["--", "sh", "-c", script]));
     assert!(stderr.contains(cause), "{stderr}");
     let (_, logs) = stderr.rsplit_once("logs: ").expect(&stderr);

@@ -4,6 +4,7 @@
 
 mod command_line;
 mod library;
+mod long;
 mod terminal;
 
 use mlxrs_lab::build;
