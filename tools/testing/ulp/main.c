@@ -25,6 +25,7 @@ static const struct ulp_case *const ulp_suites[] = {
 	ulp_growth_cases,
 	ulp_soak_cases,
 	ulp_failure_cases,
+	ulp_failing_cases,
 	ulp_teardown_cases,
 };
 

@@ -168,8 +168,7 @@ static int resize_pool_cq(struct ulp_test *t)
  * Runs @attempt for each allocation of the call that it makes with ulp_failing().
  * failslab and fail_page_alloc must be set to include allocations that may sleep.
  */
-int ulp_fail_each_allocation(struct ulp_test *t,
-			     int (*attempt)(struct ulp_test *t, struct ulp_failure *failure))
+int ulp_fail_each_allocation(struct ulp_test *t, ulp_attempt attempt)
 {
 	struct ulp_failure failure = { .injected = true };
 	unsigned int refused = 0;

@@ -160,6 +160,7 @@ struct ulp_failure {
 	int result;
 };
 
+#ifdef CONFIG_FAULT_INJECTION
 #define ulp_failing(failure, call)						\
 ({										\
 	WRITE_ONCE(current->fail_nth, (failure)->nth);				\
@@ -167,9 +168,13 @@ struct ulp_failure {
 	(failure)->injected = !xchg(&current->fail_nth, 0);			\
 	(failure)->result;							\
 })
+#else
+#define ulp_failing(failure, call) ((failure)->result = (call))
+#endif
 
-int ulp_fail_each_allocation(struct ulp_test *t,
-			     int (*attempt)(struct ulp_test *t, struct ulp_failure *failure));
+typedef int (*ulp_attempt)(struct ulp_test *t, struct ulp_failure *failure);
+
+int ulp_fail_each_allocation(struct ulp_test *t, ulp_attempt attempt);
 
 /* datapath.c */
 int ulp_write_with_immediate(struct ulp_test *t, struct ulp_link *link);
@@ -202,6 +207,7 @@ extern const struct ulp_case ulp_tally_cases[];
 extern const struct ulp_case ulp_growth_cases[];
 extern const struct ulp_case ulp_soak_cases[];
 extern const struct ulp_case ulp_failure_cases[];
+extern const struct ulp_case ulp_failing_cases[];
 extern const struct ulp_case ulp_teardown_cases[];
 
 #endif

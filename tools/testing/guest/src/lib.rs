@@ -5,13 +5,17 @@
 #![deny(unsafe_code)]
 
 pub mod bench;
+pub mod callers;
 pub mod cases;
 pub mod churn;
+pub mod exhaust;
+pub mod failing;
 pub mod outlive;
 mod pattern;
 mod rig;
 mod sequence;
 mod socket;
 pub mod traffic;
+mod usage;
 #[expect(unsafe_code)]
 mod verbs;

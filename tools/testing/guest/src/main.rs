@@ -9,11 +9,13 @@ use anyhow::{Context, Result};
 use clap::{builder::PossibleValuesParser, Parser};
 use mlxrs_guest_tests::{cases::CASES, churn::Churn, outlive::Outlive, traffic};
 
-/// Checks the first RDMA device, whose ports must be ACTIVE.
+/// Checks the RDMA device that VERBS_CHECK_DEVICE names, or else the first. Its ports must be ACTIVE.
 #[derive(Parser)]
 enum Command {
     /// Measures what verbs cost, in a guest under icount.
     Bench(mlxrs_guest_tests::bench::Bench),
+    /// Gives the driver good and bad requests at random, without privileges.
+    Callers(mlxrs_guest_tests::callers::Callers),
     /// Runs one case on loopback.
     Case {
         #[arg(value_parser = PossibleValuesParser::new(CASES.iter().map(|case| case.name)))]
@@ -21,6 +23,10 @@ enum Command {
     },
     /// Resizes a kernel module's CQs over and over through the debugfs files of mlxrs.
     Churn(Churn),
+    /// Runs out of each kind of object, on an adapter that has few.
+    Exhaust,
+    /// Makes each allocation or command of every verb fail in turn.
+    Failing(mlxrs_guest_tests::failing::Failing),
     /// Holds queues while the device is taken away, and checks what is left of them.
     Outlive(Outlive),
     /// Resizes CQs under two-way RC traffic and prints what was measured.
@@ -66,6 +72,9 @@ fn main() -> Result<()> {
             (case.context("no such case")?.run)()
         }
         Command::Bench(bench) => bench.run(),
+        Command::Callers(callers) => callers.run(),
+        Command::Exhaust => mlxrs_guest_tests::exhaust::run(),
+        Command::Failing(failing) => failing.run(),
         Command::Churn(churn) => churn.run(),
         Command::Outlive(outlive) => outlive.run(),
         Command::Traffic {

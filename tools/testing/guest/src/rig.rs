@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{ensure, Context, Result};
+use nix::unistd::{seteuid, Uid};
 
 use crate::verbs::{
     sys, Completion, Cq, Device, Event, Mr, Operation, Pd, Qp, QpAttr, QpSpec, Sge,
@@ -24,6 +25,16 @@ pub fn open() -> Result<Arc<Pd>> {
     let device = Device::open().context("cannot open an RDMA device")?;
     device.address().context("port 1 is not ACTIVE")?;
     Ok(Pd::new(&device)?)
+}
+
+/// Runs `body` with no privileges in effect.
+pub fn unprivileged<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+    const NOBODY: Uid = Uid::from_raw(65534);
+    let own = Uid::effective();
+    seteuid(NOBODY)?;
+    let result = body();
+    seteuid(own)?;
+    result
 }
 
 /// Gives the processor up between polls.

@@ -9,7 +9,7 @@ use anyhow::{anyhow, bail, ensure, Context, Result};
 use mlxrs_lab::{build, summarize, Chip, Config, Driver, Finding, GuestConfig, Lab, Stage, Status};
 
 use crate::counts::Counts;
-use crate::setup::{Setup, HIGH_MEMORY};
+use crate::setup::{Setup, HIGH_MEMORY, IOMMU};
 
 /// The limit on any one command. It only has to tell a hang from a busy host.
 const TIMEOUT: Duration = Duration::from_secs(300);
@@ -58,6 +58,7 @@ impl Fabric {
             },
             hca_options: setup.hca_options(),
             high_memory: setup.has_option(HIGH_MEMORY),
+            iommu: setup.has_option(IOMMU),
             files,
             ..Config::default()
         };
@@ -90,6 +91,10 @@ impl Fabric {
             .guests()
             .flat_map(|a| self.guests().map(move |b| [a, b]));
         all.filter(|[a, b]| a.index < b.index || a.config != b.config)
+    }
+
+    pub fn kill(&self, guest: usize) -> Result<()> {
+        self.lab.kill(guest)
     }
 
     pub fn log_dir(&self) -> &std::path::Path {

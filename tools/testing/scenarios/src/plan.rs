@@ -6,7 +6,7 @@ use mlxrs_lab::Chip::{self, Arbel, Connectx3, Tavor};
 use mlxrs_lab::Driver::{Rust, C};
 use mlxrs_lab::Kernel::{Debug, Stock};
 
-use crate::setup::{Setup, HIGH_MEMORY};
+use crate::setup::{Setup, HIGH_MEMORY, IOMMU};
 use crate::suite::Scenario;
 
 const CHIPS: [Chip; 3] = [Connectx3, Tavor, Arbel];
@@ -114,6 +114,10 @@ pub fn setups() -> Vec<Setup> {
             ..Setup::new(&[chip], &[driver], Stock)
         }));
     }
+    setups.extend(CHIPS.map(|chip| Setup {
+        options: &[IOMMU],
+        ..Setup::new(&[chip], &[Rust], Debug)
+    }));
     setups
 }
 

@@ -6,8 +6,9 @@ use std::fmt;
 
 use mlxrs_lab::{Chip, Driver, GuestConfig, Kernel};
 
-/// The one option that is the lab's, and not the emulator's.
+// The options that are the lab's, and not the emulator's.
 pub const HIGH_MEMORY: &str = "high-memory";
+pub const IOMMU: &str = "iommu";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Setup {
@@ -16,7 +17,7 @@ pub struct Setup {
     /// One for all guests, or one for each.
     pub drivers: Vec<Driver>,
     pub kernel: Kernel,
-    /// The emulator's options for every HCA, and perhaps [`HIGH_MEMORY`].
+    /// The emulator's options for every HCA, and the lab's own.
     pub options: &'static [&'static str],
 }
 
@@ -62,7 +63,10 @@ impl Setup {
     }
 
     pub fn hca_options(&self) -> Vec<String> {
-        let options = self.options.iter().filter(|&&option| option != HIGH_MEMORY);
+        let options = self
+            .options
+            .iter()
+            .filter(|option| ![HIGH_MEMORY, IOMMU].contains(option));
         options.map(ToString::to_string).collect()
     }
 

@@ -47,10 +47,21 @@ pub struct Device(pub(super) Handle<sys::ibv_context>);
 impl Device {
     /// Opens a new context on the first device.
     pub fn open() -> Result<Arc<Self>> {
+        let wanted = std::env::var_os("VERBS_CHECK_DEVICE");
         // SAFETY: The count is optional.
         let list = Handle::new(unsafe { sys::ibv_get_device_list(ptr::null_mut()) })?;
-        // SAFETY: The list has at least its terminating null.
-        let first = unsafe { *list.0 };
+        let is_wanted = |device: *mut sys::ibv_device| {
+            // SAFETY: The device is a member of a live list, and its name ends in a NUL.
+            let name = || unsafe { std::ffi::CStr::from_ptr(sys::ibv_get_device_name(device)) };
+            wanted
+                .as_ref()
+                .is_none_or(|wanted| wanted.as_encoded_bytes() == name().to_bytes())
+        };
+        // SAFETY: The list ends in a null, beyond which the search does not go.
+        let mut devices = (0..).map(|index| unsafe { *list.0.add(index) });
+        let first = devices
+            .find(|&device| device.is_null() || is_wanted(device))
+            .unwrap_or(ptr::null_mut());
         let context = if first.is_null() {
             Err(Errno::ENODEV)
         } else {

@@ -3,7 +3,10 @@
 //! uverbs commands written straight to the kernel, to reach checks that a provider would make
 //! first or whose input it keeps to itself.
 
-use std::{os::fd::BorrowedFd, sync::Arc};
+use std::{ffi::c_void, num::NonZeroUsize, os::fd::BorrowedFd, ptr::NonNull, sync::Arc};
+
+use nix::errno::Errno;
+use nix::sys::mman::{mmap, mmap_anonymous, munmap, MapFlags, ProtFlags};
 
 use super::{sys, Cq, Device, Result};
 
@@ -24,16 +27,87 @@ fn command<const N: usize>(device: &Device, opcode: u32, fields: &[u64]) -> Resu
 
 /// The kernel writes `words` of response to the address `response`.
 fn send(device: &Device, opcode: u32, response: usize, words: usize, fields: &[u64]) -> Result<()> {
-    let in_words = 4 + 2 * fields.len() as u32;
-    let header = [
-        pair(opcode, in_words | ((words as u32) << 16)),
-        response as u64,
-    ];
-    let words = header.iter().chain(fields);
-    let bytes: Vec<u8> = words.flat_map(|word| word.to_le_bytes()).collect();
+    let fields: Vec<_> = fields.iter().flat_map(|&field| halves(field)).collect();
     // SAFETY: The context is live, and keeps the descriptor open.
     let fd = unsafe { BorrowedFd::borrow_raw((*device.0 .0).cmd_fd) };
+    write_to(fd, opcode, (response, words), &fields)
+}
+
+fn halves(field: u64) -> [u32; 2] {
+    [field as u32, (field >> 32) as u32]
+}
+
+fn write_to(
+    fd: BorrowedFd<'_>,
+    opcode: u32,
+    (response, words): (usize, usize),
+    fields: &[u32],
+) -> Result<()> {
+    let mut all = vec![opcode, 0];
+    if words > 0 {
+        all.extend(halves(response as u64));
+    }
+    all.extend(fields);
+    all[1] = (all.len() | (words << 16)) as u32;
+    let bytes: Vec<u8> = all.iter().flat_map(|word| word.to_le_bytes()).collect();
     nix::unistd::write(fd, &bytes).map(drop)
+}
+
+/// Sends any command. Memory that `fields` give to the adapter must be in an [`Arena`].
+pub fn write(fd: BorrowedFd<'_>, opcode: u32, response: &mut [u32], fields: &[u32]) -> Result<()> {
+    let address = response.as_mut_ptr().expose_provenance();
+    write_to(fd, opcode, (address, response.len()), fields)
+}
+
+/// Maps `pages` of a context's file, and unmaps them again.
+pub fn try_mapping(fd: BorrowedFd<'_>, page: u64, pages: usize, writable: bool) -> Result<()> {
+    let size = NonZeroUsize::new(pages * PAGE_SIZE).ok_or(Errno::EINVAL)?;
+    let protection = if writable {
+        ProtFlags::PROT_WRITE
+    } else {
+        ProtFlags::PROT_READ
+    };
+    let offset = (page * PAGE_SIZE as u64) as i64;
+    // SAFETY: The kernel chooses the address, and nothing else learns it.
+    unsafe {
+        munmap(
+            mmap(None, size, protection, MapFlags::MAP_SHARED, fd, offset)?,
+            size.get(),
+        )
+    }
+}
+
+/// Memory that no Rust value lives in, and that is far from any other mapping.
+pub struct Arena(NonNull<c_void>);
+
+impl Arena {
+    pub const SIZE: usize = 1 << 20;
+    const ADDRESS: usize = 0x2000_0000_0000;
+
+    pub fn new() -> Result<Self> {
+        let size = NonZeroUsize::new(Self::SIZE).ok_or(Errno::EINVAL)?;
+        let protection = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_FIXED_NOREPLACE;
+        // SAFETY: With these flags no other mapping is replaced.
+        unsafe { mmap_anonymous(NonZeroUsize::new(Self::ADDRESS), size, protection, flags) }
+            .map(Self)
+    }
+
+    pub fn start(&self) -> u64 {
+        self.0.addr().get() as u64
+    }
+}
+
+impl Drop for Arena {
+    fn drop(&mut self) {
+        // SAFETY: This owns the mapping, and nothing borrows from it.
+        let _ = unsafe { munmap(self.0, Self::SIZE) };
+    }
+}
+
+pub fn has_mthca_abi() -> bool {
+    let version = std::fs::read("/sys/class/infiniband_verbs/uverbs0/abi_version");
+    version.is_ok_and(|version| version == b"1\n")
 }
 
 /// Two consecutive 32-bit fields.
@@ -117,8 +191,7 @@ pub enum RawCq {
 
 impl RawCq {
     pub fn new(entries: u32) -> Result<Self> {
-        let version = std::fs::read("/sys/class/infiniband_verbs/uverbs0/abi_version");
-        if version.is_ok_and(|version| version == b"1\n") {
+        if has_mthca_abi() {
             let pd = MthcaPd::new()?;
             let cq = pd.create_cq(entries, pd.register_ring(entries as usize + 1)?)?;
             return Ok(Self::Mthca(pd, cq));

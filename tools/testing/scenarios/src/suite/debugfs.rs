@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The `size` file of a kernel CQ, tried on one of IPoIB's.
+//! The driver's debugfs files and tracepoints, tried on IPoIB's CQs.
 
 use anyhow::{ensure, Context, Result};
 
 use super::Scenario;
 use crate::counts::Counts;
 use crate::fabric::{Fabric, Guest};
+use crate::setup::Setup;
 use crate::workload::ping;
 
 /// IPoIB asks for a send CQ of 128 entries.
@@ -18,10 +19,55 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::new("debugfs_lists_kernel_cqs", lists_kernel_cqs),
         Scenario::new("debugfs_size", size),
         Scenario::new("debugfs_bad_size", bad_size),
+        Scenario::new("debugfs_limits", limits),
+        Scenario::new("tracepoints", tracepoints).when(Setup::is_stock),
     ]
     .into_iter()
     .map(|scenario| scenario.ours().local())
     .collect()
+}
+
+fn limits(fabric: &Fabric) -> Result<()> {
+    let guest = fabric.guest(0);
+    let limits = Counts::parse(&guest.run(&format!("cat {}/limits", guest.debugfs()?))?);
+    let verbs = Counts::parse(
+        &guest.run(r"ibv_devinfo -v | sed -En 's/^\s*(max_\w+):\s*([0-9]+)$/\1 \2/p'")?,
+    );
+    for (own, theirs) in [
+        ("qps", "max_qp"),
+        ("max_cqe", "max_cqe"),
+        ("max_wr", "max_qp_wr"),
+    ] {
+        limits.expect(own, verbs.get(theirs)?)?;
+    }
+    Ok(())
+}
+
+fn tracepoints(fabric: &Fabric) -> Result<()> {
+    let trace = fabric.guest(0).run(
+        "set -e; cd /sys/kernel; mountpoint -q tracing || mount -t tracefs tracefs tracing
+         set -- $(grep -lx ib_ipoib debug/mlxrs/*/cq/*/owner); size=${1%owner}size; old=$(cat $size)
+         echo 1 >tracing/events/mlxrs/enable; echo 5000 >$size; echo 0 >tracing/events/mlxrs/enable
+         echo $old >$size; cut -d : -f 2- tracing/trace",
+    )?;
+    let address = fabric.guest(0).pci_address()?;
+    let mut rest = trace.as_str();
+    for (point, what) in [
+        ("resize", "requested"),
+        ("resize", "switching"),
+        ("command", "MODIFY_CQ"),
+        ("event", "COMMAND"),
+        ("answer", "MODIFY_CQ"),
+        ("resize", "carrying"),
+        ("resize", "swapped"),
+        ("resize", "completed"),
+    ] {
+        let line = format!("mlxrs_{point}: {address} {what} object=");
+        (_, rest) = rest
+            .split_once(&line)
+            .with_context(|| format!("no {line} in its place:\n{trace}"))?;
+    }
+    Ok(())
 }
 
 /// The owner and size of each CQ that `rdma res show cq` lists, sorted.

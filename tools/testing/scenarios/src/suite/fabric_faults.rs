@@ -7,7 +7,7 @@ use anyhow::{ensure, Result};
 use super::victim::{flood, under_rule, with_fault, without_opensm};
 use super::Scenario;
 use crate::fabric::Fabric;
-use crate::workload::{ping, ulp_case};
+use crate::workload::{await_reachable, judge_user_traffic, ping, ulp_case, user_traffic};
 
 pub fn scenarios() -> Vec<Scenario> {
     let fault = |name, body: fn(&Fabric) -> Result<()>| {
@@ -17,7 +17,29 @@ pub fn scenarios() -> Vec<Scenario> {
         fault("fabric_cable_cut", cable_cut),
         fault("fabric_lost_packets", lost_packets),
         fault("fabric_new_lids", new_lids),
+        Scenario::new("fabric_guest_dies", guest_dies)
+            .when(|setup| setup.guests().len() > 2)
+            .slow()
+            .spoils_lab(),
     ]
+}
+
+/// It dies while it writes to a neighbour, and that one to it.
+fn guest_dies(fabric: &Fabric) -> Result<()> {
+    const RESIZES: u64 = 200;
+    let ([first, second], doomed) = (fabric.pair(), fabric.guest(2));
+    await_reachable(doomed, &second.address())?;
+    let writes = "ib_write_bw --bidirectional --duration 250 -F";
+    let _neighbour = second.spawn(writes)?;
+    second.await_listener(18515)?;
+    let _doomed = doomed.spawn(&format!("{writes} {}", second.address()))?;
+    let received = format!("{}/counters/port_rcv_data", doomed.port_directory(1)?);
+    let before: u64 = doomed.run(&format!("cat {received}"))?.parse()?;
+    doomed.wait_for(&format!("[ $(cat {received}) -gt {} ]", before + 1_000_000))?;
+
+    fabric.kill(2)?;
+    judge_user_traffic(user_traffic(first, second, RESIZES)?, RESIZES)?;
+    first.wait_for("[ $(ibhosts | wc -l) = 2 ]")
 }
 
 fn cable_cut(fabric: &Fabric) -> Result<()> {

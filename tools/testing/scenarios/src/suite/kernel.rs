@@ -165,19 +165,6 @@ fn destroy_cq(fabric: &Fabric, case: &str) -> Result<()> {
 
 /// Needs fault injection, which only the debug kernel has.
 pub(super) fn without_memory(fabric: &Fabric, case: &str) -> Result<()> {
-    // These only choose what a task may ask to have failed. DMA debugging would turn itself off
-    // if it could not add to its radix tree.
-    fabric.guest(0).run(
-        "set -e; cd /sys/kernel/debug
-         set -- $(grep -m1 -A1 ' radix_tree_insert$' /proc/kallsyms)
-         echo 0 >fail_page_alloc/min-order
-         echo N >fail_page_alloc/ignore-gfp-highmem
-         for kind in failslab fail_page_alloc; do
-             echo N >$kind/ignore-gfp-wait
-             echo 0 >$kind/verbose
-             echo 0x$1 >$kind/reject-start
-             echo 0x$4 >$kind/reject-end
-         done",
-    )?;
+    fabric.guest(0).run("fail-allocations")?;
     plain(fabric, case)
 }

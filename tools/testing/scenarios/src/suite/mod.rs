@@ -4,6 +4,7 @@
 //! them.
 
 mod debugfs;
+mod exhaustion;
 mod fabric_faults;
 mod firmware_faults;
 mod growth;
@@ -152,8 +153,9 @@ pub fn all() -> Vec<Scenario> {
         storage::scenarios(),
         soak::scenarios(),
         firmware_faults::scenarios(),
-        fabric_faults::scenarios(),
+        exhaustion::scenarios(),
         lifecycle::scenarios(),
+        fabric_faults::scenarios(),
         recovery::scenarios(),
     ]
     .into_iter()

@@ -4,12 +4,10 @@
 
 use anyhow::{ensure, Result};
 
-use super::victim::{self, flood, logged, rejoin, with_fault, Registration};
+use super::victim::{self, bind, flood, logged, rejoin, remove, unbind, with_fault, Registration};
 use super::Scenario;
 use crate::fabric::{Fabric, Guest};
 
-/// Far less than one command's timeout.
-const REMOVAL_SECONDS: u32 = 45;
 const RELOADS: u32 = 50;
 
 pub fn scenarios() -> Vec<Scenario> {
@@ -97,25 +95,6 @@ fn function_reset(fabric: &Fabric) -> Result<()> {
         let file = format!("{}/reset", guest.function_directory()?);
         guest.write(&file, "1")
     })
-}
-
-/// Runs `command`, which must remove the RDMA device without waiting for commands to time out.
-fn remove(guest: Guest<'_>, command: &str) -> Result<()> {
-    guest
-        .run(&format!(
-            "timeout {REMOVAL_SECONDS} sh -c '{command}' && [ -z \"$(ls /sys/class/infiniband)\" ]"
-        ))
-        .map(drop)
-}
-
-fn unbind(guest: Guest<'_>) -> Result<()> {
-    let address = guest.pci_address()?;
-    let command = format!("echo {address} >/sys/bus/pci/drivers/mlxrs/unbind");
-    remove(guest, &command)
-}
-
-fn bind(guest: Guest<'_>) -> Result<()> {
-    guest.write("/sys/bus/pci/drivers/mlxrs/bind", &guest.pci_address()?)
 }
 
 fn unbound(fabric: &Fabric) -> Result<()> {

@@ -99,7 +99,7 @@ fn after_failure(name: &str, script: &'static str) -> Scenario {
         take_down(script, [initiator, target])
     };
     let scenario = Scenario::new(format!("storage_{name}_after_failure"), run);
-    scenario.service().packages("fio").ours().slow()
+    scenario.local().disruptive().packages("fio").ours().slow()
 }
 
 impl Protocol {

@@ -7,6 +7,9 @@ use anyhow::{ensure, Result};
 use crate::fabric::{Fabric, Guest, Job};
 use crate::workload::{await_reachable, ping};
 
+/// Far less than one command's timeout.
+const REMOVAL_SECONDS: u32 = 45;
+
 /// Runs `body` while the guest's adapter follows `rule`. Also returns how often the rule struck.
 pub fn under_rule<T>(
     guest: Guest<'_>,
@@ -47,6 +50,25 @@ pub fn rejoin(fabric: &Fabric) -> Result<()> {
     manager.run("ip neighbour flush dev ib0")?;
     ping(manager, guest, 56)?;
     guest.run("verbs-check case resize_back_to_back").map(drop)
+}
+
+/// Runs `command`, which must remove the RDMA device without waiting for commands to time out.
+pub fn remove(guest: Guest<'_>, command: &str) -> Result<()> {
+    guest
+        .run(&format!(
+            "timeout {REMOVAL_SECONDS} sh -c '{command}' && [ -z \"$(ls /sys/class/infiniband)\" ]"
+        ))
+        .map(drop)
+}
+
+pub fn unbind(guest: Guest<'_>) -> Result<()> {
+    let address = guest.pci_address()?;
+    let command = format!("echo {address} >/sys/bus/pci/drivers/mlxrs/unbind");
+    remove(guest, &command)
+}
+
+pub fn bind(guest: Guest<'_>) -> Result<()> {
+    guest.write("/sys/bus/pci/drivers/mlxrs/bind", &guest.pci_address()?)
 }
 
 /// How often the guest's kernel log has `text`.

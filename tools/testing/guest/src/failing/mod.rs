@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Makes each allocation or firmware command of an operation fail in turn.
+
+mod fault;
+mod objects;
+
+use std::{cell::Cell, fs, path::PathBuf};
+
+use anyhow::{ensure, Context, Result};
+use nix::errno::Errno;
+
+use crate::{usage::Usage, verbs};
+use fault::{Fault, Kind};
+
+#[derive(clap::Args)]
+pub struct Failing {
+    /// What is to fail. For allocations, set up the kernel's fault injection first.
+    kind: Kind,
+    /// The adapter's PCI function in sysfs.
+    function: PathBuf,
+    /// Tries the probe of that function, which has no driver, and not the verbs.
+    #[arg(long)]
+    probe: bool,
+}
+
+impl Failing {
+    pub fn run(&self) -> Result<()> {
+        let trial = Trial {
+            fault: Fault::new(self.kind, &self.function)?,
+            refused: Cell::new(0),
+            tolerated: Cell::new(0),
+        };
+        let before = Usage::now()?;
+        match self.probe {
+            true => self.probe(&trial)?,
+            false => objects::try_all(&trial)?,
+        }
+        Usage::now()?.expect(&before)?;
+        println!("refused {}", trial.refused.get());
+        println!("tolerated {}", trial.tolerated.get());
+        Ok(())
+    }
+
+    fn probe(&self, trial: &Trial) -> Result<()> {
+        let address = self.function.file_name().context("no PCI address")?;
+        let tell = |file: &str| {
+            let file = format!("/sys/bus/pci/drivers/mlxrs/{file}");
+            fs::write(file, address.as_encoded_bytes())
+                .map_err(|error| Errno::from_raw(error.raw_os_error().unwrap_or(0)))
+        };
+        trial.change("probe", || tell("bind"), || Ok(tell("unbind")?))?;
+        Ok(tell("unbind")?)
+    }
+}
+
+struct Trial {
+    fault: Fault,
+    refused: Cell<u32>,
+    /// Attempts that succeeded in spite of the fault.
+    tolerated: Cell<u32>,
+}
+
+impl Trial {
+    /// Repeats `attempt` with the fault ever later, and returns what it makes once there is none.
+    ///
+    /// Each failure must have the fault's errno, and leave the adapter's tables as they were.
+    fn repeat<T>(
+        &self,
+        name: &str,
+        mut attempt: impl FnMut() -> verbs::Result<T>,
+        undo: impl Fn(T) -> Result<()>,
+    ) -> Result<T> {
+        for nth in 1.. {
+            let before = Usage::now()?;
+            let (result, struck) = self.fault.during(nth, &mut attempt)?;
+            let context = || format!("{name}, with failure {nth}");
+            let count = match result {
+                result if !struck => return result.with_context(|| format!("{name}, unharmed")),
+                Ok(made) => undo(made).map(|()| &self.tolerated)?,
+                Err(errno) => {
+                    ensure!(self.fault.explains(errno), "{}: {errno}", context());
+                    Usage::now()?.expect_tables(&before).with_context(context)?;
+                    &self.refused
+                }
+            };
+            count.set(count.get() + 1);
+        }
+        unreachable!()
+    }
+
+    fn create<T>(&self, name: &str, attempt: impl FnMut() -> verbs::Result<T>) -> Result<T> {
+        self.repeat(name, attempt, |_made| Ok(()))
+    }
+
+    fn change(
+        &self,
+        name: &str,
+        attempt: impl FnMut() -> verbs::Result<()>,
+        undo: impl Fn() -> Result<()>,
+    ) -> Result<()> {
+        self.repeat(name, attempt, |()| undo())
+    }
+}

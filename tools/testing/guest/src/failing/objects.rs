@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Every verb that creates, modifies or resizes. What comes of them must then work.
+
+use std::sync::Arc;
+
+use anyhow::{ensure, Result};
+
+use super::Trial;
+use crate::rig::{self, Feeder, Link};
+use crate::usage::Usage;
+use crate::verbs::{
+    sys, Ah, Buffer, Cq, Device, Mr, Pages, Pd, Qp, QpAttr, QpSpec, Srq, Window, Xrcd,
+};
+
+const GROUP: [u8; 16] = [0xff, 0x12, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x66, 1];
+const GROUP_LID: u16 = 0xc066;
+/// More than fit into one chunk of context memory.
+const CROWD: usize = 5000;
+
+pub(super) fn try_all(trial: &Trial) -> Result<()> {
+    let device = trial.create("open", Device::open)?;
+    let pd = trial.create("alloc_pd", || Pd::new(&device))?;
+    let spec = QpSpec {
+        pd: pd.clone(),
+        send_cq: trial.create("create_cq", || Cq::new(&device, 1000))?,
+        recv_cq: Cq::new(&device, 8)?,
+        srq: None,
+        depth: 8,
+    };
+    trial.create("reg_mr", || Mr::new(&pd, 3 << 20))?;
+    connection(trial, &spec)?;
+    datagrams(trial, &spec)?;
+    resize(trial, &pd)?;
+    if device.capability_flags()? & sys::IBV_DEVICE_XRC != 0 {
+        extensions(trial, &spec)?;
+    }
+    new_chunk(trial, &spec)
+}
+
+fn connection(trial: &Trial, spec: &QpSpec) -> Result<()> {
+    let srq = trial.create("create_srq", || Srq::new(&spec.pd, 100))?;
+    trial.change("modify_srq", || srq.set_limit(0), || Ok(()))?;
+    trial.create("query_srq", || srq.query())?;
+    let shared = QpSpec {
+        srq: Some(srq),
+        ..spec.clone()
+    };
+    trial.create("create_qp on an SRQ", || Qp::reliable(&shared))?;
+
+    let qp = trial.create("create_qp", || Qp::reliable(spec))?;
+    let attr = QpAttr {
+        dest_qp_num: qp.number(),
+        ..Qp::settings(spec.pd.device.address()?)
+    };
+    for (done, state) in Qp::START.iter().enumerate() {
+        let back = || {
+            qp.move_to(sys::IBV_QPS_RESET)?;
+            Ok(qp.advance(&Qp::START[..done], attr)?)
+        };
+        trial.change("modify_qp", || qp.advance(&[*state], attr), back)?;
+    }
+    trial.create("query_qp", || qp.query())?;
+    trial.change("modify_qp to error", || qp.move_to_error(), || Ok(()))?;
+    qp.move_to(sys::IBV_QPS_RESET)?;
+    Link::from_qps(spec, [qp, Qp::reliable(spec)?], |_, _| {})?.exchange(1)
+}
+
+fn datagrams(trial: &Trial, spec: &QpSpec) -> Result<()> {
+    let path = spec.pd.device.address()?;
+    trial.create("create_ah", || Ah::new(&spec.pd, path))?;
+    let qp = trial.create("create_qp for UD", || Qp::new(spec, sys::IBV_QPT_UD))?;
+    let detach = || Ok(qp.detach(GROUP, GROUP_LID)?);
+    trial.change("attach_mcast", || qp.attach(GROUP, GROUP_LID), detach)?;
+    detach()
+}
+
+fn resize(trial: &Trial, pd: &Arc<Pd>) -> Result<()> {
+    let mut feeder = Feeder::new(pd, 7)?;
+    feeder.produce(5)?;
+    let cq = feeder.cq().clone();
+    trial.change("resize_cq", || cq.resize(127), || Ok(cq.resize(7)?))?;
+    feeder.exercise()
+}
+
+/// What only ConnectX has.
+fn extensions(trial: &Trial, spec: &QpSpec) -> Result<()> {
+    let (pd, cq) = (&spec.pd, &spec.send_cq);
+    trial.change("modify_cq", || cq.moderate(0, 0), || Ok(()))?;
+    for kind in [sys::IBV_MW_TYPE_1, sys::IBV_MW_TYPE_2] {
+        trial.create("alloc_mw", || Window::new(pd, kind))?;
+    }
+    let domain = trial.create("open_xrcd", || Xrcd::open(&pd.device, None))?;
+    trial.create("create_srq for XRC", || Srq::in_domain(pd, &domain, cq, 8))?;
+    trial.create("create_qp for XRC", || Qp::target(&domain, None))?;
+
+    let mut region = Mr::new(pd, 4096)?;
+    let larger = Buffer::new(1 << 20, Pages::Small)?;
+    let rereg = || region.change(None, Some(&larger), None);
+    trial.change("rereg_mr", rereg, || Ok(()))
+}
+
+/// A QP whose context lies in memory that is not mapped yet.
+fn new_chunk(trial: &Trial, spec: &QpSpec) -> Result<()> {
+    let chunks = || Usage::now().map(|usage| usage.context_chunks());
+    let before = chunks()?;
+    // Tavor has its contexts on the card.
+    if before == 0 {
+        return Ok(());
+    }
+    let mut crowd = Vec::new();
+    while chunks()? == before {
+        ensure!(crowd.len() < CROWD, "no context memory was mapped");
+        crowd.push(Qp::reliable(spec)?);
+    }
+    crowd.pop();
+    let qps = [
+        trial.create("create_qp in a new chunk", || Qp::reliable(spec))?,
+        Qp::reliable(spec)?,
+    ];
+    Link::from_qps(spec, qps, |_, _| {})?.exchange(2)?;
+    rig::expect_empty(&spec.send_cq)
+}

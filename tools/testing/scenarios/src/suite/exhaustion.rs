@@ -1,0 +1,193 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Allocations and commands that fail in turn, objects that run out, and careless callers.
+
+use anyhow::{ensure, Result};
+use hca::{
+    firmware::{DeviceCaps, QueryFw},
+    Field, Layout,
+};
+
+use super::victim::{bind, logged, rejoin, unbind, under_rule, without_opensm};
+use super::{kernel, Scenario};
+use crate::counts::Counts;
+use crate::fabric::{Fabric, Guest, ULP_CASES};
+use crate::setup::Setup;
+
+const QUICK_CALLS: u32 = 2000;
+const ALL_CALLS: u32 = 100_000;
+
+pub fn scenarios() -> Vec<Scenario> {
+    let ours = |name, body: fn(&Fabric) -> Result<()>| {
+        Scenario::new(name, body).local().ours().disruptive()
+    };
+    let of_ulp = |case, body| kernel::scenario(case, body).ours().disruptive().slow();
+    vec![
+        ours("user_callers", |fabric| callers(fabric, QUICK_CALLS)),
+        ours("user_callers_at_length", |fabric| {
+            callers(fabric, ALL_CALLS)
+        })
+        .slow()
+        .when(Setup::is_debug),
+        ours("user_verbs_refused", |fabric| verbs(fabric, "command")),
+        ours("user_verbs_without_memory", |fabric| {
+            verbs(fabric, "allocation")
+        })
+        .slow()
+        .when(Setup::is_debug),
+        of_ulp("verbs_refused", kernel_verbs_refused),
+        of_ulp("verbs_without_memory", kernel_verbs_without_memory).when(Setup::is_debug),
+        ours("running_out", running_out).slow(),
+        ours("probe_refused", |fabric| probe(fabric, "command"))
+            .slow()
+            .when(Setup::is_debug),
+        ours("probe_without_memory", |fabric| probe(fabric, "allocation"))
+            .slow()
+            .when(Setup::is_debug),
+        ours("probe_with_absurd_answers", absurd_answers)
+            .slow()
+            .when(Setup::is_debug),
+    ]
+}
+
+/// Runs `body` while nothing else makes guest 1's driver run a command or take an object.
+fn undisturbed<T>(fabric: &Fabric, body: impl FnOnce(Guest<'_>) -> Result<T>) -> Result<T> {
+    let guest = fabric.guest(1);
+    guest.run("rmmod ib_ipoib")?;
+    let outcome = without_opensm(fabric, || body(guest))?;
+    guest.run("lab-up driver")?;
+    rejoin(fabric).map(|()| outcome)
+}
+
+fn callers(fabric: &Fabric, calls: u32) -> Result<()> {
+    let command = format!("verbs-check callers --calls {calls}");
+    let report = undisturbed(fabric, |guest| guest.spawn(&command)?.patient().finish())?;
+    Counts::parse(&report).expect_at_least("calls", calls.into())
+}
+
+fn fail_in_turn(guest: Guest<'_>, kind: &str, what: &str, least: u64) -> Result<()> {
+    if kind == "allocation" {
+        guest.run("fail-allocations mlxrs")?;
+    }
+    let command = format!(
+        "verbs-check failing {kind} {} {what}",
+        guest.function_directory()?
+    );
+    let report = guest.spawn(&command)?.patient().finish()?;
+    Counts::parse(&report).expect_at_least("refused", least)
+}
+
+fn verbs(fabric: &Fabric, kind: &str) -> Result<()> {
+    undisturbed(fabric, |guest| fail_in_turn(guest, kind, "", 15))
+}
+
+fn kernel_verbs_without_memory(fabric: &Fabric, case: &str) -> Result<()> {
+    undisturbed(fabric, |guest| {
+        let before = guest.resources()?;
+        guest.run("fail-allocations mlxrs")?;
+        crate::workload::uncounted_ulp_case(guest, case)?;
+        expect_resources(guest, &before)
+    })
+}
+
+fn expect_resources(guest: Guest<'_>, before: &Counts) -> Result<()> {
+    let now = guest.resources()?;
+    ensure!(now == *before, "{now:?} are in use, after {before:?}");
+    Ok(())
+}
+
+fn kernel_verbs_refused(fabric: &Fabric, case: &str) -> Result<()> {
+    undisturbed(fabric, |guest| {
+        guest.load_ulp()?;
+        let (before, run) = (guest.resources()?, format!("cat {ULP_CASES}/*/{case}"));
+        let mut refused = 0;
+        for skip in 0.. {
+            let rule = format!("refuse:status=INTERNAL_ERR:except=teardown:skip={skip}");
+            let (report, struck) = under_rule(guest, &rule, || guest.run(&run))?;
+            expect_resources(guest, &before)?;
+            if struck == 0 {
+                ensure!(report.ends_with("pass") && refused >= 8, "{rule}: {report}");
+                break;
+            }
+            // A query can do without some of its answers.
+            if !report.ends_with("pass") {
+                let cause = report.lines().next().unwrap_or_default();
+                ensure!(cause.ends_with(" is -5, not 0"), "{rule}: {report}");
+                refused += 1;
+            }
+        }
+        Ok(())
+    })
+}
+
+/// Runs `body` with mlxrs loaded anew for an adapter with small tables.
+fn with_small_tables(fabric: &Fabric, body: impl FnOnce(Guest<'_>) -> Result<()>) -> Result<()> {
+    let guest = fabric.guest(1);
+    guest.run(
+        "rmmod ib_ipoib mlxrs && lab-fault few-objects && insmod $LAB_MODULE log_mtt_entries=15",
+    )?;
+    body(guest)?;
+    guest.run("lab-fault clear && rmmod mlxrs && lab-up driver")?;
+    rejoin(fabric)
+}
+
+fn running_out(fabric: &Fabric) -> Result<()> {
+    with_small_tables(fabric, |guest| {
+        guest.wait_for(&format!("grep ACTIVE {}/state", guest.port_directory(1)?))?;
+        guest
+            .spawn("verbs-check exhaust")?
+            .patient()
+            .finish()
+            .map(drop)
+    })
+}
+
+fn probe(fabric: &Fabric, kind: &str) -> Result<()> {
+    with_small_tables(fabric, |guest| {
+        unbind(guest)?;
+        without_opensm(fabric, || fail_in_turn(guest, kind, "--probe", 20))
+    })
+}
+
+/// The words of a mailbox that hold any field.
+fn words_of(fields: &[Field]) -> Vec<usize> {
+    let of_one = |field: &Field| field.offset / 4..(field.offset + field.size).div_ceil(4);
+    let mut words: Vec<_> = fields.iter().flat_map(of_one).collect();
+    words.sort_unstable();
+    words.dedup();
+    words
+}
+
+/// Each word that describes the adapter is all zeros, and all ones. A probe may still succeed.
+fn absurd_answers(fabric: &Fabric) -> Result<()> {
+    with_small_tables(fabric, |guest| {
+        unbind(guest)?;
+        let mut refused = 0;
+        for (command, fields) in [
+            ("QUERY_FW", QueryFw::FIELDS),
+            ("QUERY_DEV_CAP", DeviceCaps::FIELDS),
+        ] {
+            for (word, value) in words_of(fields)
+                .into_iter()
+                .flat_map(|word| [(word, 0), (word, u32::MAX)])
+            {
+                let rule = format!("garble:command={command}:word={word}:value={value:x}");
+                guest.run(&format!(
+                    "dmesg -C; lab-fault clear; lab-fault few-objects; lab-fault {rule}"
+                ))?;
+                if bind(guest).is_ok() {
+                    unbind(guest)?;
+                    continue;
+                }
+                refused += 1;
+                // One line is the PCI core's, which only has the errno.
+                ensure!(
+                    logged(guest, "mlxrs 0000:")? > 1,
+                    "{rule}: probe failed in silence"
+                );
+            }
+        }
+        ensure!(refused >= 10, "only {refused} answers were refused");
+        Ok(())
+    })
+}
