@@ -26,3 +26,21 @@ $(call rust-crate,rdma,rust/rdma/lib,module_bindings)
 $(call rust-crate,mlxrs,drivers/infiniband/hw/mlxrs/mlxrs,hca rdma ring support trace)
 
 include $(src)/rust/bindings/Makefile
+
+# Renders rust/rdma, and compiles the example that it shows.
+ifdef RUSTDOC_OUTPUT
+always-y += samples/provider.o rust/rdma/docs
+RUSTFLAGS_samples/provider.o += -L dependency=$(obj)/rust --extern rdma=$(obj)/rust/librdma.rmeta
+$(obj)/samples/provider.o: $(crate-object-rdma)
+
+quiet_cmd_rustdoc = RUSTDOC $<
+      cmd_rustdoc = \
+	$(RUSTDOC) $(rust_flags) -Zunstable-options -Zcrate-attr=no_std \
+		-Zcrate-attr='feature($(rust_allowed_features))' --sysroot=/dev/null \
+		-L $(objtree)/rust --extern kernel --extern pin_init --extern zerocopy \
+		--extern module_bindings=$(obj)/rust/libmodule_bindings.rmeta \
+		--crate-name rdma --output $(RUSTDOC_OUTPUT) $< && touch $@
+
+$(obj)/rust/rdma/docs: $(src)/rust/rdma/lib.rs $(obj)/samples/provider.o FORCE
+	$(call cmd,rustdoc)
+endif

@@ -9,7 +9,7 @@ KDIR ?= /lib/modules/$(shell uname -r)/build
 # kernels afterwards.
 kbuild-args = -C "$(KDIR)" M="$(CURDIR)" MO="$(CURDIR)/build/kdir"
 
-.PHONY: help run test test-full bench parity lint modules modules_install clean
+.PHONY: help run test test-full bench parity lint deb fuzz rustdoc rust-analyzer modules modules_install clean
 
 help:
 	@echo 'In the lab, which sets itself up on first use:'
@@ -22,7 +22,11 @@ help:
 	@echo 'For your own kernel:'
 	@echo '  make KDIR=DIR                  build mlxrs.ko against the kernel build in DIR'
 	@echo '  make KDIR=DIR modules_install  install it'
+	@echo '  make deb                       Debian packages of the driver and the lab, in build/deb'
 	@echo 'And:'
+	@echo '  make rustdoc                   the documentation of rust/rdma, in build/doc'
+	@echo '  make rust-analyzer             rust-project.json, for an editor'
+	@echo '  make fuzz                      30 minutes of fuzzing the emulator'
 	@echo '  make clean                     remove build/ and mlxrs.ko, but keep the cache'
 
 run: export CHIP := $(CHIP)
@@ -44,7 +48,22 @@ parity:
 lint:
 	@scripts/test lint
 
+deb:
+	@packaging/build
+
+fuzz:
+	@tools/emu/fuzz/run
+
+rustdoc:
+	@scripts/test rustdoc
+
+rust-analyzer:
+	@scripts/rust-project
+
+modules: export KDIR := $(KDIR)
 modules:
+	@scripts/check-kernel "$$KDIR"
+	@case $$PWD in *[[:space:]:]*) echo 'mlxrs: Kbuild needs a path without spaces or colons. Move this directory.' >&2; exit 1; esac
 	$(MAKE) $(kbuild-args) modules
 	cp build/kdir/mlxrs.ko mlxrs.ko
 
@@ -52,4 +71,4 @@ modules_install:
 	$(MAKE) $(kbuild-args) modules_install
 
 clean:
-	rm -rf build mlxrs.ko
+	rm -rf build mlxrs.ko rust-project.json

@@ -55,6 +55,12 @@
 //! - It does not use a request, or anything borrowed from one, once the device can complete it.
 //! - It drops every [`Umem`] no later than it is dropped itself.
 //!
+//! # Examples
+//!
+//! ```ignore
+#![cfg_attr(doc, doc = include_str!("../../samples/provider.rs"))]
+//! ```
+//!
 //! [`Arc`]: kernel::sync::Arc
 //! [`CqHandle`]: cq::CqHandle
 //! [`DeviceHandle`]: device::DeviceHandle
