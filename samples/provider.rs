@@ -7,6 +7,7 @@ use kernel::{
         Bound,
         Device, //
     },
+    faux,
     prelude::*, //
 };
 use rdma::{
@@ -51,11 +52,33 @@ use rdma::{
 
 const MAX_CQE: u32 = 1024;
 
-/// The data of one device.
-pub struct Idle;
+module! {
+    type: Sample,
+    name: "idle_rdma",
+    description: "An example of an RDMA provider",
+    license: "GPL",
+}
 
-/// Call this from a bus driver's probe, and keep the result for as long as the device is bound.
-pub fn register(parent: &Device<Bound>, node_guid: u64) -> Result<Registration<Idle>> {
+struct Sample {
+    _rdma: Registration<Idle>,
+    _parent: faux::Registration,
+}
+
+impl kernel::Module for Sample {
+    fn init(_module: &'static ThisModule) -> Result<Self> {
+        let parent = faux::Registration::new(c"idle_rdma", None)?;
+        Ok(Self {
+            _rdma: register(parent.as_ref().as_ref(), 1)?,
+            _parent: parent,
+        })
+    }
+}
+
+/// The data of one device.
+struct Idle;
+
+/// A real driver calls this from its probe, and keeps the result while the device is bound.
+fn register(parent: &Device<Bound>, node_guid: u64) -> Result<Registration<Idle>> {
     let info = DeviceInfo {
         name: c"idle_%d",
         uverbs_abi_version: 1,

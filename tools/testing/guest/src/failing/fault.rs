@@ -72,7 +72,8 @@ impl Fault {
 
     pub fn explains(&self, errno: Errno) -> bool {
         match self.kind {
-            Kind::Allocation => errno == Errno::ENOMEM,
+            // The second is how ib_core reports a failed mapping.
+            Kind::Allocation => matches!(errno, Errno::ENOMEM | Errno::EAGAIN),
             Kind::Command => errno == Errno::EIO,
         }
     }
