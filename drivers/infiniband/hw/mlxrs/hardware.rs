@@ -321,7 +321,9 @@ impl Tables {
             card.and_then(|card| card.bar),
         ) {
             (Some(table), _) => mtt::Place::Icm(table),
-            (None, Some(bar)) => mtt::Place::on_card(firmware.function(), bar, plan[Kind::Mtt])?,
+            // Firmware may call the memory visible although its BAR is absent.
+            (None, Some(bar)) => mtt::Place::on_card(firmware.function(), bar, plan[Kind::Mtt])
+                .unwrap_or(mtt::Place::Hidden),
             (None, None) => mtt::Place::Hidden,
         };
         let mtt_origin = C::mtt_origin(plan[Kind::Mtt].base);

@@ -35,11 +35,9 @@ use kernel::{
     page::PAGE_SHIFT,
     prelude::*,
     sync::{
-        atomic::{
-            Atomic,
-            Relaxed, //
-        },
-        Arc, //
+        new_mutex,
+        Arc,
+        Mutex, //
     }, //
 };
 use rdma::mr::{
@@ -100,27 +98,23 @@ impl<C: Chip> Hardware<C> {
 #[derive(Clone)]
 pub(crate) struct Pd(Arc<Domain>);
 
+#[pin_data]
 struct Domain {
     number: Number,
     /// Only while it has some can one of its regions be bound.
-    windows: Atomic<u32>,
+    #[pin]
+    windows: Mutex<u32>,
 }
 
 impl Pd {
     pub(crate) fn new(tables: &Tables) -> Result<Self> {
-        let domain = Domain {
-            number: tables.pds.take()?,
-            windows: Atomic::new(0),
-        };
-        Ok(Self(Arc::new(domain, GFP_KERNEL)?))
+        let number = tables.pds.take()?;
+        let domain = pin_init!(Domain { number, windows <- new_mutex!(0) });
+        Arc::pin_init(domain, GFP_KERNEL).map(Self)
     }
 
     pub(crate) fn number(&self) -> u32 {
         self.0.number.get()
-    }
-
-    fn has_windows(&self) -> bool {
-        self.0.windows.load(Relaxed) != 0
     }
 }
 

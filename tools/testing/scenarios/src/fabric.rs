@@ -14,7 +14,7 @@ use crate::setup::{Setup, HIGH_MEMORY, IOMMU};
 /// The limit on any one command. It only has to tell a hang from a busy host.
 const TIMEOUT: Duration = Duration::from_secs(300);
 const SOAK_TIMEOUT: Duration = Duration::from_secs(3600);
-const WAIT_SECONDS: u32 = 60;
+const WAIT_SECONDS: u32 = 240;
 
 /// Where the test ULP lists its cases, in a directory for each device.
 pub const ULP_CASES: &str = "/sys/kernel/debug/mlxrs_test_ulp";

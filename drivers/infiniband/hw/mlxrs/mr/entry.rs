@@ -51,19 +51,22 @@ impl Entry {
     pub(super) fn replace<C: Chip>(
         &mut self,
         hardware: &Hardware<C>,
-        old_pd: &Pd,
+        bindable_in: Option<&Pd>,
         mpt: Mpt,
     ) -> Result {
-        self.take_back(old_pd)?;
+        self.take_back(bindable_in)?;
         self.lend(hardware, mpt)
     }
 
     /// Makes the key reach nothing. `EBUSY` while a window is bound to the region.
     ///
     /// A process binds windows without the kernel, so only the adapter knows of them. It is not
-    /// believed unless `pd` has any, as a region that can never go would hold up unbinding.
-    pub(super) fn take_back(&mut self, pd: &Pd) -> Result {
-        if let Some(lent) = self.lent.as_mut().filter(|_| pd.has_windows()) {
+    /// believed unless the PD has any, as a region that can never go would hold up unbinding.
+    pub(super) fn take_back(&mut self, bindable_in: Option<&Pd>) -> Result {
+        // Held throughout, so that no window is made and bound meanwhile.
+        let windows = bindable_in.map(|pd| pd.0.windows.lock());
+        let may_be_bound = windows.as_deref().is_some_and(|&count| count != 0);
+        if let Some(lent) = self.lent.as_mut().filter(|_| may_be_bound) {
             lent.run_unless(Status::REG_BOUND)?;
         }
         self.lent = None;

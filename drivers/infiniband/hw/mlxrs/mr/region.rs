@@ -94,6 +94,11 @@ fn granting<C: Chip>(hardware: &Hardware<C>, access: Access) -> Mpt {
         .with_bind(access.contains(AccessFlag::MwBind) && hardware.has_any_windows())
 }
 
+/// The PD whose windows can be bound to a region, if any.
+fn bindable_in(pd: &Pd, access: Access) -> Option<&Pd> {
+    access.contains(AccessFlag::MwBind).then_some(pd)
+}
+
 /// The fields are in the order of teardown.
 pub(crate) struct Region {
     entry: Entry,
@@ -164,7 +169,8 @@ impl Region {
             return Err(EACCES);
         }
         let mpt = next.describe::<C>(granting(hardware, access), &pd);
-        self.entry.replace(hardware, &self.pd, mpt)?;
+        self.entry
+            .replace(hardware, bindable_in(&self.pd, self.access), mpt)?;
         self.pd = pd;
         self.access = access;
         if let Some(extent) = extent {
@@ -175,6 +181,6 @@ impl Region {
 
     /// Ends the adapter's access. `EBUSY` while a window is bound to the region.
     pub(super) fn withdraw(&mut self) -> Result {
-        self.entry.take_back(&self.pd)
+        self.entry.take_back(bindable_in(&self.pd, self.access))
     }
 }

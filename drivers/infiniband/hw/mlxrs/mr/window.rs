@@ -14,10 +14,7 @@ use hca::memory::{
     Mpt,
     MptState, //
 };
-use kernel::{
-    prelude::*,
-    sync::atomic::Relaxed, //
-};
+use kernel::prelude::*;
 use rdma::mr::MwType;
 
 pub(crate) struct Window {
@@ -30,14 +27,14 @@ struct Counted(Pd);
 
 impl Counted {
     fn new(pd: &Pd) -> Self {
-        pd.0.windows.add(1, Relaxed);
+        *pd.0.windows.lock() += 1;
         Self(pd.clone())
     }
 }
 
 impl Drop for Counted {
     fn drop(&mut self) {
-        self.0 .0.windows.fetch_sub(1, Relaxed);
+        *self.0 .0.windows.lock() -= 1;
     }
 }
 

@@ -450,8 +450,8 @@ impl<C: Chip> Queues<C> {
                     |wr, counter, _| {
                         receive.admit(counter, wr.sges.len())?;
                         let slot = receive.slot(counter);
-                        receive.commit(counter, slot.note, wr.wr_id);
                         C::put_receive(receive, counter, slot.units, wr.sges);
+                        receive.commit(counter, slot.note, wr.wr_id);
                         Ok(wr.sges.len())
                     },
                     #[inline(always)]

@@ -320,6 +320,11 @@ impl<C: Chip> Queues<C> {
         counter: u32,
         wr: SendWr<'_, Verbs<C>>,
     ) -> Result<Request> {
+        // ib_core would wait for the answer to a datagram that was flushed, and try again, which
+        // holds up the device's removal. It never drains these QPs.
+        if self.firmware.is_stopped() {
+            return Err(EIO);
+        }
         let mut request = self.describe(wr, SendOpcode::SEND, 0, 0);
         let headers = special.headers(hardware, self.transport, &mut request, &wr)?;
         let mut segments = Headers::default();
