@@ -217,6 +217,13 @@ pub fn user_traffic(client: Guest<'_>, server: Guest<'_>, resizes: u64) -> Resul
     })
 }
 
+/// In one read, since the file is gone by the next if the case has outlived the device.
+fn ulp_report(guest: Guest<'_>, device: &str, case: &str) -> Result<String> {
+    guest.run(&format!(
+        "dd if={ULP_CASES}/{device}/{case} bs=64k count=1 status=none"
+    ))
+}
+
 pub fn judge_user_traffic(run: Measured, resizes: u64) -> Result<()> {
     run.outcome?;
     run.program.expect_no_faults()?;
@@ -233,7 +240,7 @@ pub fn ulp_case_on(guest: Guest<'_>, device: &str, case: &str) -> Result<Measure
     let count = || guest.runs_mlxrs().then(|| guest.resizes()).transpose();
     let before = count()?;
     guest.load_ulp()?;
-    let report = guest.run(&format!("cat {ULP_CASES}/{device}/{case}"))?;
+    let report = ulp_report(guest, device, case)?;
     let rise = count()?.zip(before).map(|(now, old)| now.since(&old));
     Ok(Measured {
         program: Counts::parse(&report),
@@ -251,7 +258,7 @@ pub fn ulp_verdict(report: &str) -> Result<()> {
 /// Runs a case and counts nothing, since the HCA may be gone afterwards.
 pub fn uncounted_ulp_case(guest: Guest<'_>, case: &str) -> Result<()> {
     guest.load_ulp()?;
-    ulp_verdict(&guest.run(&format!("cat {ULP_CASES}/{}/{case}", guest.device()?))?)
+    ulp_verdict(&ulp_report(guest, &guest.device()?, case)?)
 }
 
 /// Runs a case of the test ULP on the guest's HCA.

@@ -96,6 +96,10 @@ fn after_failure(name: &str, script: &'static str) -> Scenario {
         writer.finish()?;
         let path = initiator.run(&format!("{script} reconnect {portal}"))?;
         write_and_verify(initiator, &path, 1)?;
+        // Lockdep objects to nvmet's own locks when its port is taken down.
+        if script == "storage-nvme" && fabric.setup.is_debug() {
+            return initiator.run("storage-nvme disconnect").map(drop);
+        }
         take_down(script, [initiator, target])
     };
     let scenario = Scenario::new(format!("storage_{name}_after_failure"), run);
