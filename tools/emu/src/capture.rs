@@ -6,7 +6,7 @@ use std::{
     fs::File,
     io::{self, Write},
     path::Path,
-    time::SystemTime,
+    time::{Duration, SystemTime},
 };
 
 use crate::Tap;
@@ -15,7 +15,24 @@ const MAGIC_FOR_NANOSECONDS: u32 = 0xa1b2_3c4d;
 const VERSION: [u16; 2] = [2, 4];
 /// More than any packet has.
 const SNAPSHOT_LENGTH: u32 = 0xffff;
-const LINKTYPE_INFINIBAND: u32 = 247;
+/// Wireshark reads InfiniBand from a pcap file only inside Endace's records.
+const LINKTYPE_ERF: u32 = 197;
+const ERF_HEADER_SIZE: usize = 16;
+const ERF_INFINIBAND: u8 = 21;
+const ERF_VARYING_LENGTH: u8 = 0x04;
+
+fn erf_record(time: Duration, packet: &[u8]) -> Vec<u8> {
+    let fixed_point = (time.as_nanos() << 32) / 1_000_000_000;
+    let (whole, lost) = (ERF_HEADER_SIZE + packet.len(), 0);
+    let lengths = [whole, lost, packet.len()].map(|count| (count as u16).to_be_bytes());
+    [
+        &(fixed_point as u64).to_le_bytes()[..],
+        &[ERF_INFINIBAND, ERF_VARYING_LENGTH],
+        lengths.as_flattened(),
+        packet,
+    ]
+    .concat()
+}
 
 /// Creates the file. Each packet is one write, so the file is whole whenever the emulator is killed.
 pub fn pcap(path: &Path) -> io::Result<Tap> {
@@ -26,13 +43,14 @@ pub fn pcap(path: &Path) -> io::Result<Tap> {
         version.as_flattened(),
         &[0; 8],
         &SNAPSHOT_LENGTH.to_le_bytes(),
-        &LINKTYPE_INFINIBAND.to_le_bytes(),
+        &LINKTYPE_ERF.to_le_bytes(),
     ];
     file.write_all(&header.concat())?;
 
     let mut file = Some(file);
     Ok(Box::new(move |packet| {
         let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let packet = &erf_record(time, packet);
         let length = packet.len() as u32;
         let header = [time.as_secs() as u32, time.subsec_nanos(), length, length];
         let record = [header.map(u32::to_le_bytes).as_flattened(), packet].concat();

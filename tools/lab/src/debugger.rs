@@ -9,12 +9,13 @@ pub(crate) const SCRIPT: &str = "guest0.gdb";
 /// The script makes this file once it has stopped the guest.
 pub(crate) const ATTACHED: &str = "scratch/attached";
 
-/// Prints `FILE SECTION ADDRESS` for each section of each module in `/lab` that is loaded.
+/// Prints `FILE SECTION ADDRESS` for the main sections of each module in `/lab` that is loaded.
 pub(crate) const LIST_SECTIONS: &str = r#"cd /lab; for file in *.ko; do
-    for section in /sys/module/"$(modinfo -F name "./$file")"/sections/.[a-z]*; do
-        [ ! -e "$section" ] || { read -r address <"$section"; echo "$file ${section##*/} $address"; }
+    for section in .text .rodata .data .bss; do
+        address=$(cat "/sys/module/$(modinfo -F name "./$file")/sections/$section" 2>/dev/null) &&
+            echo "$file $section $address"
     done
-done"#;
+done; true"#;
 
 /// Relative to the run directory, as a socket's path must be short.
 pub(crate) fn socket() -> String {

@@ -98,14 +98,13 @@ fn gdb_stops_in_the_probe() {
         .lines()
         .map(Result::unwrap);
     let advice = lines.find(|line| line.contains(" gdb -q -x ")).unwrap();
-    let steps =
-        "-batch -ex 'break mlxrs::recovery::Supervisor::new' -ex continue -ex bt -ex detach";
+    let steps = "-batch -ex 'break mlxrs::adapter::Adapter::new' -ex continue -ex bt -ex detach";
     let (session, _) = expect_status(
         0,
         Command::new("sh").args(["-c", &format!("{advice} {steps}")]),
     );
     assert!(
-        session.contains("#0 ") && session.contains("mlxrs/recovery.rs:"),
+        session.contains("#0 ") && session.contains("mlxrs/adapter.rs:"),
         "{session}"
     );
     let output = lab.wait_with_output().unwrap();
@@ -124,16 +123,16 @@ fn an_oops_has_names_and_source_lines() {
     );
 
     // The driver cannot be made to crash, so one of its functions is put into a report.
-    let script = r#"set -- $(grep -m1 ' _RN.*Supervisor3new' /proc/kallsyms)
+    let script = r#"set -- $(grep -m1 ' [tT] _RINvM.*7Adapter5start' /proc/kallsyms)
         echo WARNING: a test >/dev/kmsg; echo " $3+0x5/0x80 [mlxrs]" >/dev/kmsg"#;
     let stderr = expect_failure(
         "--guests 1 --no-hca",
         script,
         125,
-        "<mlxrs::recovery::Supervisor>::new+0x5",
+        "<mlxrs::adapter::Adapter>::start::<",
     );
     assert!(
-        stderr.contains("at drivers/infiniband/hw/mlxrs/recovery.rs:"),
+        stderr.contains("at drivers/infiniband/hw/mlxrs/adapter.rs:"),
         "{stderr}"
     );
 }
