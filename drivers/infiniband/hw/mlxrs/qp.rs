@@ -121,8 +121,6 @@ pub(crate) struct Shape {
     pub(crate) max_inline: u32,
     /// ConnectX: the library does not stamp its send queue.
     pub(crate) no_prefetch: bool,
-    /// ConnectX: small messages may be written over the receive request.
-    pub(crate) inline_receive: bool,
 }
 
 /// What never changes about a QP.

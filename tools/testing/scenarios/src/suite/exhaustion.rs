@@ -15,7 +15,8 @@ use crate::fabric::{Fabric, Guest, ULP_CASES};
 use crate::setup::Setup;
 
 const QUICK_CALLS: u32 = 2000;
-const ALL_CALLS: u32 = 100_000;
+/// Over the three chips, that makes more than 100,000.
+const ALL_CALLS: u32 = 34_000;
 
 pub fn scenarios() -> Vec<Scenario> {
     let ours = |name, body: fn(&Fabric) -> Result<()>| {

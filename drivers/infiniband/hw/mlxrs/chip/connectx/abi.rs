@@ -37,8 +37,7 @@ use hca::{
         CqRecord,
         ReceiveRecord, //
     },
-    registers::UAR_BAR,
-    wqe::UNIT, //
+    registers::UAR_BAR, //
 };
 use kernel::{
     page::PAGE_SIZE,
@@ -133,10 +132,6 @@ fn blueflame(hardware: &Hardware<ConnectX>) -> Option<(u16, u16)> {
     (caps.blueflame() && fits).then_some((size as u16, count as u16))
 }
 
-fn max_inline_receive(hardware: &Hardware<ConnectX>) -> u32 {
-    u32::from(hardware.about.caps.max_receive_segments()) * UNIT as u32
-}
-
 fn pin_ring(
     hardware: &Hardware<ConnectX>,
     user: &User<'_, ConnectX>,
@@ -198,14 +193,9 @@ impl QpRequest {
     fn shape(&self, hardware: &Hardware<ConnectX>, wanted: &Wanted) -> Result<Shape> {
         let (limits, cap) = (hardware.limits(), &wanted.cap);
         let strides = qp::MIN_LOG_SEND_STRIDE..=log2(limits.max_wqe_size.next_power_of_two());
-        let inline_limit = if wanted.own_receives {
-            max_inline_receive(hardware)
-        } else {
-            0
-        };
         if !strides.contains(&self.log_sq_stride)
             || self.log_sq_bb_count > log2(limits.max_wr + qp::MAX_SPARE_SENDS)
-            || self.inl_recv_sz > inline_limit
+            || self.inl_recv_sz != 0
             || wanted.own_receives && (cap.max_recv_wr == 0 || cap.max_recv_sge == 0)
         {
             return Err(EINVAL);
@@ -219,12 +209,11 @@ impl QpRequest {
             max_sge: cap.max_send_sge,
         };
         // The library takes the size of its ring from these.
-        let mut receive = qp::receive_queue(hardware, wanted, self.inl_recv_sz);
+        let mut receive = qp::receive_queue(hardware, wanted);
         receive.capacity = receive.slots;
         Ok(Shape {
             max_inline: cap.max_inline_data,
             no_prefetch: self.sq_no_prefetch != 0,
-            inline_receive: self.inl_recv_sz != 0,
             ..qp::arrange(send, receive)
         })
     }
@@ -274,7 +263,7 @@ impl UserAbi for ConnectX {
                 .min(size_of::<DeviceResponse>())
                 .try_into()?,
             hca_core_clock_offset: clock_offset.unwrap_or(0),
-            max_inl_recv_sz: max_inline_receive(hardware),
+            max_inl_recv_sz: 0,
             reserved: 0,
         })
     }
@@ -328,13 +317,9 @@ impl UserAbi for ConnectX {
         } else {
             0
         };
-        let queue = request.queue.pin(
-            hardware,
-            &user,
-            shape.size.into(),
-            shape.inline_receive,
-            record_size,
-        )?;
+        let queue = request
+            .queue
+            .pin(hardware, &user, shape.size.into(), false, record_size)?;
         Ok((shape, queue))
     }
 

@@ -76,11 +76,7 @@ const fn spare_sends(log_stride: u8) -> u32 {
 }
 
 /// Lays out a receive queue whose slots have at least `min_stride` bytes.
-pub(super) fn receive_queue(
-    hardware: &Hardware<ConnectX>,
-    wanted: &Wanted,
-    min_stride: u32,
-) -> Geometry {
+pub(super) fn receive_queue(hardware: &Hardware<ConnectX>, wanted: &Wanted) -> Geometry {
     if !wanted.own_receives {
         return Geometry::default();
     }
@@ -89,7 +85,7 @@ pub(super) fn receive_queue(
     Geometry {
         offset: 0,
         slots,
-        log_stride: log2((sges * UNIT as u32).max(min_stride)),
+        log_stride: log2(sges * UNIT as u32),
         capacity: slots.min(hardware.limits().max_wr),
         max_sge: sges.min(hardware.limits().max_sge),
     }
@@ -192,7 +188,7 @@ impl QueuePairs for ConnectX {
             capacity: slots - spare,
             max_sge: max_sge.min(room / UNIT as u32),
         };
-        Ok(arrange(send, receive_queue(hardware, wanted, 0)))
+        Ok(arrange(send, receive_queue(hardware, wanted)))
     }
 
     fn reset_command(qpn: u32) -> Command {
@@ -243,8 +239,7 @@ impl QueuePairs for ConnectX {
             .with_pd(setup.pd)
             .with_primary_path(path)
             .with_rnr_retry(change.rnr_retry.unwrap_or(0))
-            .with_fast_registration(!setup.is_user)
-            .with_inline_receive(shape.inline_receive);
+            .with_fast_registration(!setup.is_user);
         if let Some(alternate) = &change.alt_path {
             let path = encode_path(hardware, &alternate.path, alternate.path.port)?
                 .with_pkey_index(alternate.pkey_index.try_into()?)
