@@ -28,7 +28,7 @@ pub(super) fn try_all(trial: &Trial) -> Result<()> {
         srq: None,
         depth: 8,
     };
-    trial.create("reg_mr", || Mr::new(&pd, 3 << 20))?;
+    trial.create("reg_mr", || Mr::new(&pd, 40_000))?;
     connection(trial, &spec)?;
     datagrams(trial, &spec)?;
     resize(trial, &pd)?;
@@ -95,7 +95,7 @@ fn extensions(trial: &Trial, spec: &QpSpec) -> Result<()> {
     trial.create("create_qp for XRC", || Qp::target(&domain, None))?;
 
     let mut region = Mr::new(pd, 4096)?;
-    let larger = Buffer::new(1 << 20, Pages::Small)?;
+    let larger = Buffer::new(1 << 16, Pages::Small)?;
     let rereg = || region.change(None, Some(&larger), None);
     trial.change("rereg_mr", rereg, || Ok(()))
 }
