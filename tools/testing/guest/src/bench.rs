@@ -98,6 +98,8 @@ impl Meter {
 
     fn region(&self, pd: &Arc<Pd>, size: &str, len: usize, samples: usize) -> Result<()> {
         let buffer = Buffer::new(len, Pages::Small)?;
+        // Or else the cost would depend on what the kernel has freed before.
+        buffer.scatter();
         let names = [&format!("reg_mr_{size}"), &format!("dereg_mr_{size}")];
         self.lifetime(names.map(String::as_str), samples, || {
             Mr::over(pd, &buffer, 0..len, None, Mr::READ_WRITE)

@@ -6,7 +6,10 @@ use std::{
     ffi::c_void,
     num::NonZeroUsize,
     ptr::NonNull,
-    sync::{atomic::AtomicU8, Arc},
+    sync::{
+        atomic::{AtomicU8, Ordering::Relaxed},
+        Arc,
+    },
 };
 
 use nix::errno::Errno;
@@ -47,6 +50,16 @@ impl Buffer {
         }
         let start = Handle(start.as_ptr());
         Ok(Arc::new(Self { start, len, pages }))
+    }
+
+    /// Touches the pages in an order that keeps neighbours apart in physical memory.
+    pub fn scatter(&self) {
+        const PAGE_SIZE: usize = 4096;
+        for first in [0, PAGE_SIZE] {
+            for byte in self.bytes().iter().skip(first).step_by(2 * PAGE_SIZE) {
+                byte.store(0, Relaxed);
+            }
+        }
     }
 
     /// Atomic because the device writes them behind the compiler's back.

@@ -27,7 +27,9 @@ fn number(value: f64) -> String {
 fn cell(row: &Row) -> String {
     let mut text = format!("{} / {}", number(row.ours), number(row.peer));
     if row.peer > 0.0 && row.ours != row.peer {
-        text += &format!(" = {:.2}", row.ours / row.peer);
+        // A narrow miss would otherwise look like its target.
+        let digits = if row.misses() { 3 } else { 2 };
+        text += &format!(" = {:.digits$}", row.ours / row.peer);
     }
     if row.misses() {
         text = format!("**{text}, missed**");
@@ -77,7 +79,7 @@ mod tests {
         let rows = [("tavor", 80.0), ("arbel", 90.5)]
             .map(|(chip, ours)| example(chip, ours, 100.0, Target::AtMost(0.85)));
         let line = "| `post_send` | instructions | C | ≤ 0.85 | 80 / 100 = 0.80 | \
-                    **90.5 / 100 = 0.91, missed** |";
+                    **90.5 / 100 = 0.905, missed** |";
         assert_eq!(markdown(&rows).lines().last(), Some(line));
     }
 }
