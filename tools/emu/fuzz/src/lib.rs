@@ -2,7 +2,7 @@
 
 //! Lets the fuzzer patch one kind of write in a good session.
 
-#[allow(dead_code)]
+#[allow(dead_code, unused_imports)]
 #[path = "../../tests/fabric/host/mod.rs"]
 mod host;
 #[allow(dead_code, unused_imports)]
