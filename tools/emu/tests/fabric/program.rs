@@ -24,11 +24,16 @@ impl Drop for Running {
 
 #[test]
 fn bad_arguments_are_named() {
+    let directory = tempfile::tempdir().unwrap();
+    let taken = directory.path().join("s");
+    let _listener = std::os::unix::net::UnixListener::bind(&taken).unwrap();
+    let busy = format!("arbel,socket={}", taken.display());
     for (adapter, cause) in [
         (
             "connectx9,socket=s",
             "unknown chip `connectx9`: expected one of connectx3, tavor, arbel",
         ),
+        (&busy, "the socket is busy"),
         ("tavor", "must end in `,socket=PATH`"),
         (
             "tavor,cqe-size=64,socket=s",
