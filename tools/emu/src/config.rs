@@ -82,7 +82,7 @@ These strike at what they name:
 All of those let :skip=0 chances pass, then take :every=1, :count=1|all times. These last:
   cut-cable:port=N        The port has no link
   lose-interrupts         MSI-X messages do not arrive
-  few-objects             Firmware reports room for few QPs, CQs, SRQs, keys and PDs";
+  few-objects             Firmware reports room for few QPs, CQs, SRQs, keys, PDs and groups";
 
 /// The protocols of a ConnectX port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -115,7 +115,8 @@ pub(crate) fn few_objects(family: Family, caps: DeviceCaps) -> DeviceCaps {
         .with_log_max_cqs(above(caps.log_reserved_cqs()))
         .with_log_max_srqs(above(caps.log_reserved_srqs()))
         .with_log_max_mpts(above(caps.log_reserved_mpts()).max(11))
-        .with_log_max_pds(9);
+        .with_log_max_pds(9)
+        .with_log_max_groups(7);
     match family {
         // Its BlueFlame pages begin where the UARs end.
         Family::ConnectX => caps,

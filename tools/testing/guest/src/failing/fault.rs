@@ -70,11 +70,15 @@ impl Fault {
         }
     }
 
-    pub fn explains(&self, errno: Errno) -> bool {
+    pub fn errno(&self) -> Errno {
         match self.kind {
-            // The second is how ib_core reports a failed mapping.
-            Kind::Allocation => matches!(errno, Errno::ENOMEM | Errno::EAGAIN),
-            Kind::Command => errno == Errno::EIO,
+            Kind::Allocation => Errno::ENOMEM,
+            Kind::Command => Errno::EIO,
         }
+    }
+
+    pub fn explains(&self, errno: Errno) -> bool {
+        // The second is how ib_core reports a failed mapping.
+        errno == self.errno() || self.kind == Kind::Allocation && errno == Errno::EAGAIN
     }
 }

@@ -5,12 +5,13 @@
 use std::sync::Arc;
 
 use anyhow::{ensure, Result};
+use nix::errno::Errno;
 
 use super::Trial;
 use crate::rig::{self, Feeder, Link};
 use crate::usage::Usage;
 use crate::verbs::{
-    sys, Ah, Buffer, Cq, Device, Mr, Pages, Pd, Qp, QpAttr, QpSpec, Srq, Window, Xrcd,
+    raw, sys, Ah, Buffer, Cq, Device, Mr, Pages, Pd, Qp, QpAttr, QpSpec, Srq, Window, Xrcd,
 };
 
 const GROUP: [u8; 16] = [0xff, 0x12, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x66, 1];
@@ -79,7 +80,12 @@ fn resize(trial: &Trial, pd: &Arc<Pd>) -> Result<()> {
     let mut feeder = Feeder::new(pd, 7)?;
     feeder.produce(5)?;
     let cq = feeder.cq().clone();
-    trial.change("resize_cq", || cq.resize(127), || Ok(cq.resize(7)?))?;
+    let grow = || match cq.resize(127) {
+        // libmthca says so whatever kept it from registering the new ring.
+        Err(Errno::ENOMEM) if raw::has_mthca_abi() => Err(trial.fault.errno()),
+        result => result,
+    };
+    trial.change("resize_cq", grow, || Ok(cq.resize(7)?))?;
     feeder.exercise()
 }
 

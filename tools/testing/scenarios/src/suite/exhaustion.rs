@@ -8,7 +8,7 @@ use hca::{
     Field, Layout,
 };
 
-use super::victim::{bind, logged, rejoin, unbind, under_rule, without_opensm};
+use super::victim::{bind, logged, rejoin, unbind, under_rule, without_opensm, UNLOAD_RDMA_CORE};
 use super::{kernel, Scenario};
 use crate::counts::Counts;
 use crate::fabric::{Fabric, Guest, ULP_CASES};
@@ -68,7 +68,7 @@ fn callers(fabric: &Fabric, calls: u32) -> Result<()> {
 
 fn fail_in_turn(guest: Guest<'_>, kind: &str, what: &str, least: u64) -> Result<()> {
     if kind == "allocation" {
-        guest.run("fail-allocations mlxrs")?;
+        guest.run(&format!("fail-allocations mlxrs {what}"))?;
     }
     let command = format!(
         "verbs-check failing {kind} {} {what}",
@@ -121,14 +121,18 @@ fn kernel_verbs_refused(fabric: &Fabric, case: &str) -> Result<()> {
     })
 }
 
-/// Runs `body` with mlxrs loaded anew for an adapter with small tables.
+/// Runs `body` with mlxrs loaded anew for an adapter with small tables. To make probes quick,
+/// ib_core has short management queues, and none of its other users.
 fn with_small_tables(fabric: &Fabric, body: impl FnOnce(Guest<'_>) -> Result<()>) -> Result<()> {
     let guest = fabric.guest(1);
+    guest.run(UNLOAD_RDMA_CORE)?;
     guest.run(
-        "rmmod ib_ipoib mlxrs && lab-fault few-objects && insmod $LAB_MODULE log_mtt_entries=15",
+        "modprobe ib_core recv_queue_size=64 send_queue_size=64 && modprobe ib_uverbs &&
+         lab-fault few-objects && insmod $LAB_MODULE log_mtt_entries=15",
     )?;
     body(guest)?;
-    guest.run("lab-fault clear && rmmod mlxrs && lab-up driver")?;
+    guest.run(UNLOAD_RDMA_CORE)?;
+    guest.run("lab-fault clear && lab-up driver")?;
     rejoin(fabric)
 }
 

@@ -6,19 +6,12 @@ use anyhow::{ensure, Context, Result};
 
 use mlxrs_lab::Driver;
 
-use super::victim::{rejoin, without_opensm};
+use super::victim::{rejoin, without_opensm, UNLOAD_RDMA_CORE};
 use super::{growth, Scenario};
 use crate::fabric::{Fabric, Guest};
 use crate::workload::ping;
 
 const README_MARK: &str = "<!-- tested: own-kernel -->";
-
-/// Unloads `ib_core` and all that uses it, where it is a module.
-const UNLOAD_RDMA_CORE: &str = "unload() {
-    for holder in /sys/module/$1/holders/*; do [ ! -e $holder ] || unload ${holder##*/} || return; done
-    rmmod $1
-}
-[ ! -e /sys/module/ib_core/holders ] || unload ib_core";
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![

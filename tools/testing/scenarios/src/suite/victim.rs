@@ -10,6 +10,13 @@ use crate::workload::{await_reachable, ping};
 /// Far less than one command's timeout.
 const REMOVAL_SECONDS: u32 = 45;
 
+/// Unloads `ib_core` and all that uses it, where it is a module.
+pub const UNLOAD_RDMA_CORE: &str = "unload() {
+    for holder in /sys/module/$1/holders/*; do [ ! -e $holder ] || unload ${holder##*/} || return; done
+    rmmod $1
+}
+[ ! -e /sys/module/ib_core/holders ] || unload ib_core";
+
 /// Runs `body` while the guest's adapter follows `rule`. Also returns how often the rule struck.
 pub fn under_rule<T>(
     guest: Guest<'_>,
