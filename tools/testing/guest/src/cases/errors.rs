@@ -2,7 +2,7 @@
 
 //! Operations that wait or fail, with the status that the InfiniBand specification gives.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, process::Command, sync::Arc};
 
 use anyhow::{ensure, Context, Result};
 
@@ -120,6 +120,49 @@ pub fn remote_protection() -> Result<()> {
     [target, foreign, private]
         .iter()
         .try_for_each(expect_untouched)
+}
+
+/// The keys by which the kernel's PDs reach all of memory. Anyone can guess them.
+fn dma_keys() -> Result<BTreeSet<u32>> {
+    let listing = Command::new("rdma")
+        .args(["resource", "show", "pd"])
+        .output()?;
+    let listing = String::from_utf8(listing.stdout)?;
+    let key = |line: &str| {
+        let digits = line.split_once("local_dma_lkey 0x")?.1.split(' ').next()?;
+        u32::from_str_radix(digits, 16).ok().filter(|&key| key != 0)
+    };
+    let keys: BTreeSet<_> = listing.lines().filter_map(key).collect();
+    ensure!(!keys.is_empty(), "no key in {listing:?}");
+    Ok(keys)
+}
+
+/// A process cannot put kernel memory on the wire, or read it from there.
+pub fn kernel_keys() -> Result<()> {
+    const RAM: u64 = 16 << 20;
+    let pd = rig::open()?;
+    let target = Mr::new(&pd, LEN)?;
+    let (own, write) = (
+        target.local(0..LEN),
+        Operation::Write(target.remote(0..LEN)),
+    );
+    for lkey in dma_keys()? {
+        let kernel = Sge {
+            addr: RAM,
+            lkey,
+            ..own
+        };
+        expect_failure(&pd, write, kernel, sys::IBV_WC_LOC_PROT_ERR)
+            .with_context(|| format!("L_Key {lkey:#x}"))?;
+        expect_failure(
+            &pd,
+            Operation::Read(kernel),
+            own,
+            sys::IBV_WC_REM_ACCESS_ERR,
+        )
+        .with_context(|| format!("R_Key {lkey:#x}"))?;
+    }
+    expect_untouched(&target)
 }
 
 /// A way to connect a link, given the attributes of its requester and its responder.

@@ -100,6 +100,7 @@ pub const CASES: &[Case] = cases![
     errors::flush: Everywhere,
     errors::local_protection: Everywhere,
     errors::remote_protection: Everywhere,
+    errors::kernel_keys: Everywhere,
     errors::responder_refusals: Everywhere,
     errors::retries_exhausted: Everywhere,
     errors::receive_too_short: Everywhere,
