@@ -28,7 +28,7 @@ struct Options {
     /// Run only scenarios whose own name contains one of these.
     #[arg(long, value_name = "TEXT", value_delimiter = ',')]
     only: Vec<String>,
-    /// Print how long each test took.
+    /// Print how long each test took, and each failure as it comes.
     #[arg(long)]
     times: bool,
     #[command(flatten)]
@@ -118,6 +118,10 @@ fn main() -> ExitCode {
                 let outcome = session.lock()?.run(scenario);
                 if times {
                     print!("{:5.1} s ", start.elapsed().as_secs_f32());
+                }
+                // The harness keeps failures for the end, which may be hours away.
+                if let (true, Err(error)) = (times, &outcome) {
+                    println!("\n{error}");
                 }
                 Ok(outcome?)
             })

@@ -119,9 +119,11 @@ pub fn recovering(fabric: &Fabric, body: impl FnOnce() -> Result<()>) -> Result<
 pub fn flood(fabric: &Fabric) -> Result<[Job; 2]> {
     let [a, b] = fabric.pair();
     await_reachable(a, &b.address())?;
+    // Ping waits for no answer, so a guest that cannot keep up would delay all else by seconds.
+    let interval = if fabric.setup.is_debug() { 0.1 } else { 0.02 };
     let from = |from: Guest<'_>, to: Guest<'_>| {
         from.spawn(&format!(
-            "exec ping -nq -i 0.02 -l 8 -s 4000 {}",
+            "exec ping -nq -i {interval} -l 8 -s 4000 {}",
             to.address()
         ))
     };
