@@ -47,6 +47,15 @@ impl Fault {
         Ok(answer.starts_with(line.as_bytes()))
     }
 
+    /// Spares the next probe most of its context memory, and so most of its commands.
+    pub fn keep_tables_small(&self) -> Result<()> {
+        match self.kind {
+            Kind::Allocation => Ok(()),
+            // The end of each trial clears every rule.
+            Kind::Command => self.say("few-objects"),
+        }
+    }
+
     /// Runs `body`, whose `nth` allocation or command fails. Also tells whether it had that many.
     pub fn during<T>(&self, nth: u32, body: impl FnOnce() -> T) -> Result<(T, bool)> {
         match self.kind {

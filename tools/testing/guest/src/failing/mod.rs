@@ -5,7 +5,11 @@
 mod fault;
 mod objects;
 
-use std::{cell::Cell, fs, path::PathBuf};
+use std::{
+    cell::{Cell, RefCell},
+    fs,
+    path::PathBuf,
+};
 
 use anyhow::{ensure, Context, Result};
 use nix::errno::Errno;
@@ -30,6 +34,7 @@ impl Failing {
             fault: Fault::new(self.kind, &self.function)?,
             refused: Cell::new(0),
             tolerated: Cell::new(0),
+            surprises: RefCell::default(),
         };
         let before = Usage::now()?;
         match self.probe {
@@ -37,6 +42,8 @@ impl Failing {
             false => objects::try_all(&trial)?,
         }
         Usage::now()?.expect(&before)?;
+        let surprises = trial.surprises.take();
+        ensure!(surprises.is_empty(), "{}", surprises.join("\n"));
         println!("refused {}", trial.refused.get());
         println!("tolerated {}", trial.tolerated.get());
         Ok(())
@@ -49,7 +56,15 @@ impl Failing {
             fs::write(file, address.as_encoded_bytes())
                 .map_err(|error| Errno::from_raw(error.raw_os_error().unwrap_or(0)))
         };
-        trial.change("probe", || tell("bind"), || Ok(tell("unbind")?))?;
+        let bind = || {
+            trial.fault.keep_tables_small().map_err(|_| Errno::ENXIO)?;
+            match tell("bind") {
+                // The PCI core says so if it has no memory to reserve a BAR with.
+                Err(Errno::EBUSY) if self.kind == Kind::Allocation => Err(Errno::ENOMEM),
+                result => result,
+            }
+        };
+        trial.change("probe", bind, || Ok(tell("unbind")?))?;
         Ok(tell("unbind")?)
     }
 }
@@ -59,6 +74,8 @@ struct Trial {
     refused: Cell<u32>,
     /// Attempts that succeeded in spite of the fault.
     tolerated: Cell<u32>,
+    /// Failures with another errno than the fault's.
+    surprises: RefCell<Vec<String>>,
 }
 
 impl Trial {
@@ -79,7 +96,10 @@ impl Trial {
                 result if !struck => return result.with_context(|| format!("{name}, unharmed")),
                 Ok(made) => undo(made).map(|()| &self.tolerated)?,
                 Err(errno) => {
-                    ensure!(self.fault.explains(errno), "{}: {errno}", context());
+                    if !self.fault.explains(errno) {
+                        let surprise = format!("{}: {errno}", context());
+                        self.surprises.borrow_mut().push(surprise);
+                    }
                     Usage::now()?.expect_tables(&before).with_context(context)?;
                     &self.refused
                 }
