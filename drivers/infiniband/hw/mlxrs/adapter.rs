@@ -60,7 +60,12 @@ impl Adapter {
             let hardware = Hardware::<C>::new(function, model)?;
             let vectors = system::online_cpus().min(C::MAX_COMPLETION_QUEUES);
             let listeners = Listeners::new(hardware.limits(), vectors)?;
-            let interrupts = Interrupts::new(&hardware, &listeners, allow_msix);
+            let interrupts =
+                Interrupts::new(&hardware, &listeners, allow_msix).inspect_err(|&error| {
+                    if error != ENOLINK {
+                        dev_err!(function, "cannot set up interrupts: {:?}\n", error);
+                    }
+                });
             Ok((hardware, listeners, interrupts?))
         };
         let (hardware, listeners, interrupts) = match bring_up(true) {
@@ -76,8 +81,10 @@ impl Adapter {
             port.prepare(&hardware)?;
         }
         let watchdog = Watchdog::start(&hardware, &listeners)?;
+        let registration = Verbs::register(&hardware, listeners, interrupts.numbers()?, debugfs)
+            .inspect_err(|error| dev_err!(function, "cannot register: {:?}\n", error))?;
         let running = Running {
-            _registration: Verbs::register(&hardware, listeners, interrupts.numbers()?, debugfs)?,
+            _registration: registration,
             _watchdog: watchdog,
             _special_qps: special_qps,
             _interrupts: interrupts,

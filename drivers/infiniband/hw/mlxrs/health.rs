@@ -50,8 +50,7 @@ impl Watchdog {
         let (info, function) = (&hardware.about.info, hardware.function());
         let bar = C::error_buffer_bar(info);
         // InfiniHost gives a bus address, and a BAR is aligned to its size.
-        let start = info.error_buffer().checked_rem(function.resource_len(bar)?);
-        let start = usize::try_from(start.ok_or(ENODEV)?)?;
+        let start = usize::try_from(info.error_buffer() % function.resource_len(bar)?.max(1))?;
         let size = 4 * (info.error_buffer_words() as usize).clamp(1, MAX_WORDS);
         let offsets = start % 8..start % 8 + size;
         let mapped = offsets.end.next_multiple_of(8);

@@ -130,6 +130,13 @@ pub(crate) struct Memory {
 impl Memory {
     /// Lends the adapter `size` bytes, rounded up to whole pages.
     pub(crate) fn new(firmware: &Arc<Firmware>, purpose: Purpose, size: usize) -> Result<Self> {
+        if size == 0 {
+            dev_err!(
+                firmware.function(),
+                "firmware asks for an area of no size\n"
+            );
+            return Err(ENODEV);
+        }
         let mut pieces = KVVec::new();
         let mut left = size.checked_next_multiple_of(PAGE_SIZE).ok_or(ENOMEM)?;
         let mut piece_size = CHUNK_SIZE;

@@ -46,6 +46,15 @@ pub(crate) struct Table {
 impl Table {
     /// Creates a table whose first `reserved` entries are mapped for as long as it exists.
     pub(crate) fn new(firmware: &Arc<Firmware>, region: Region, reserved: u32) -> Result<Self> {
+        if reserved > region.count {
+            dev_err!(
+                firmware.function(),
+                "firmware keeps {} entries of {}\n",
+                reserved,
+                region.count
+            );
+            return Err(ENODEV);
+        }
         let chunks = Chunks {
             mapped: RBTree::new(),
             idle: None,

@@ -167,7 +167,7 @@ fn words_of(fields: &[Field]) -> Vec<usize> {
 fn absurd_answers(fabric: &Fabric) -> Result<()> {
     with_small_tables(fabric, |guest| {
         unbind(guest)?;
-        let mut refused = 0;
+        let (mut refused, mut silent) = (0, Vec::new());
         for (command, fields) in [
             ("QUERY_FW", QueryFw::FIELDS),
             ("QUERY_DEV_CAP", DeviceCaps::FIELDS),
@@ -185,13 +185,13 @@ fn absurd_answers(fabric: &Fabric) -> Result<()> {
                     continue;
                 }
                 refused += 1;
-                // One line is the PCI core's, which only has the errno.
-                ensure!(
-                    logged(guest, "mlxrs 0000:")? > 1,
-                    "{rule}: probe failed in silence"
-                );
+                // The PCI core's line only has the errno.
+                if logged(guest, "mlxrs 0000:")? == logged(guest, "probe with driver")? {
+                    silent.push(rule);
+                }
             }
         }
+        ensure!(silent.is_empty(), "probe failed in silence: {silent:#?}");
         ensure!(refused >= 10, "only {refused} answers were refused");
         Ok(())
     })

@@ -169,7 +169,8 @@ impl Boot for ConnectX {
                 clear_bar,
                 info.clear_interrupt().try_into()?,
                 8,
-            )?,
+            )
+            .inspect_err(|_| dev_err!(function, "cannot map the interrupt register\n"))?,
             records: dma::Pool::new(function, c"mlxrs_records")?,
             clock: Clock::new(firmware, about),
         })
