@@ -24,6 +24,8 @@ const KERNEL_OPTIONS: &[&str] = &[
     // Without its keys, the kernel does not spend time on the signatures of its modules. The other
     // two probe for a timer and for legacy devices, which is slow and finds nothing that is used.
     "initcall_blacklist=load_system_certificate_list,init_acpi_pm_clocksource,pnpacpi_init",
+    // ACPI grants error reporting only to a kernel with ASPM, which the debug kernel lacks.
+    "pcie_ports=native",
     // Patching code waits for every CPU, so init starts the others after loading modules.
     "maxcpus=1",
 ];
