@@ -110,6 +110,13 @@ impl Fabric {
         expect_none(self.lab.check()?)
     }
 
+    /// Like [`Fabric::check`], but allows findings that say `text`.
+    pub fn check_but_for(&self, text: &str) -> Result<()> {
+        let mut findings = self.lab.check()?;
+        findings.retain(|finding| !finding.message.contains(text));
+        expect_none(findings)
+    }
+
     /// Like [`Fabric::check`], and fails on leaked memory too on the debug kernel.
     pub fn shutdown(self) -> Result<()> {
         expect_none(self.lab.shutdown()?)

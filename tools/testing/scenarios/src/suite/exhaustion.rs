@@ -63,7 +63,9 @@ fn undisturbed<T>(fabric: &Fabric, body: impl FnOnce(Guest<'_>) -> Result<T>) ->
 fn callers(fabric: &Fabric, calls: u32) -> Result<()> {
     let command = format!("verbs-check callers --calls {calls}");
     let report = undisturbed(fabric, |guest| guest.spawn(&command)?.patient().finish())?;
-    Counts::parse(&report).expect_at_least("calls", calls.into())
+    Counts::parse(&report).expect_at_least("calls", calls.into())?;
+    // On Arbel a process must tag its own doorbell records, which these callers do not.
+    fabric.check_but_for("the CQ_CONSUMER record of queue")
 }
 
 fn fail_in_turn(guest: Guest<'_>, kind: &str, what: &str, least: u64) -> Result<()> {
