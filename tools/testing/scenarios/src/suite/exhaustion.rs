@@ -149,11 +149,16 @@ fn running_out(fabric: &Fabric) -> Result<()> {
     })
 }
 
-fn probe(fabric: &Fabric, kind: &str) -> Result<()> {
+/// Runs `body` for an adapter that has no driver yet, on a quiet fabric.
+fn probing(fabric: &Fabric, body: impl FnOnce(Guest<'_>) -> Result<()>) -> Result<()> {
     with_small_tables(fabric, |guest| {
         unbind(guest)?;
-        without_opensm(fabric, || fail_in_turn(guest, kind, "--probe", 20))
+        without_opensm(fabric, || body(guest))
     })
+}
+
+fn probe(fabric: &Fabric, kind: &str) -> Result<()> {
+    probing(fabric, |guest| fail_in_turn(guest, kind, "--probe", 20))
 }
 
 /// The words of a mailbox that hold any field.
@@ -165,36 +170,42 @@ fn words_of(fields: &[Field]) -> Vec<usize> {
     words
 }
 
-/// Each word that describes the adapter is all zeros, and all ones. A probe may still succeed.
+/// Each word that describes the adapter is all zeros, and all ones.
+fn garbling_rules() -> impl Iterator<Item = String> {
+    let answers = [
+        ("QUERY_FW", QueryFw::FIELDS),
+        ("QUERY_DEV_CAP", DeviceCaps::FIELDS),
+    ];
+    answers.into_iter().flat_map(|(command, fields)| {
+        words_of(fields).into_iter().flat_map(move |word| {
+            [0, u32::MAX]
+                .map(|value| format!("garble:command={command}:word={word}:value={value:x}"))
+        })
+    })
+}
+
+/// A probe may still succeed. One that fails must say why.
 fn absurd_answers(fabric: &Fabric) -> Result<()> {
-    with_small_tables(fabric, |guest| {
-        unbind(guest)?;
-        let (mut refused, mut silent) = (0, Vec::new());
-        for (command, fields) in [
-            ("QUERY_FW", QueryFw::FIELDS),
-            ("QUERY_DEV_CAP", DeviceCaps::FIELDS),
-        ] {
-            for (word, value) in words_of(fields)
-                .into_iter()
-                .flat_map(|word| [(word, 0), (word, u32::MAX)])
-            {
-                let rule = format!("garble:command={command}:word={word}:value={value:x}");
-                guest.run(&format!(
-                    "dmesg -C; lab-fault clear; lab-fault few-objects; lab-fault {rule}"
-                ))?;
-                if bind(guest).is_ok() {
-                    unbind(guest)?;
-                    continue;
-                }
-                refused += 1;
-                // The PCI core's line only has the errno.
-                if logged(guest, "mlxrs 0000:")? == logged(guest, "probe with driver")? {
-                    silent.push(rule);
-                }
+    let (mut refused, mut silent) = (0, Vec::new());
+    let try_all = |guest: Guest<'_>| {
+        for rule in garbling_rules() {
+            guest.run(&format!(
+                "dmesg -C; lab-fault clear; lab-fault few-objects; lab-fault {rule}"
+            ))?;
+            if bind(guest).is_ok() {
+                unbind(guest)?;
+                continue;
+            }
+            refused += 1;
+            // The PCI core's line only has the errno.
+            if logged(guest, "mlxrs 0000:")? == logged(guest, "probe with driver")? {
+                silent.push(rule);
             }
         }
-        ensure!(silent.is_empty(), "probe failed in silence: {silent:#?}");
-        ensure!(refused >= 10, "only {refused} answers were refused");
         Ok(())
-    })
+    };
+    probing(fabric, try_all)?;
+    ensure!(silent.is_empty(), "probe failed in silence: {silent:#?}");
+    ensure!(refused >= 10, "only {refused} answers were refused");
+    Ok(())
 }
