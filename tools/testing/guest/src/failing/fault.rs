@@ -79,7 +79,7 @@ impl Fault {
         }
     }
 
-    pub fn errno(&self) -> Errno {
+    fn errno(&self) -> Errno {
         match self.kind {
             Kind::Allocation => Errno::ENOMEM,
             Kind::Command => Errno::EIO,

@@ -81,8 +81,8 @@ fn resize(trial: &Trial, pd: &Arc<Pd>) -> Result<()> {
     feeder.produce(5)?;
     let cq = feeder.cq().clone();
     let grow = || match cq.resize(127) {
-        // libmthca says so whatever kept it from registering the new ring.
-        Err(Errno::ENOMEM) if raw::has_mthca_abi() => Err(trial.fault.errno()),
+        // libmthca says so whatever kept it from registering the new ring, but errno has the cause.
+        Err(Errno::ENOMEM) if raw::has_mthca_abi() => Err(Errno::last()),
         result => result,
     };
     trial.change("resize_cq", grow, || Ok(cq.resize(7)?))?;

@@ -7,8 +7,9 @@ use hca::{
     firmware::{DeviceCaps, QueryFw},
     Field, Layout,
 };
+use mlxrs_lab::Chip;
 
-use super::victim::{bind, logged, rejoin, unbind, under_rule, without_opensm, UNLOAD_RDMA_CORE};
+use super::victim::{bind, rejoin, unbind, under_rule, without_opensm, UNLOAD_RDMA_CORE};
 use super::{kernel, Scenario};
 use crate::counts::Counts;
 use crate::fabric::{Fabric, Guest, ULP_CASES};
@@ -64,8 +65,11 @@ fn callers(fabric: &Fabric, calls: u32) -> Result<()> {
     let command = format!("verbs-check callers --calls {calls}");
     let report = undisturbed(fabric, |guest| guest.spawn(&command)?.patient().finish())?;
     Counts::parse(&report).expect_at_least("calls", calls.into())?;
-    // On Arbel a process must tag its own doorbell records, which these callers do not.
-    fabric.check_but_for("the CQ_CONSUMER record of queue")
+    if fabric.setup.chips == [Chip::Arbel] {
+        // Here a process must tag its own doorbell records, which these callers do not.
+        fabric.check_but_for("the CQ_CONSUMER record of queue")?;
+    }
+    Ok(())
 }
 
 fn fail_in_turn(guest: Guest<'_>, kind: &str, what: &str, least: u64) -> Result<()> {
@@ -198,7 +202,9 @@ fn absurd_answers(fabric: &Fabric) -> Result<()> {
             }
             refused += 1;
             // The PCI core's line only has the errno.
-            if logged(guest, "mlxrs 0000:")? == logged(guest, "probe with driver")? {
+            let explains =
+                |line: &str| line.contains("mlxrs 0000:") && !line.contains("probe with");
+            if !guest.run("dmesg")?.lines().any(explains) {
                 silent.push(rule);
             }
         }
