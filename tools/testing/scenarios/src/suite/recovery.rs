@@ -7,6 +7,7 @@ use anyhow::{ensure, Result};
 use super::victim::{self, bind, flood, logged, rejoin, remove, unbind, with_fault, Registration};
 use super::Scenario;
 use crate::fabric::{Fabric, Guest};
+use crate::setup::{Setup, IOMMU};
 
 const RELOADS: u32 = 50;
 
@@ -24,7 +25,9 @@ pub fn scenarios() -> Vec<Scenario> {
         fault("removal_after_vanishing", vanished),
         fault("probe_after_slow_reset", slow_reset),
         fault("probe_without_messages", lost_messages),
-        fault("reloads_under_traffic", reloads),
+        fault("reloads_under_traffic", reloads)
+            .core()
+            .when(runs_reloads),
         fault("removal_by_unplugging", unplugged).spoils_lab(),
     ]
 }
@@ -170,6 +173,15 @@ fn lost_messages(fabric: &Fabric) -> Result<()> {
     bind(guest)?;
     guest.run("grep mlxrs-comp /proc/interrupts")?;
     rejoin(fabric)
+}
+
+/// They take long, so each chip and kernel runs them once. One run is behind the IOMMU, which
+/// stops any DMA that outlives its mapping.
+fn runs_reloads(setup: &Setup) -> bool {
+    match setup.is_connectx() && setup.is_debug() {
+        true => setup.has_option(IOMMU),
+        false => setup.options.is_empty(),
+    }
 }
 
 fn reloads(fabric: &Fabric) -> Result<()> {
