@@ -121,7 +121,9 @@ fn readme_own_kernel(fabric: &Fabric) -> Result<()> {
         guest.run("lab-up driver")?;
         rejoin(fabric)?;
     }
-    Ok(())
+    // It would take the adapter at a later scenario's rescan of the bus.
+    let in_tree = guest.modules_of(Driver::C).join(" ");
+    guest.run(&format!("rmmod {in_tree}")).map(drop)
 }
 
 #[cfg(test)]
