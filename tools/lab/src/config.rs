@@ -142,6 +142,8 @@ pub struct Config {
     pub high_memory: bool,
     /// Puts the adapter behind an emulated IOMMU.
     pub iommu: bool,
+    /// Has Linux fill free memory with patterns, which `ib_mthca` does not survive.
+    pub poison: bool,
     /// Makes one guest nanosecond one instruction.
     pub icount: bool,
     /// Appears read-only at `/share`.
@@ -175,6 +177,7 @@ impl Default for Config {
             memory_mib: 1024,
             high_memory: false,
             iommu: false,
+            poison: false,
             icount: false,
             share: None,
             files: Vec::new(),

@@ -122,6 +122,9 @@ impl Machine<'_> {
         if config.iommu {
             words.push("intel_iommu=on iommu.strict=1".into());
         }
+        if config.poison {
+            words.push("slab_debug=P page_poison=1".into());
+        }
         if self.share.is_some() {
             words.push("lab.share".into());
         }

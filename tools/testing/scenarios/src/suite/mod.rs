@@ -18,6 +18,7 @@ mod soak;
 mod storage;
 mod user;
 mod victim;
+mod wire;
 
 use std::path::PathBuf;
 
@@ -151,6 +152,7 @@ pub fn all() -> Vec<Scenario> {
         debugfs::scenarios(),
         growth::scenarios(),
         storage::scenarios(),
+        wire::scenarios(),
         soak::scenarios(),
         firmware_faults::scenarios(),
         exhaustion::scenarios(),
