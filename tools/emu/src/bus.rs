@@ -25,28 +25,45 @@ pub(crate) enum Direction {
     Write,
 }
 
+/// Part of a region.
+pub(crate) struct Window {
+    pub region: Arc<MmapRegion>,
+    pub offset: u64,
+    pub size: u64,
+}
+
 /// An adapter's view of bus addresses.
 #[derive(Default)]
 pub struct Bus {
-    regions: BTreeMap<u64, Arc<MmapRegion>>,
+    windows: BTreeMap<u64, Window>,
     pub(crate) mastering: bool,
 }
 
 impl Bus {
     /// Makes `region` appear at `address`, in place of any region that it overlaps.
     pub fn map(&mut self, address: u64, region: Arc<MmapRegion>) {
-        self.unmap(address, region.size() as u64);
-        self.regions.insert(address, region);
+        let (offset, size) = (0, region.size() as u64);
+        let whole = Window {
+            region,
+            offset,
+            size,
+        };
+        self.map_window(address, whole);
+    }
+
+    pub(crate) fn map_window(&mut self, address: u64, window: Window) {
+        self.unmap(address, window.size);
+        self.windows.insert(address, window);
     }
 
     /// Removes every region that overlaps the range.
     pub fn unmap(&mut self, address: u64, size: u64) {
         let end = address.saturating_add(size);
-        while let Some((&start, region)) = self.regions.range(..end).next_back() {
-            if start.saturating_add(region.size() as u64) <= address {
+        while let Some((&start, window)) = self.windows.range(..end).next_back() {
+            if start.saturating_add(window.size) <= address {
                 break;
             }
-            self.regions.remove(&start);
+            self.windows.remove(&start);
         }
     }
 
@@ -61,20 +78,24 @@ impl Bus {
         require!(self.mastering, UnmappedDma, "bus mastering is off");
         while length > 0 {
             let found = self
-                .regions
+                .windows
                 .range(..=address)
                 .next_back()
-                .filter(|(&start, region)| {
-                    let allowed =
-                        direction == Direction::Read || region.prot() & libc::PROT_WRITE != 0;
-                    allowed && address - start < region.size() as u64
+                .filter(|(&start, window)| {
+                    let allowed = direction == Direction::Read
+                        || window.region.prot() & libc::PROT_WRITE != 0;
+                    allowed && address - start < window.size
                 });
-            let Some((&start, region)) = found else {
+            let Some((&start, window)) = found else {
                 return Err(violation!(UnmappedDma, "{direction:?} at {address:#x}"));
             };
             let offset = address - start;
-            let part = length.min(region.size() as u64 - offset);
-            buffer.push(region, offset as usize, part as usize);
+            let part = length.min(window.size - offset);
+            buffer.push(
+                &window.region,
+                (window.offset + offset) as usize,
+                part as usize,
+            );
             address = address.wrapping_add(part);
             length -= part;
         }

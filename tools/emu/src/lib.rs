@@ -20,6 +20,7 @@ mod config;
 mod fabric;
 mod firmware;
 mod injection;
+mod memory_files;
 mod pci;
 pub mod server;
 mod subnet;

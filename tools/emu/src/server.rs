@@ -15,9 +15,8 @@ use std::{
 use anyhow::{anyhow, bail, ensure, Context, Result};
 use vfio_bindings::bindings::vfio::*;
 use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, Server, ServerBackend, ServerRegion};
-use vm_memory::{FileOffset, MmapRegion};
 
-use crate::{Config, Fabric, Function, Signal, Tap};
+use crate::{memory_files::MemoryFiles, Config, Fabric, Function, Signal, Tap};
 
 /// The timer thread's least sleep, in which register accesses get their turn at the lock.
 const MIN_SLEEP: Duration = Duration::from_micros(20);
@@ -127,8 +126,13 @@ impl Emulator {
     pub fn run(self) -> anyhow::Error {
         let (failed, failure) = mpsc::channel();
         for (index, server) in self.servers.into_iter().enumerate() {
-            let (shared, failed) = (self.shared.clone(), failed.clone());
-            thread::spawn(move || failed.send(serve(&server, Backend { shared, index })));
+            let backend = Backend {
+                shared: self.shared.clone(),
+                index,
+                files: MemoryFiles::default(),
+            };
+            let failed = failed.clone();
+            thread::spawn(move || failed.send(serve(&server, backend)));
         }
         drop(failed);
         thread::spawn(move || self.shared.run_timers());
@@ -208,6 +212,7 @@ fn remove_if_stale(path: &Path) -> Result<()> {
 struct Backend {
     shared: Arc<Shared>,
     index: usize,
+    files: MemoryFiles,
 }
 
 fn signal(mut eventfd: File) -> Signal {
@@ -247,21 +252,10 @@ impl ServerBackend for Backend {
     ) -> io::Result<()> {
         // ROMs come without a descriptor, and no driver points the adapter at one.
         let Some(file) = file else { return Ok(()) };
-        let write = if flags.contains(DmaMapFlags::WRITE) {
-            libc::PROT_WRITE
-        } else {
-            0
-        };
-        let file = Some(FileOffset::new(file, offset));
-        let region = MmapRegion::build(
-            file,
-            size as usize,
-            libc::PROT_READ | write,
-            libc::MAP_SHARED,
-        )
-        .map_err(io::Error::other)?;
+        let writable = flags.contains(DmaMapFlags::WRITE);
+        let window = self.files.window(file, offset, size, writable)?;
         self.shared
-            .with(|fabric| fabric.bus(self.index).map(address, Arc::new(region)));
+            .with(|fabric| fabric.bus(self.index).map_window(address, window));
         Ok(())
     }
 
