@@ -4,10 +4,10 @@
 
 use anyhow::{ensure, Result};
 
-use super::victim::{flood, under_rule, with_fault, without_opensm};
+use super::victim::{flood, under_rule, with_fault, without_opensm, write_both_ways};
 use super::Scenario;
 use crate::fabric::Fabric;
-use crate::workload::{await_reachable, judge_user_traffic, ping, ulp_case, user_traffic};
+use crate::workload::{judge_user_traffic, ping, ulp_case, user_traffic};
 
 pub fn scenarios() -> Vec<Scenario> {
     let fault = |name, body: fn(&Fabric) -> Result<()>| {
@@ -28,15 +28,7 @@ pub fn scenarios() -> Vec<Scenario> {
 fn guest_dies(fabric: &Fabric) -> Result<()> {
     const RESIZES: u64 = 200;
     let ([first, second], doomed) = (fabric.pair(), fabric.guest(2));
-    await_reachable(doomed, &second.address())?;
-    let writes = "ib_write_bw --bidirectional --duration 250 -F";
-    let _neighbour = second.spawn(writes)?;
-    second.await_listener(18515)?;
-    let _doomed = doomed.spawn(&format!("{writes} {}", second.address()))?;
-    let received = format!("{}/counters/port_rcv_data", doomed.port_directory(1)?);
-    let before: u64 = doomed.run(&format!("cat {received}"))?.parse()?;
-    doomed.wait_for(&format!("[ $(cat {received}) -gt {} ]", before + 1_000_000))?;
-
+    let _writes = write_both_ways(second, doomed)?;
     fabric.kill(2)?;
     judge_user_traffic(user_traffic(first, second, RESIZES)?, RESIZES)?;
     first.wait_for("[ $(ibhosts | wc -l) = 2 ]")

@@ -2,6 +2,9 @@
 
 //! Adapters that fail, are reset or go away while they are in use.
 
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
 use anyhow::{ensure, Result};
 
 use super::victim::{self, bind, flood, logged, rejoin, remove, unbind, with_fault, Registration};
@@ -10,6 +13,8 @@ use crate::fabric::{Fabric, Guest};
 use crate::setup::{Setup, IOMMU};
 
 const RELOADS: u32 = 50;
+/// Less than the timeout of one firmware command.
+const HALT_TIMEOUT: Duration = Duration::from_secs(50);
 
 pub fn scenarios() -> Vec<Scenario> {
     let fault = |name, body: fn(&Fabric) -> Result<()>| {
@@ -29,6 +34,7 @@ pub fn scenarios() -> Vec<Scenario> {
             .core()
             .when(runs_reloads),
         fault("removal_by_unplugging", unplugged).spoils_lab(),
+        fault("shutdown_under_traffic", shutdown).spoils_lab(),
     ]
 }
 
@@ -152,6 +158,25 @@ fn unplugged(fabric: &Fabric) -> Result<()> {
     let command = format!("lab-fault vanish && echo 1 >{function}/remove");
     in_use(fabric, || remove(guest, &command))?;
     fabric.guest(0).run("verbs-check case rdma_write").map(drop)
+}
+
+/// An adapter needs no CPU to take RDMA writes, so only the driver's shutdown can end them.
+fn shutdown(fabric: &Fabric) -> Result<()> {
+    let [peer, guest] = fabric.pair();
+    let [writer, _halted_writer] = victim::write_both_ways(peer, guest)?;
+    let _halt = guest.spawn("busybox halt -f")?;
+    let errors = writer.wait()?.output.stderr;
+    ensure!(
+        errors.contains("Failed status 12"),
+        "the peer's writes did not run out of retries: {errors}"
+    );
+    let console = fabric.log_dir().join("guest1.kernel.log");
+    let start = Instant::now();
+    while !fs::read_to_string(&console)?.contains("reboot: System halted") {
+        ensure!(start.elapsed() < HALT_TIMEOUT, "guest 1 did not halt");
+        thread::sleep(Duration::from_millis(100));
+    }
+    fabric.kill(1)
 }
 
 fn slow_reset(fabric: &Fabric) -> Result<()> {
