@@ -213,6 +213,15 @@ impl Lab {
         Ok(())
     }
 
+    /// Waits until `text` is in a guest's kernel log, even if the guest runs no more commands.
+    pub fn await_kernel_log(&self, guest: usize, text: &str, timeout: Duration) -> Result<()> {
+        ensure!(guest < self.guests(), "there is no guest {guest}");
+        let mut tail = Tail::open(&self.run.path.join(qemu::console_log(guest)))?;
+        let logged = || Ok(tail.new_lines()?.iter().any(|line| line.contains(text)));
+        poll_until(&self.guests.health, self.limit(timeout), logged)?
+            .with_context(|| format!("guest {guest} did not log `{text}` in {timeout:?}"))
+    }
+
     fn explain_failed_boot(&self) -> String {
         let findings = self
             .read_findings()

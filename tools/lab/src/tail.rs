@@ -15,6 +15,11 @@ impl Tail {
     /// Creates the file, empty.
     pub fn create(path: &Path) -> io::Result<Self> {
         File::create(path)?;
+        Self::open(path)
+    }
+
+    /// Follows the file from its start.
+    pub fn open(path: &Path) -> io::Result<Self> {
         Ok(Self {
             file: File::open(path)?,
             unfinished: Vec::new(),

@@ -46,6 +46,11 @@ fn each_job_has_its_own_output_status_and_timeout() {
     assert_eq!(timed_out.status, Status::TimedOut);
     let gone = run("while pgrep -fx 'sleep 601'; do sleep 0.1; done");
     assert!(gone.status.success());
+
+    let early = lab.await_kernel_log(0, "a milestone", Duration::ZERO);
+    assert!(early.unwrap_err().to_string().contains("did not log"));
+    assert!(run("echo a milestone >/dev/kmsg").status.success());
+    lab.await_kernel_log(0, "a milestone", PATIENCE).unwrap();
     assert_eq!(lab.shutdown().unwrap(), []);
 }
 

@@ -97,6 +97,10 @@ impl Fabric {
         self.lab.kill(guest)
     }
 
+    pub fn await_kernel_log(&self, guest: usize, text: &str, timeout: Duration) -> Result<()> {
+        self.lab.await_kernel_log(guest, text, timeout)
+    }
+
     pub fn log_dir(&self) -> &std::path::Path {
         self.lab.log_dir()
     }

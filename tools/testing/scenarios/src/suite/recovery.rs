@@ -2,8 +2,7 @@
 
 //! Adapters that fail, are reset or go away while they are in use.
 
-use std::time::{Duration, Instant};
-use std::{fs, thread};
+use std::time::Duration;
 
 use anyhow::{ensure, Result};
 
@@ -172,12 +171,7 @@ fn shutdown(fabric: &Fabric) -> Result<()> {
         errors.contains("Failed status 12"),
         "the peer's writes did not run out of retries: {errors}"
     );
-    let console = fabric.log_dir().join("guest1.kernel.log");
-    let start = Instant::now();
-    while !fs::read_to_string(&console)?.contains("reboot: System halted") {
-        ensure!(start.elapsed() < HALT_TIMEOUT, "guest 1 did not halt");
-        thread::sleep(Duration::from_millis(100));
-    }
+    fabric.await_kernel_log(1, "reboot: System halted", HALT_TIMEOUT)?;
     fabric.kill(1)
 }
 
