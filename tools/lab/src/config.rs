@@ -142,6 +142,9 @@ pub struct Config {
     pub high_memory: bool,
     /// Puts the adapter behind an emulated IOMMU.
     pub iommu: bool,
+    /// Lets a guest run on while the emulator serves its register write. Without this, a doorbell's
+    /// work is done when the write ends, however busy the host is.
+    pub posted_writes: bool,
     /// Has Linux fill free memory with patterns, which `ib_mthca` does not survive.
     pub poison: bool,
     /// Makes one guest nanosecond one instruction.
@@ -177,6 +180,7 @@ impl Default for Config {
             memory_mib: 1024,
             high_memory: false,
             iommu: false,
+            posted_writes: true,
             poison: false,
             icount: false,
             share: None,

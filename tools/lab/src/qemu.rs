@@ -75,7 +75,8 @@ impl Machine<'_> {
         }
         if config.hca {
             words += &format!(
-                r#" -device {{"driver":"vfio-user-pci","id":"hca","bus":"root-port","x-msg-timeout":60000,"socket":{{"type":"unix","path":"{}"}}}}"#,
+                r#" -device {{"driver":"vfio-user-pci","id":"hca","bus":"root-port","x-msg-timeout":60000,"x-no-posted-writes":{},"socket":{{"type":"unix","path":"{}"}}}}"#,
+                !config.posted_writes,
                 emulator::socket(guest)
             );
         }
@@ -213,6 +214,14 @@ mod tests {
         let line = command_line(&config, 0, true);
         assert!(line.contains("vfio-pci,id=hca,bus=root-port,host=0000:3a:00.0 "));
         assert!(!line.contains("vfio-user") && !line.contains("srq_resize"));
+    }
+
+    #[test]
+    fn register_writes_are_posted_unless_that_is_turned_off() {
+        let mut config = Config::default();
+        assert!(command_line(&config, 0, false).contains(r#""x-no-posted-writes":false"#));
+        config.posted_writes = false;
+        assert!(command_line(&config, 0, false).contains(r#""x-no-posted-writes":true"#));
     }
 
     #[test]

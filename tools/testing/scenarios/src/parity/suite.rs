@@ -69,6 +69,9 @@ impl Suite {
         let lab = Lab::boot(&Config {
             guests: vec![guest],
             share: Some(self.directory.clone()),
+            // The tests count on an adapter that is faster than Python: `test_resize_cq` takes the
+            // sends that it has just posted to be complete.
+            posted_writes: false,
             ..Config::default()
         })?;
         let logs = format!("logs: {}", lab.log_dir().display());
