@@ -51,10 +51,9 @@ impl Fabric {
         let mut config = Config {
             guests: setup.guests(),
             kernel: setup.kernel,
-            // The lab would wait for a port that is meant to stay down.
-            until: match setup.has_ethernet() {
-                true => Stage::Driver,
-                false => Stage::Fabric,
+            until: match setup.has_infiniband() {
+                true => Stage::Fabric,
+                false => Stage::Driver,
             },
             hca_options: setup.hca_options(),
             high_memory: setup.has_option(HIGH_MEMORY),

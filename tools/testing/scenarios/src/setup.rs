@@ -86,8 +86,13 @@ impl Setup {
         self.options.iter().any(is_ethernet)
     }
 
-    pub fn has_ethernet(&self) -> bool {
-        self.is_ethernet(1) || self.is_ethernet(2)
+    pub fn infiniband_ports(&self) -> Vec<u8> {
+        let ports = 1..=self.ports();
+        ports.filter(|&port| !self.is_ethernet(port)).collect()
+    }
+
+    pub fn has_infiniband(&self) -> bool {
+        !self.infiniband_ports().is_empty()
     }
 }
 

@@ -135,7 +135,7 @@ pub fn ipoib_under_resize(fabric: &Fabric, resizes: u64) -> Result<IpoibRun> {
 
     // Every IPoIB CQ is resized, so second ports get traffic too.
     let mut targets = vec![server.address()];
-    if fabric.setup.ports() > 1 {
+    if fabric.setup.infiniband_ports().len() > 1 {
         for (guest, host) in guests.iter().zip(1..) {
             let address = format!("ip address replace 198.51.100.{host}/24 dev ib1");
             // Otherwise ib1 would answer for ib0's address too, and take its traffic.

@@ -44,8 +44,8 @@ pub struct Scenario {
     pub disruptive: bool,
     /// Even if it passes, the next test needs new guests.
     pub spoils_lab: bool,
-    /// Setups with an Ethernet port boot without opensm, and run these scenarios alone.
-    ethernet: bool,
+    /// The protocols that it needs on the ports. Most programs take port 1 to be InfiniBand.
+    protocols: Condition,
     /// The case of the test ULP that it is for.
     ulp_case: Option<&'static str>,
     pub run: Body,
@@ -64,7 +64,7 @@ impl Scenario {
             conditions: Vec::new(),
             disruptive: false,
             spoils_lab: false,
-            ethernet: false,
+            protocols: |setup| !setup.is_ethernet(1),
             ulp_case: None,
             run: Box::new(run),
         }
@@ -97,11 +97,12 @@ impl Scenario {
         }
     }
 
-    fn ethernet(self) -> Self {
-        Self {
-            ethernet: true,
-            ..self.core()
-        }
+    fn protocols(self, protocols: Condition) -> Self {
+        Self { protocols, ..self }
+    }
+
+    fn on_either_port(self) -> Self {
+        self.protocols(Setup::has_infiniband)
     }
 
     fn when(mut self, condition: Condition) -> Self {
@@ -127,7 +128,7 @@ impl Scenario {
     }
 
     pub fn applies(&self, setup: &Setup) -> bool {
-        self.ethernet == setup.has_ethernet() && self.conditions.iter().all(|holds| holds(setup))
+        (self.protocols)(setup) && self.conditions.iter().all(|holds| holds(setup))
     }
 }
 

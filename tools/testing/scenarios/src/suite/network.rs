@@ -23,12 +23,15 @@ type Pair<'a> = [Guest<'a>; 2];
 
 pub fn scenarios() -> Vec<Scenario> {
     let mut scenarios = vec![
-        Scenario::new("ipoib_datagram", |f| fill_mtu(f, DATAGRAM_MTU)).core(),
+        Scenario::new("ipoib_datagram", |f| fill_mtu(f, DATAGRAM_MTU))
+            .core()
+            .on_either_port(),
         Scenario::new("ipoib_connected", |f| {
             in_connected_mode(f, |f| fill_mtu(f, CONNECTED_MTU))
         }),
         Scenario::new("ipoib_resize_datagram", ipoib_resize)
             .core()
+            .on_either_port()
             .ours(),
         Scenario::new("ipoib_resize_connected", |f| {
             in_connected_mode(f, ipoib_resize)

@@ -4,27 +4,28 @@
 
 use anyhow::{ensure, Result};
 
+use super::programs::pingpong;
 use super::Scenario;
 use crate::fabric::{Fabric, Guest};
 use crate::setup::HIGH_MEMORY;
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
-        Scenario::new("load", load).core(),
-        Scenario::new("ports", ports).core(),
+        Scenario::new("load", load).core().on_either_port(),
+        Scenario::new("ports", ports).core().on_either_port(),
         Scenario::new("topology", topology),
-        Scenario::new("interrupts", interrupts).core(),
+        Scenario::new("interrupts", interrupts)
+            .core()
+            .on_either_port(),
         Scenario::new("high_memory", high_memory)
             .core()
             .when(|setup| setup.has_option(HIGH_MEMORY)),
         Scenario::new("ethernet_port", ethernet_port)
-            .ethernet()
-            .ours()
-            .when(|setup| setup.is_ethernet(1) != setup.is_ethernet(2)),
+            .core()
+            .protocols(|setup| setup.is_ethernet(1) != setup.is_ethernet(2)),
         Scenario::new("ethernet_only", ethernet_only)
-            .ethernet()
-            .ours()
-            .when(|setup| setup.is_ethernet(1) && setup.is_ethernet(2)),
+            .core()
+            .protocols(|setup| !setup.has_infiniband()),
     ]
 }
 
@@ -46,15 +47,16 @@ fn load(fabric: &Fabric) -> Result<()> {
 }
 
 fn expect_ethernet_port_down(guest: Guest<'_>, port: u8) -> Result<()> {
-    let state = guest.run(&format!("cat {}/state", guest.port_directory(port)?))?;
-    ensure!(state.contains("DOWN"), "port {port} is {state}");
+    let directory = guest.port_directory(port)?;
+    let state = guest.run(&format!("cat {directory}/link_layer {directory}/state"))?;
+    ensure!(state == "Ethernet\n1: DOWN", "port {port} is {state:?}");
     let log = log_of(guest, "err,warn,notice,info")?;
     let names_it = |line: &String| {
         let line = line.to_lowercase();
         line.contains("ethernet") && line.contains(&format!("port {port}"))
     };
     ensure!(
-        log.iter().any(names_it),
+        log.iter().any(names_it) || !guest.runs_mlxrs(),
         "port {port} unexplained: {log:#?}"
     );
     Ok(())
@@ -70,7 +72,7 @@ fn ports(fabric: &Fabric) -> Result<()> {
             listed == usize::from(ports),
             "expected {ports} ports:\n{info}"
         );
-        for port in 1..=ports {
+        for port in fabric.setup.infiniband_ports() {
             let directory = guest.port_directory(port)?;
             guest.run(&format!("grep ACTIVE {directory}/state"))?;
             let lid = guest.lid(port)?;
@@ -119,30 +121,29 @@ fn high_memory(fabric: &Fabric) -> Result<()> {
     fabric.guests().try_for_each(|g| g.run(check).map(drop))
 }
 
-/// The other port keeps its number, and a subnet manager can bring it up.
+/// The other port keeps its number, and carries traffic.
 fn ethernet_port(fabric: &Fabric) -> Result<()> {
-    let guest = fabric.guest(0);
+    let [client, server] = fabric.pair();
     let (ethernet, infiniband) = match fabric.setup.is_ethernet(1) {
         true => (1, 2),
         false => (2, 1),
     };
-    expect_ethernet_port_down(guest, ethernet)?;
-    let listing = guest.run("ibstat && ibv_devinfo -v")?;
+    let listing = client.run("ibstat && ibv_devinfo -v")?;
     ensure!(listing.contains("Link layer: Ethernet"), "{listing}");
-    let directory = guest.port_directory(infiniband)?;
-    let gid = guest
-        .run(&format!("cat {directory}/gids/0"))?
-        .replace(':', "");
-    let guid = gid.get(16..).unwrap_or_default();
-    guest.run(&format!(
-        "OSM_TMP_DIR=/tmp OSM_CACHE_DIR=/tmp opensm --once --guid 0x{guid} --log_file /tmp/opensm.log"
-    ))?;
-    guest.wait_for(&format!("grep ACTIVE {directory}/state"))?;
-    expect_ethernet_port_down(guest, ethernet)
+    pingpong(
+        [client, server],
+        &format!("ibv_rc_pingpong --ib-port {infiniband}"),
+    )?;
+    expect_ethernet_port_down(client, ethernet)
 }
 
+/// The C drivers keep such an adapter for `mlx4_en`, while mlxrs declines it.
 fn ethernet_only(fabric: &Fabric) -> Result<()> {
     let guest = fabric.guest(0);
+    if !guest.runs_mlxrs() {
+        load(fabric)?;
+        return (1..=2).try_for_each(|port| expect_ethernet_port_down(guest, port));
+    }
     guest.expect_bound(None)?;
     // The message shows that the refusal came from probe, and not from the ID table.
     let explanations = || {

@@ -52,7 +52,7 @@ pub fn scenarios() -> Vec<Scenario> {
     scenarios
 }
 
-fn pingpong([client, server]: Pair<'_>, command: &str) -> Result<()> {
+pub fn pingpong([client, server]: Pair<'_>, command: &str) -> Result<()> {
     let output = client_server(client, server, &format!("{command} --chk --iters 200"))?;
     // A server that finds wrong data says so, and succeeds.
     let good = output.matches("200 iters in").count() == 2 && !output.contains("invalid data");
