@@ -11,10 +11,11 @@ use hca::{
     memory::Mapping,
     qp::{QpMailbox, Service},
     registers,
+    wqe::SendOpcode,
 };
 use mlxrs_emu::Rule;
 
-use crate::host::{command, Host, CHIPS, CQ_TABLE, UAR};
+use crate::host::{command, pair, Host, CHIPS, CQ_TABLE, UAR};
 
 fn assert_refused(host: &Host, result: Result<u64, Status>, status: Status, rule: Rule) {
     assert_eq!((result, host.violations()), (Err(status), vec![rule]));
@@ -152,6 +153,28 @@ fn late_doorbells_are_excused_from_a_reset_until_the_adapter_is_open_again() {
         let host = Host::new(&host.world, 0, chip).boot();
         host.arm(&cq, 1, false);
         assert_eq!(host.violations(), [Rule::BadDoorbell]);
+    }
+}
+
+/// Linux clears the bit before a kexec, whatever `ib_mthca` and its users are doing.
+#[test]
+fn without_bus_mastering_doorbells_come_to_nothing_and_commands_are_mistakes() {
+    for chip in CHIPS {
+        let [mut host, mut peer] = pair(chip);
+        let (mut qp, mut peer_qp) = host.connect_to(&mut peer, Service::RC);
+        let cq = host.create_cq(2);
+        let memory_space_only = [2, 0];
+        (host.world.borrow_mut().fabric).write_config(host.index, 4, &memory_space_only);
+        for _ in 0..2 {
+            peer.receive(&mut peer_qp, &[]);
+            host.send(&mut qp, SendOpcode::SEND, &[]);
+        }
+        host.arm(&cq, 1, false);
+        assert_eq!(host.violations(), [], "{chip}");
+        assert!(peer.poll(&mut peer_qp).is_empty(), "{chip}");
+
+        host.post(command(Opcode::QUERY_FW, 0, 0), &[]);
+        assert_eq!(host.violations(), [Rule::UnmappedDma], "{chip}");
     }
 }
 

@@ -94,6 +94,10 @@ impl Chain {
             "{doorbell:x?} should count from {expected:#x}"
         );
         let counter = expected.wrapping_add(doorbell.count().into());
+        // A doorbell may come after DMA has been stopped, and its record cannot be read then.
+        if !memory.bus.mastering {
+            return Ok(counter);
+        }
         let ahead = (memory.record(record)? as u16).wrapping_sub(counter) as i16;
         require!(
             ahead >= 0,

@@ -4,7 +4,7 @@
 
 use anyhow::{ensure, Result};
 
-use super::victim::{flood, rdma_writes, under_rule, with_fault, without_opensm};
+use super::victim::{flood, under_rule, with_fault, without_opensm, write_both_ways};
 use super::Scenario;
 use crate::fabric::Fabric;
 use crate::workload::{judge_user_traffic, ping, ulp_case, user_traffic};
@@ -28,7 +28,7 @@ pub fn scenarios() -> Vec<Scenario> {
 fn guest_dies(fabric: &Fabric) -> Result<()> {
     const RESIZES: u64 = 200;
     let ([first, second], doomed) = (fabric.pair(), fabric.guest(2));
-    let _writes = rdma_writes(doomed, second, "--bidirectional")?;
+    let _writes = write_both_ways(doomed, second)?;
     fabric.kill(2)?;
     judge_user_traffic(user_traffic(first, second, RESIZES)?, RESIZES)?;
     first.wait_for("[ $(ibhosts | wc -l) = 2 ]")

@@ -162,9 +162,7 @@ fn unplugged(fabric: &Fabric) -> Result<()> {
 /// An adapter needs no CPU to take RDMA writes, so only the driver's shutdown can end them.
 fn shutdown(fabric: &Fabric) -> Result<()> {
     let [peer, guest] = fabric.pair();
-    // One way only: a process keeps its doorbell page, and the emulator objects to the DMA that a
-    // ring would ask for.
-    let [_target, writer] = victim::rdma_writes(guest, peer, "")?;
+    let [_halted_writer, writer] = victim::write_both_ways(guest, peer)?;
     let _halt = guest.spawn("busybox halt -f")?;
     let errors = writer.wait()?.output.stderr;
     ensure!(

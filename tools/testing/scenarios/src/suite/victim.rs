@@ -131,10 +131,10 @@ pub fn flood(fabric: &Fabric) -> Result<[Job; 2]> {
 }
 
 /// Returns both ends of `ib_write_bw`, once the client's writes are well under way.
-pub fn rdma_writes(server: Guest<'_>, client: Guest<'_>, flags: &str) -> Result<[Job; 2]> {
+pub fn write_both_ways(server: Guest<'_>, client: Guest<'_>) -> Result<[Job; 2]> {
     await_reachable(client, &server.address())?;
-    let writes = format!("ib_write_bw {flags} --duration 250 -F");
-    let serving = server.spawn(&writes)?;
+    let writes = "ib_write_bw --bidirectional --duration 250 -F";
+    let serving = server.spawn(writes)?;
     server.await_listener(18515)?;
     let connecting = client.spawn(&format!("{writes} {}", server.address()))?;
     let received = format!("{}/counters/port_rcv_data", server.port_directory(1)?);
