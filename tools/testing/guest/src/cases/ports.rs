@@ -8,6 +8,7 @@ use std::{fs, path::Path};
 
 use anyhow::{ensure, Context, Result};
 use hca::mad::{Attribute, PhysicalState, PortInfo, PortState, PKEYS_PER_BLOCK};
+use nix::errno::Errno;
 
 use crate::rig::{self, expect, expect_empty, expect_port_event, expect_success, Link, OTHER_PORT};
 use crate::socket::{Socket, QKEY};
@@ -179,6 +180,17 @@ pub fn global_route() -> Result<()> {
     send_globally(0)
 }
 
+/// Waits for a GID of port 2 to change in ib_core, which refreshes its cache and tells nobody.
+fn await_gid(device: &Device, index: u8, has_changed: impl Fn([u8; 16]) -> bool) -> Result<()> {
+    rig::await_until(&format!("GID {index} to change"), || {
+        match device.gid(OTHER_PORT, index) {
+            // ib_core's answer if it takes the entry out, to replace it, in the midst of the query.
+            Err(Errno::EINVAL) => Ok(false),
+            gid => Ok(has_changed(gid?)),
+        }
+    })
+}
+
 pub fn gid_changes() -> Result<()> {
     const GUID: [u8; 8] = [2, 0, 0, 0, 0xaa, 0xbb, 0xcc, 0xdd];
     const PREFIX: u64 = 0xfec0 << 48;
@@ -186,16 +198,11 @@ pub fn gid_changes() -> Result<()> {
     let _second = Edit::new(&device, Attribute::GUID_INFO, 0, |block| {
         block[8..16].copy_from_slice(&GUID)
     })?;
-    // The GIDs come from ib_core's cache. It takes the event to refresh that, and tells nobody.
-    rig::await_until("the second GID", || {
-        Ok(device.gid(OTHER_PORT, 1)?[8..] == GUID)
-    })?;
+    await_gid(&device, 1, |gid| gid.ends_with(&GUID))?;
     send_globally(1)?;
 
     let _renamed = Edit::port_info(&device, |info| info.with_gid_prefix(PREFIX))?;
-    rig::await_until("the new prefix", || {
-        Ok(device.gid(OTHER_PORT, 0)?[..8] == PREFIX.to_be_bytes())
-    })
+    await_gid(&device, 0, |gid| gid.starts_with(&PREFIX.to_be_bytes()))
 }
 
 pub fn lid_change() -> Result<()> {
