@@ -38,5 +38,13 @@ lab-up
 lab-barrier reloaded
 ping -c 1 -w 60 "$peer" >&2
 
+lab-barrier pinged
+if [ "$LAB_GUEST" = 0 ]; then
+	dmesg | grep "opensm: exited with status 137" >&2 && exit 1
+	kill -ABRT "$(cat /run/opensm.pid)"
+	timeout 60 sh -c 'until dmesg | grep -q "opensm: exited with status 134"; do sleep 0.1; done'
+	dmesg | grep "opensm: " | grep -qv "exited with"
+fi
+
 printf '%s' "$LAB_GUEST of $LAB_GUESTS: $LAB_DRIVER $LAB_CHIP "
 printf '<%s>' "$@"
