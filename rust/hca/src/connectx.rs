@@ -47,4 +47,8 @@ pub mod modifier {
     pub const QUERY_PORT_ID: u8 = 2;
     /// DIAG_RPRT: read the transport counters.
     pub const TRANSPORT_COUNTERS: u8 = 2;
+    /// MAD_DEMUX: firmware takes over the MADs that a [`MadDemux`](super::MadDemux) lists.
+    pub const CONFIGURE_DEMUX: u8 = 0;
+    /// MAD_DEMUX: read the [`MadDemux`](super::MadDemux) that firmware insists on.
+    pub const QUERY_DEMUX_RESTRICTIONS: u8 = 2;
 }

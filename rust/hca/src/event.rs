@@ -45,6 +45,25 @@ layout! {
         block, with_block: u32 = 0x08;
         /// Likewise: one bit for each entry of the block that changed.
         changed_entries, with_changed_entries: u32 = 0x0c;
+        /// For the SL-to-VL table: four bits for each service level, with level 0 at the top.
+        sl_to_vl, with_sl_to_vl: u64 = 0x08;
+    }
+
+    /// The same words as an [`Eqe`] of [`EventType::FATAL_WARNING`], on ConnectX.
+    pub struct FatalWarningEqe[0x20] {
+        kind, with_kind: EventType = 0x00[23:16];
+        subtype, with_subtype: FatalWarning = 0x00[7:0];
+        /// In degrees Celsius, like the threshold.
+        temperature, with_temperature: u16 = 0x04[31:16];
+        threshold, with_threshold: u16 = 0x04[15:0];
+    }
+
+    /// The same words as an [`Eqe`] of [`EventType::RECOVERABLE_ERROR`], on ConnectX.
+    pub struct RecoverableErrorEqe[0x20] {
+        kind, with_kind: EventType = 0x00[23:16];
+        subtype, with_subtype: RecoverableError = 0x00[7:0];
+        /// For [`RecoverableError::BAD_CABLE`].
+        port, with_port: u8 = 0x04[7:0];
     }
 }
 
@@ -81,6 +100,17 @@ codes! {
     pub struct PortChange(u8) {
         DOWN = 1,
         ACTIVE = 4,
+    }
+
+    /// What firmware warns of.
+    pub struct FatalWarning(u8) {
+        OVERHEATING = 0,
+    }
+
+    /// What is wrong with a link.
+    pub struct RecoverableError(u8) {
+        BAD_CABLE = 1,
+        UNSUPPORTED_CABLE = 2,
     }
 
     /// Why a CQ failed.

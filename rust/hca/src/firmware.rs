@@ -58,7 +58,7 @@ layout! {
         log_max_region_size, with_log_max_region_size: u8 = 0x20[23:16];
         log_reserved_mpts, with_log_reserved_mpts: u8 = 0x20[11:8];
         log_max_mtt_segments, with_log_max_mtt_segments: u8 = 0x20[5:0];
-        /// ConnectX.
+        /// ConnectX: the EQs of all functions together. Unless it is 0, firmware has QUERY_FUNC.
         system_eqs, with_system_eqs: u16 = 0x24[11:0];
         /// Tavor.
         log_max_address_vectors, with_log_max_address_vectors: u8 = 0x24[5:0];
@@ -82,6 +82,7 @@ layout! {
         log_max_message, with_log_max_message: u8 = 0x38[28:24];
         /// Without QUERY_PORT.
         log_max_gids, with_log_max_gids: u8 = 0x38[3:0];
+        /// One bit for each code of a static rate. Old InfiniHost firmware leaves it 0.
         static_rates, with_static_rates: u16 = 0x3c[31:16];
         /// ConnectX.
         timestamps, with_timestamps: bool = 0x3c[15];
@@ -97,6 +98,10 @@ layout! {
         sense_port, with_sense_port: bool = 0x40[23];
         /// ConnectX.
         counters, with_counters: bool = 0x40[16];
+        /// ConnectX: with [`Self::unicast_steering`], firmware offers B0 steering.
+        multicast_steering, with_multicast_steering: bool = 0x40[10];
+        /// ConnectX.
+        unicast_steering, with_unicast_steering: bool = 0x40[9];
         multicast, with_multicast: bool = 0x44[21];
         address_vector_port_check, with_address_vector_port_check: bool = 0x44[20];
         raw_multicast, with_raw_multicast: bool = 0x44[19];
@@ -144,6 +149,8 @@ layout! {
         max_counters, with_max_counters: u32 = 0x68;
         /// ConnectX: software may initialise a new CQ's ring.
         software_cq_init, with_software_cq_init: bool = 0x70[23];
+        /// ConnectX: a port management event reports a change of the SL-to-VL table.
+        sl_to_vl_event, with_sl_to_vl_event: bool = 0x78[29];
         /// ConnectX.
         eqe_stride, with_eqe_stride: bool = 0x78[15];
         /// ConnectX.
@@ -181,8 +188,12 @@ layout! {
         reserved_lkey, with_reserved_lkey: u32 = 0x98;
         /// ConnectX.
         diagnostics_per_port, with_diagnostics_per_port: bool = 0x9c[17];
+        /// ConnectX: firmware can report a bad cable by an event.
+        recoverable_error_events, with_recoverable_error_events: bool = 0x9c[7];
         /// Arbel and ConnectX.
         max_icm_size, with_max_icm_size: u64 = 0xa0;
+        /// ConnectX: firmware has the command MAD_DEMUX.
+        mad_demux, with_mad_demux: bool = 0xb0[0];
         /// ConnectX: the page of the [`Clock`](crate::connectx::Clock) may be shown to user space.
         user_clock, with_user_clock: bool = 0xc0[23];
     }
@@ -226,6 +237,8 @@ layout! {
         ipoib_checksum, with_ipoib_checksum: bool = 0x14[3];
         big_endian_host, with_big_endian_host: bool = 0x14[1];
         address_vector_port_check, with_address_vector_port_check: bool = 0x14[0];
+        /// ConnectX.
+        recoverable_error_events, with_recoverable_error_events: bool = 0x18[31];
         qp_base, with_qp_base: u64 = 0x30;
         log_qps, with_log_qps: u8 = 0x34[4:0];
         /// InfiniHost.
@@ -246,6 +259,8 @@ layout! {
         aux_base, with_aux_base: u64 = 0x70;
         eq_base, with_eq_base: u64 = 0x80;
         log_eqs, with_log_eqs: u8 = 0x84[4:0];
+        /// ConnectX: goes with [`LOG_EQS_OF_SYSTEM`](crate::connectx::LOG_EQS_OF_SYSTEM).
+        system_eqs, with_system_eqs: u16 = 0x88[11:0];
         /// Responder resources for reads and atomics.
         responder_base, with_responder_base: u64 = 0x90;
         /// ConnectX.
@@ -256,6 +271,8 @@ layout! {
         log_group_hash_size, with_log_group_hash_size: u8 = 0xd4[4:0];
         /// InfiniHost.
         group_hash_size, with_group_hash_size: u16 = 0xd4[15:0];
+        /// ConnectX: selects B0 steering, where the table also holds Ethernet's unicast addresses.
+        unicast_steering, with_unicast_steering: bool = 0xd8[27];
         log_groups, with_log_groups: u8 = 0xd8[4:0];
         mpt_base, with_mpt_base: u64 = 0xf0;
         /// ConnectX.

@@ -27,6 +27,30 @@ pub const RECEIVE_DOORBELL: usize = 0x18;
 /// Tavor: the [`EqDoorbell`], in a UAR page.
 pub const EQ_DOORBELL: usize = 0x28;
 
+/// The static rates of firmware that reports none: the port's own, and code 1. A mem-free chip
+/// with this mask sends at 2.5 Gb/s for any code but 0.
+pub const BASIC_STATIC_RATES: u16 = 0b11;
+/// All four static rates, which Sinai has whatever its firmware reports.
+pub const ALL_STATIC_RATES: u16 = 0b1111;
+
+codes! {
+    /// A static rate of Tavor.
+    pub struct TavorRate(u8) {
+        FULL = 0,
+        GBPS_2_5 = 1,
+        GBPS_10 = 2,
+        GBPS_5 = 3,
+    }
+
+    /// A static rate of a mem-free chip, as a share of the port's rate.
+    pub struct MemFreeRate(u8) {
+        FULL = 0,
+        QUARTER = 1,
+        EIGHTH = 2,
+        HALF = 3,
+    }
+}
+
 /// Opcode modifiers.
 pub mod modifier {
     /// MODIFY_CQ: move to a new ring, keeping the producer's position.

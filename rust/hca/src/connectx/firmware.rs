@@ -6,8 +6,34 @@
 pub const INIT_HCA_VERSION: u8 = 2;
 /// Log2 of the entries in each of the four parts of the cMPT, one for each [`CmptPart`].
 pub const LOG_CMPT_PART_ENTRIES: u32 = 24;
+/// The value of [`InitHca::log_eqs`](crate::firmware::InitHca::log_eqs) that makes firmware take the
+/// table's size from [`InitHca::system_eqs`](crate::firmware::InitHca::system_eqs).
+pub const LOG_EQS_OF_SYSTEM: u8 = 0x1f;
 
 layout! {
+    /// The output of QUERY_FUNC, whose input modifier is the function: 0 for the physical one.
+    ///
+    /// Firmware that reports [`system_eqs`](crate::firmware::DeviceCaps::system_eqs) shares them
+    /// out at INIT_HCA. These counts then replace those of QUERY_DEV_CAP.
+    pub struct QueryFunc[0x100] {
+        /// The first EQ that the function may use.
+        reserved_eqs, with_reserved_eqs: u16 = 0x04[31:16];
+        /// One more than the last. It need not be a power of two.
+        max_eqs, with_max_eqs: u16 = 0x04[15:0];
+        reserved_uars, with_reserved_uars: u8 = 0x08[3:0];
+    }
+
+    /// The mailbox of MAD_DEMUX, whose input modifier is a management class.
+    ///
+    /// Each field is a mask of the attributes that firmware handles without the driver, for one
+    /// method. A driver hands back all of what it read, including the words that have no name here.
+    pub struct MadDemux[0x100] {
+        set, with_set: u32 = 0x10;
+        get_response, with_get_response: u32 = 0x20;
+        trap, with_trap: u32 = 0x40;
+        trap_repress, with_trap_repress: u32 = 0x70;
+    }
+
     /// The output of QUERY_PORT.
     pub struct QueryPort[0x100] {
         link_up, with_link_up: bool = 0x00[31];
@@ -100,6 +126,14 @@ layout! {
         sq_num_to, with_sq_num_to: u32 = 0x134;
         /// Whole adapter only: CQ overruns.
         num_cqovf, with_num_cqovf: u32 = 0x1a0;
+    }
+}
+
+impl MadDemux {
+    /// Whether these are the restrictions of secure-host firmware, which hides SMPs from the driver.
+    #[inline]
+    pub const fn is_secure_host(&self) -> bool {
+        self.set() != 0 && self.get_response() != 0 && self.trap() != 0 && self.trap_repress() != 0
     }
 }
 
