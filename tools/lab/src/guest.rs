@@ -4,7 +4,7 @@
 
 use crate::barrier::{Barriers, Release};
 use crate::process::Health;
-use anyhow::Result;
+use anyhow::{Context, Result};
 use mlxrs_lab_agent::{receive, send, Event, Input, JobId, Report, Request};
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -15,6 +15,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
 /// The lab's end of one agent's port.
 pub(crate) struct Agent {
@@ -22,6 +23,8 @@ pub(crate) struct Agent {
     ready: AtomicBool,
     next_job: AtomicU64,
     jobs: Mutex<HashMap<JobId, Sender<Event>>>,
+    /// Takes the answer to the latest [`Request::Time`].
+    time: Mutex<Option<Sender<Duration>>>,
     /// Records every command and all output.
     transcript: File,
 }
@@ -36,6 +39,7 @@ impl Agent {
             ready: AtomicBool::new(false),
             next_job: AtomicU64::new(0),
             jobs: Mutex::default(),
+            time: Mutex::default(),
             transcript,
         }
     }
@@ -51,6 +55,15 @@ impl Agent {
     /// Does nothing if the guest has died, which [`Health`] reports.
     pub fn request(&self, request: Request) {
         let _ = self.requests.send(request);
+    }
+
+    /// Reads the guest's clock.
+    pub fn time(&self, timeout: Duration) -> Result<Duration> {
+        let (sender, answer) = mpsc::channel();
+        *self.time.lock().unwrap() = Some(sender);
+        self.request(Request::Time);
+        let time = answer.recv_timeout(timeout).ok();
+        time.context("the guest does not answer")
     }
 
     pub fn spawn(&self, command: Vec<OsString>, input: Input) -> Result<(JobId, Receiver<Event>)> {
@@ -112,6 +125,11 @@ impl Guests {
                     self.release(self.barriers.lock().unwrap().arrive(guest, ticket, name));
                 }
                 Ok(Report::Leave(ticket)) => self.barriers.lock().unwrap().leave(guest, ticket),
+                Ok(Report::Time(time)) => {
+                    if let Some(asker) = agent.time.lock().unwrap().take() {
+                        let _ = asker.send(time);
+                    }
+                }
                 // QEMU has exited, and its status says more.
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => return,
                 Err(error) => return self.health.fail(format!("guest {guest}: {error}")),

@@ -10,7 +10,7 @@ use crate::qemu::{self, Machine};
 use crate::run_dir::{RunDir, GUEST_FILES};
 use crate::symbols::Objects;
 use crate::tail::{indented, last_lines, Tail};
-use crate::{debugger, judge, Config, Driver, Finding, Input, Job, Kernel, Output, Stage};
+use crate::{clock, debugger, judge, Config, Driver, Finding, Input, Job, Kernel, Output, Stage};
 use anyhow::{anyhow, ensure, Context, Result};
 use mlxrs_lab_agent::Request;
 use std::ffi::{OsStr, OsString};
@@ -90,6 +90,7 @@ impl Lab {
             debian_root: &build::environment_path("MLXRS_ROOT")?,
             share: share.as_deref(),
             kvm: qemu::kvm_is_usable(),
+            host_tsc_khz: clock::host_tsc_khz(),
         };
         let (mut qemus, mut ports, mut tails) = (Vec::new(), Vec::new(), Vec::new());
         for guest in 0..config.guests.len() {
@@ -138,6 +139,10 @@ impl Lab {
         let all_ready = || Ok(self.guests.agents.iter().all(Agent::is_ready));
         poll_until(&self.guests.health, STEP_TIMEOUT, all_ready)?
             .context("a guest did not boot")?;
+        // An instruction count has no fixed relation to the host's time.
+        if !config.icount {
+            self.check_clocks()?;
+        }
         if config.until >= Stage::Driver {
             announce("loading the driver");
             let holds_probe = config.gdb && config.guests[0].driver == Driver::Rust;
@@ -159,6 +164,19 @@ impl Lab {
             self.run_everywhere(&["lab-up", "fabric"])?;
         }
         Ok(())
+    }
+
+    fn check_clocks(&self) -> Result<()> {
+        thread::scope(|scope| {
+            let start = |(guest, agent)| {
+                scope.spawn(move || {
+                    clock::check(|| Agent::time(agent, ANSWER_TIMEOUT))
+                        .with_context(|| format!("the clock of guest {guest} failed its check"))
+                })
+            };
+            let checks: Vec<_> = self.guests.agents.iter().enumerate().map(start).collect();
+            checks.into_iter().try_for_each(|it| it.join().unwrap())
+        })
     }
 
     fn load_modules(&self, config: &Config, files: &[OsString]) -> Result<()> {

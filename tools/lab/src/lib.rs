@@ -16,6 +16,7 @@
 
 mod barrier;
 pub mod build;
+mod clock;
 mod config;
 mod debugger;
 mod emulator;

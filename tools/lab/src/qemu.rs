@@ -4,7 +4,7 @@
 
 use crate::build::{Build, Image};
 use crate::run_dir::{GUEST_FILES, INITRAMFS};
-use crate::{debugger, emulator, Config, Stage};
+use crate::{clock, debugger, emulator, Config, Stage};
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -17,7 +17,7 @@ const KERNEL_OPTIONS: &[&str] = &[
     "console=ttyS0 ignore_loglevel printk.devkmsg=on",
     // A crash ends QEMU at once.
     "panic=-1 oops=panic",
-    // A busy host upsets the kernel's checks of its timers.
+    // A busy host upsets the kernel's checks of its timers. The lab checks the clock instead.
     "tsc=reliable no_timer_check",
     // These cost seconds under emulation, and protect nothing here.
     "mitigations=off nokaslr cryptomgr.notests audit=0",
@@ -43,6 +43,7 @@ pub(crate) struct Machine<'a> {
     /// An absolute path.
     pub share: Option<&'a Path>,
     pub kvm: bool,
+    pub host_tsc_khz: u64,
 }
 
 impl Machine<'_> {
@@ -108,6 +109,11 @@ impl Machine<'_> {
         let config = self.config;
         let guest = config.guests[index];
         let mut words: Vec<_> = KERNEL_OPTIONS.iter().map(|&it| it.to_owned()).collect();
+        let tsc_khz = match config.icount {
+            true => clock::ICOUNT_TSC_KHZ,
+            false => self.host_tsc_khz,
+        };
+        words.push(format!("tsc_early_khz={tsc_khz}"));
         words.push(format!(
             "LAB_GUEST={index} LAB_GUESTS={} LAB_CHIP={} LAB_DRIVER={} LAB_KERNEL={}",
             config.guests.len(),
@@ -199,6 +205,7 @@ mod tests {
             debian_root: Path::new("/a b,c"),
             share: None,
             kvm,
+            host_tsc_khz: 2_445_000,
         };
         let words = machine.arguments(guest).join(" ".as_ref());
         words.into_string().unwrap()
@@ -236,6 +243,16 @@ mod tests {
         config.icount = true;
         let line = command_line(&config, 0, true);
         assert!(line.contains("-accel tcg -icount shift=0") && line.contains("-smp 1 "));
+    }
+
+    #[test]
+    fn a_guest_is_told_the_frequency_of_its_tsc() {
+        let mut config = Config::default();
+        for kvm in [false, true] {
+            assert!(command_line(&config, 0, kvm).contains(" tsc_early_khz=2445000 "));
+        }
+        config.icount = true;
+        assert!(command_line(&config, 0, true).contains(" tsc_early_khz=1000000 "));
     }
 
     #[test]

@@ -4,9 +4,11 @@
 //!
 //! They travel over a virtio serial port, so they depend on no network.
 
+use rustix::time::{clock_gettime, ClockId};
 use serde::{de::DeserializeOwned, Deserialize, Serialize};
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
+use std::time::Duration;
 
 /// Numbers a command within its guest.
 pub type JobId = u64;
@@ -68,6 +70,8 @@ pub enum Request {
     Release(Ticket, Result<(), String>),
     /// Writes a line to the kernel log.
     Log(String),
+    /// Asks for a [`Report::Time`].
+    Time,
 }
 
 /// From the agent to the lab.
@@ -78,6 +82,14 @@ pub enum Report {
     Arrive(Ticket, String),
     /// The process that waited at a barrier has gone.
     Leave(Ticket),
+    /// The guest's [`raw_time`].
+    Time(Duration),
+}
+
+/// Reads this machine's monotonic clock, without the corrections of NTP.
+pub fn raw_time() -> Duration {
+    let time = clock_gettime(ClockId::MonotonicRaw);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 /// Writes one message, preceded by its length.

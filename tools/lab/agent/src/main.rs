@@ -6,7 +6,7 @@ mod barrier;
 mod job;
 
 use anyhow::{Context, Result};
-use mlxrs_lab_agent::{receive, send, Report, Request};
+use mlxrs_lab_agent::{raw_time, receive, send, Report, Request};
 use nix::sys::socket::{setsockopt, sockopt::ReceiveTimestamp};
 use std::fs::{self, File};
 use std::io::BufReader;
@@ -55,6 +55,7 @@ fn serve(port: &Path) -> Result<()> {
             Request::Control(id, control) => jobs.control(id, control),
             Request::Release(ticket, outcome) => waiters.release(ticket, &outcome),
             Request::Log(line) => fs::write("/dev/kmsg", line + "\n")?,
+            Request::Time => reporter.report(Report::Time(raw_time())),
         }
     }
 }

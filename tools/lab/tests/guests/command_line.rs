@@ -7,6 +7,7 @@ use rustix::event::{poll, PollFd, PollFlags, Timespec};
 use rustix::process::{pidfd_open, Pid, PidfdFlags};
 use std::fs;
 use std::io::{BufRead, BufReader};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -70,6 +71,24 @@ fn a_kernel_warning_fails_the_run() {
     let flags = format!("{BARE} --guests 1");
     let cause = "kernel warning in guest 0: WARNING: last words";
     expect_failure(&flags, "echo WARNING: last words >/dev/kmsg", 125, cause);
+}
+
+#[test]
+fn a_guest_whose_clock_is_wrong_does_not_come_up() {
+    // This QEMU has its guest believe in a TSC of 500 MHz, and in no other clock.
+    let script = r#"#!/bin/bash
+        exec /usr/bin/qemu-system-x86_64 \
+            "${@/tsc_early_khz=/no-kvmclock tsc_early_khz=500000 HOST_KHZ=}""#;
+    let directory = tempfile::tempdir().unwrap();
+    let qemu = directory.path().join("qemu-system-x86_64");
+    fs::write(&qemu, script).unwrap();
+    fs::set_permissions(qemu, fs::Permissions::from_mode(0o755)).unwrap();
+
+    let mut command = lab(&format!("{BARE} --guests 1"));
+    let path = format!("{}:/usr/sbin:/usr/bin", directory.path().display());
+    let (_, stderr) = expect_status(125, command.env("PATH", path).args(["--", "true"]));
+    let cause = "the clock of guest 0 failed its check: it runs at least";
+    assert!(stderr.contains(cause), "{stderr}");
 }
 
 #[test]
