@@ -246,6 +246,22 @@ fn raw_device(device: &Device) -> *mut bindings::device {
     core::ptr::from_ref(device).cast_mut().cast()
 }
 
+/// Returns the device through which `ib_core` is to map memory, or null if `parent` does no DMA.
+fn dma_device(parent: &Device<Bound>) -> Result<*mut bindings::device> {
+    let raw = raw_device(parent);
+    // SAFETY: The device is valid, and its bus sets both pointers before a driver is bound.
+    let (mask, parameters) = unsafe { ((*raw).dma_mask, (*raw).dma_parms) };
+    if !parameters.is_null() {
+        Ok(raw)
+    } else if mask.is_null() && cfg!(CONFIG_INFINIBAND_VIRT_DMA) {
+        Ok(core::ptr::null_mut())
+    } else {
+        // Hardware that does DMA must not be handed virtual addresses.
+        dev_err!(parent, "an RDMA device's parent needs dma_parms\n");
+        Err(EINVAL)
+    }
+}
+
 /// Returns where the `struct device` is in `device`.
 pub(crate) fn embedded_device(device: *mut bindings::ib_device) -> *mut bindings::device {
     // CAST: Both members of the union begin with it.
@@ -284,6 +300,7 @@ impl<T: Provider> Registered<T> {
         Error: From<E>,
     {
         info.validate()?;
+        let dma_device = dma_device(parent)?;
         let trap_client = mad::TrapClient::new()?;
         let device = Allocation::new::<T>(parent, info)?;
         let raw = device.0.as_ptr();
@@ -320,7 +337,7 @@ impl<T: Provider> Registered<T> {
         // SAFETY: The device is complete, and its name is a harmless format string. `parent` is
         // bound, and `Registration` unregisters the device before that changes.
         to_result(unsafe {
-            bindings::ib_register_device(raw, info.name.as_char_ptr(), raw_device(parent))
+            bindings::ib_register_device(raw, info.name.as_char_ptr(), dma_device)
         })?;
         // INVARIANT: It has just been registered.
         this.visible = true;
@@ -365,11 +382,14 @@ pub struct Registration<T: Provider> {
 impl<T: Provider> Registration<T> {
     /// Registers a device that does DMA through `parent`, and connects `handle` to it.
     ///
+    /// If `parent` cannot do DMA, as a faux or an auxiliary device cannot, the provider is taken to
+    /// be software: the DMA addresses in its work requests and regions are kernel virtual addresses.
+    ///
     /// Verbs are called before this returns, so interrupts must already be handled.
     ///
     /// # Errors
     ///
-    /// - `EINVAL` if `info` breaks one of its rules.
+    /// - `EINVAL` if `info` breaks one of its rules, or `parent` has a DMA mask but no `dma_parms`.
     /// - `EBUSY` if another registration is using `handle`.
     /// - `ENOMEM`, or the error of `provider` or of a verb.
     pub fn new<E>(
