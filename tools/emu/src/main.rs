@@ -2,11 +2,11 @@
 
 //! The `mlxrs-emu` program.
 
-use std::{fs::File, path::PathBuf};
+use std::{fs::File, path::PathBuf, time::Instant};
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use mlxrs_emu::{server::Emulator, Config, OPTIONS_HELP};
+use mlxrs_emu::{server::Emulator, Config, Fabric, OPTIONS_HELP};
 
 /// Emulates Mellanox InfiniBand adapters, joined by one switch, for QEMU's vfio-user-pci device.
 ///
@@ -16,8 +16,16 @@ use mlxrs_emu::{server::Emulator, Config, OPTIONS_HELP};
 #[command(version, after_help = OPTIONS_HELP)]
 struct Arguments {
     /// Add an adapter, served on a new Unix socket at PATH
-    #[arg(long, required = true, value_name = "CHIP[,OPTION=VALUE...],socket=PATH", value_parser = adapter)]
-    hca: Vec<(Config, PathBuf)>,
+    #[arg(
+        long,
+        required = true,
+        value_name = "CHIP[,OPTION=VALUE...],socket=PATH"
+    )]
+    hca: Vec<String>,
+
+    /// Only check the adapters and their options. A bad one gives status 2, as it does without this
+    #[arg(long)]
+    check: bool,
 
     /// Append a line to FILE for each rule that a driver breaks
     #[arg(long, value_name = "FILE")]
@@ -28,18 +36,32 @@ struct Arguments {
     pcap: Option<PathBuf>,
 }
 
-fn adapter(text: &str) -> Result<(Config, PathBuf), String> {
+fn adapter(text: &str) -> Result<(Config, PathBuf)> {
     // The path comes last, so it may hold any character.
     let parts = text
         .split_once(",socket=")
         .filter(|(_, path)| !path.is_empty());
-    let (config, path) = parts.ok_or("it must end in `,socket=PATH`")?;
-    let config = config.parse().map_err(|error| format!("{error:#}"))?;
-    Ok((config, path.into()))
+    let (config, path) = parts.with_context(|| format!("`{text}` must end in `,socket=PATH`"))?;
+    Ok((config.parse()?, path.into()))
+}
+
+/// Reads the adapters, and makes sure that a fabric can be built of them.
+fn adapters(texts: &[String]) -> Result<Vec<(Config, PathBuf)>> {
+    let adapters: Vec<_> = texts.iter().map(|it| adapter(it)).collect::<Result<_>>()?;
+    let configs: Vec<_> = adapters.iter().map(|(config, _)| config.clone()).collect();
+    Fabric::new(&configs, Instant::now())?;
+    Ok(adapters)
 }
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
+    let adapters = adapters(&arguments.hca).unwrap_or_else(|error| {
+        eprintln!("mlxrs-emu: {error:#}");
+        std::process::exit(2)
+    });
+    if arguments.check {
+        return Ok(());
+    }
     env_logger::init_from_env(env_logger::Env::new().filter_or("RUST_LOG", "info,vfio_user=warn"));
 
     // A thread that died would leave its guest waiting for ever.
@@ -53,7 +75,7 @@ fn main() -> Result<()> {
         let file = File::options().append(true).create(true).open(&path);
         file.with_context(|| format!("cannot open {}", path.display()))
     });
-    let emulator = Emulator::listen(&arguments.hca, violations.transpose()?)?;
+    let emulator = Emulator::listen(&adapters, violations.transpose()?)?;
     if let Some(path) = &arguments.pcap {
         let tap = mlxrs_emu::capture::pcap(path);
         emulator.set_tap(tap.with_context(|| format!("cannot write {}", path.display()))?);
