@@ -148,14 +148,31 @@ install_names() {
 	step "installing $*" "$debian/install.log" install_packages "$@"
 }
 
-# require_named_packages NAME...
-require_named_packages() {
+# Ends with status 2 unless apt could install the packages. Only a refusal needs fresh lists.
+check_names() {
+	local said
+	if ! administer apt-get --simulate install "$@" &>/dev/null; then
+		update_package_lists >/dev/null
+		said=$(administer apt-get --simulate -qq install "$@" 2>&1) || { say "cannot install $*: $said" && exit 2; }
+	fi
+}
+
+# with_missing_packages FUNCTION NAME...: calls FUNCTION with those that are not installed, if any.
+with_missing_packages() {
 	local name missing=()
-	for name; do
-		[[ $name =~ ^[a-z0-9][a-z0-9.+-]+([/=][a-z0-9.+~:-]+)?$ ]] || die "'$name' is no Debian package name"
+	for name in "${@:2}"; do
+		# To apt, a final hyphen means removal.
+		if [[ ! $name =~ ^[a-z0-9][a-z0-9.+-]+([/=][a-z0-9.+~:-]+)?$ || $name == *- ]]; then
+			say "'$name' is no Debian package name" && exit 2
+		fi
 		grep -qxF -- "$name" "$debian/installed" || missing+=("$name")
 	done
-	((${#missing[@]} == 0)) || locked "$debian/lock" install_names "${missing[@]}"
+	((${#missing[@]} == 0)) || locked "$debian/lock" "$1" "${missing[@]}"
+}
+
+# require_named_packages NAME...
+require_named_packages() {
+	with_missing_packages install_names "$@"
 }
 
 # require_packages LIST: makes sure that the root holds scripts/packages/LIST.list.

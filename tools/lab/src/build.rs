@@ -118,16 +118,27 @@ pub(crate) fn driver_then<T>(
     kernel: Build<'_>,
     collect: impl FnOnce(&Path) -> Result<T>,
 ) -> Result<T> {
-    if let Build::Own(directory) = kernel {
-        let mut check = Command::new(project()?.join("scripts/check-kernel"));
-        run_build("mlxrs (or use --driver c)", check.arg(directory))?;
-    }
     module_then(kernel, Path::new(""), &[], collect)
+}
+
+/// Calls `collect` with each of the user's modules, in the order of loading. Those that are given as
+/// source are built, which needs mlxrs to be built first if a guest has it.
+pub(crate) fn own_modules(
+    config: &Config,
+    mut collect: impl FnMut(&Path) -> Result<()>,
+) -> Result<()> {
+    config
+        .modules
+        .iter()
+        .try_for_each(|path| match path.is_dir() {
+            true => own_source(Build::of(config), path, config.uses_mlxrs(), &mut collect),
+            false => collect(path),
+        })
 }
 
 /// Builds a copy of the user's `source`, which may use mlxrs if `with_mlxrs` is set. Calls `collect`
 /// with each module, in the order of its makefile.
-pub(crate) fn own_modules(
+fn own_source(
     kernel: Build<'_>,
     source: &Path,
     with_mlxrs: bool,
@@ -211,7 +222,7 @@ pub(crate) fn image(kernel: Build<'_>) -> Result<Image> {
     })
 }
 
-fn kernel_script(kernel: Build<'_>) -> Result<Command> {
+pub(crate) fn kernel_script(kernel: Build<'_>) -> Result<Command> {
     let mut script = Command::new(project()?.join("scripts/kernel"));
     script.arg(kernel.to_string());
     if let Build::Own(directory) = kernel {

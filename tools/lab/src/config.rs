@@ -3,18 +3,24 @@
 //! What a lab consists of.
 
 use crate::PciAddress;
-use anyhow::{ensure, Result};
+use anyhow::{ensure, Context, Result};
 use clap::ValueEnum;
-use std::fmt;
+use rustix::fs::{access, Access};
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::fs::{self, File};
 use std::net::Ipv4Addr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::{fmt, io};
 
 /// As many as 192.0.2.0/24 has addresses.
 const MAX_GUESTS: usize = 254;
 /// As many as QEMU starts without interrupt remapping.
 const MAX_CPUS: u32 = 255;
 const MIN_MEMORY_MIB: u32 = 256;
+/// An emulated CPU has 40 address bits, and PCI needs some of that space.
+const MAX_MEMORY_MIB: u32 = 512 << 10;
 
 /// The adapter that a guest has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, ValueEnum)]
@@ -197,7 +203,7 @@ impl Default for Config {
 }
 
 impl Config {
-    /// Says what is wrong, before anything slow starts.
+    /// The part of [`crate::check()`] that runs no other program.
     pub fn validate(&self) -> Result<()> {
         ensure!(
             (1..=MAX_GUESTS).contains(&self.guests.len()),
@@ -212,6 +218,17 @@ impl Config {
             "a guest needs at least {MIN_MEMORY_MIB} MiB of memory"
         );
         ensure!(
+            self.memory_mib <= MAX_MEMORY_MIB,
+            "a guest has at most {} GiB of memory",
+            MAX_MEMORY_MIB >> 10
+        );
+        for option in self.hca_options.iter().flat_map(|list| list.split(',')) {
+            ensure!(
+                !option.starts_with("socket="),
+                "adapter option `{option}`: the lab chooses the sockets"
+            );
+        }
+        ensure!(
             self.hca || self.passthrough.is_some() || self.until < Stage::Fabric,
             "guests without adapters have no fabric"
         );
@@ -225,7 +242,11 @@ impl Config {
                 "cannot {verb} {}: no such directory",
                 directory.display()
             );
+            access(directory, Access::READ_OK | Access::EXEC_OK)
+                .with_context(|| format!("cannot {verb} {}", directory.display()))?;
         }
+        let mut names = HashSet::new();
+        names.extend(self.uses_mlxrs().then_some(OsStr::new("mlxrs.ko")));
         for module in &self.modules {
             let is_source = ["Kbuild", "Makefile"]
                 .iter()
@@ -233,6 +254,11 @@ impl Config {
             ensure!(
                 is_source || module.is_file() && module.extension().is_some_and(|it| it == "ko"),
                 "cannot load {}: it is no .ko file, nor a directory with a Kbuild or Makefile",
+                module.display()
+            );
+            ensure!(
+                is_source || names.insert(module.file_name().unwrap_or_default()),
+                "cannot load {}: the guests already have a module of that name",
                 module.display()
             );
         }
@@ -244,6 +270,7 @@ impl Config {
                 "cannot write {}: it must be a file in a directory that exists",
                 pcap.display()
             );
+            try_writing(pcap).with_context(|| format!("cannot write {}", pcap.display()))?;
         }
         ensure!(
             self.until > Stage::Boot || self.modules.is_empty() && !self.gdb,
@@ -276,6 +303,15 @@ impl Config {
     pub(crate) fn uses_mlxrs(&self) -> bool {
         self.guests.iter().any(|guest| guest.driver == Driver::Rust)
     }
+}
+
+/// Changes nothing. A file that exists is not opened, since it may be a FIFO with a reader.
+fn try_writing(path: &Path) -> io::Result<()> {
+    if path.exists() {
+        return Ok(access(path, Access::WRITE_OK)?);
+    }
+    File::options().append(true).create(true).open(path)?;
+    fs::remove_file(fs::canonicalize(path)?)
 }
 
 /// The address of a guest's `ib0`.

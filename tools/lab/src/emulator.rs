@@ -5,11 +5,12 @@
 use crate::process::{Health, Launch, Process};
 use crate::run_dir::SCRATCH;
 use crate::tail::Tail;
-use crate::{Config, Finding, Source};
+use crate::{build, Config, Finding, Source};
 use anyhow::{Context, Result};
+use std::ffi::OsString;
 use std::fs;
 use std::io::{self, BufRead, BufReader};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ChildStdin;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
@@ -20,6 +21,23 @@ const VIOLATIONS: &str = "violations.log";
 /// Relative to the run directory, since a socket's path may have only 107 bytes.
 pub(crate) fn socket(guest: usize) -> String {
     format!("{SCRATCH}/hca{guest}.sock")
+}
+
+/// Builds the emulator.
+pub(crate) fn program() -> Result<PathBuf> {
+    build::program("mlxrs-emu", "mlxrs-emu")
+}
+
+/// The emulator's arguments that give each guest its adapter.
+pub(crate) fn adapters(config: &Config) -> Vec<OsString> {
+    let mut arguments = Vec::new();
+    for (index, guest) in config.guests.iter().enumerate() {
+        let mut words = vec![guest.chip.to_string()];
+        words.extend_from_slice(&config.hca_options);
+        words.push(format!("socket={}", socket(index)));
+        arguments.extend(["--hca".into(), words.join(",").into()]);
+    }
+    arguments
 }
 
 /// What the emulator has cost the host.
@@ -42,12 +60,7 @@ impl Emulator {
     pub fn start(program: &Path, config: &Config, run: &Path, health: Health) -> Result<Self> {
         let violations = Mutex::new(Tail::create(&run.join(VIOLATIONS))?);
         let mut arguments = vec!["--violations".into(), VIOLATIONS.into()];
-        for (index, guest) in config.guests.iter().enumerate() {
-            let mut words = vec![guest.chip.to_string()];
-            words.extend_from_slice(&config.hca_options);
-            words.push(format!("socket={}", socket(index)));
-            arguments.extend(["--hca".into(), words.join(",").into()]);
-        }
+        arguments.extend(adapters(config));
         if let Some(pcap) = &config.pcap {
             arguments.extend(["--pcap".into(), std::path::absolute(pcap)?.into()]);
         }

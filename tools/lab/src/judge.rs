@@ -20,7 +20,8 @@ const BAD_STARTS: &[&str] = &[
     "rust_kernel: panicked",
     "DMA-API:",
     "kmemleak: Kernel memory leak detector disabled",
-    "not ok ", // KUnit
+    "not ok ",           // KUnit
+    "Booting kernel: `", // A bad value for a built-in parameter
 ];
 
 /// The same, for reports that begin with a name or a number.
@@ -166,6 +167,7 @@ mod tests {
             "rcu: INFO: rcu_preempt self-detected stall on CPU",
             "irq 16: nobody cared (try booting with the \"irqpoll\" option)",
             "mlxrs: unknown parameter 'typo' ignored",
+            "Booting kernel: `2' invalid for parameter `printk.time'",
             "    not ok 1 ring_wraps",
         ] {
             let findings = judge(line);

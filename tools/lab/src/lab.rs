@@ -3,14 +3,16 @@
 //! A running lab.
 
 use crate::build::{self, Build, Image};
-use crate::emulator::Emulator;
+use crate::emulator::{self, Emulator};
 use crate::guest::{Agent, Guests};
 use crate::process::{Health, Launch, Process};
 use crate::qemu::{self, Machine};
 use crate::run_dir::{RunDir, GUEST_FILES};
 use crate::symbols::Objects;
 use crate::tail::{indented, last_lines, Tail};
-use crate::{clock, debugger, judge, Config, Driver, Finding, Input, Job, Kernel, Output, Stage};
+use crate::{
+    clock, debugger, judge, params, Config, Driver, Finding, Input, Job, Kernel, Output, Stage,
+};
 use anyhow::{anyhow, ensure, Context, Result};
 use mlxrs_lab_agent::Request;
 use std::ffi::{OsStr, OsString};
@@ -51,14 +53,13 @@ impl Lab {
     ///
     /// Warnings from a boot that succeeds are left for the first [`Lab::check`].
     pub fn boot(config: &Config) -> Result<Self> {
-        config.validate()?;
+        crate::check(config)?;
         build::named_packages(&config.packages)?;
         build::packages(if config.gdb { &["gdb"] } else { &[] })?;
         let image = build::image(Build::of(config))?;
         let run = RunDir::create(&build::project()?.join("build/lab"))?;
         let (emulator, modules) = thread::scope(|scope| {
-            let build = || build::program("mlxrs-emu", "mlxrs-emu");
-            let emulator = config.hca.then(|| scope.spawn(build));
+            let emulator = config.hca.then(|| scope.spawn(emulator::program));
             let modules = run.stage_guest_files(config)?;
             run.make_initramfs(&image)?;
             let join = |builder: thread::ScopedJoinHandle<'_, _>| builder.join().unwrap();
@@ -181,7 +182,7 @@ impl Lab {
 
     fn load_modules(&self, config: &Config, files: &[OsString]) -> Result<()> {
         for file in files.iter().map(|file| file.to_string_lossy()) {
-            let name = file.trim_end_matches(".ko").replace('-', "_");
+            let name = params::module_name(Path::new(&*file));
             for guest in 0..self.guests() {
                 let command = ["lab-up", "module", &file]
                     .into_iter()

@@ -16,6 +16,7 @@
 
 mod barrier;
 pub mod build;
+mod check;
 mod clock;
 mod config;
 mod debugger;
@@ -24,6 +25,7 @@ mod guest;
 mod job;
 mod judge;
 mod lab;
+mod params;
 mod passthrough;
 mod process;
 mod qemu;
@@ -31,6 +33,7 @@ mod run_dir;
 mod symbols;
 mod tail;
 
+pub use check::{check, BadOption};
 pub use config::{address, Chip, Config, Driver, GuestConfig, Kernel, ModuleParam, Stage};
 pub use emulator::Usage;
 pub use job::{Job, JobControl, Output, Status};

@@ -5,12 +5,17 @@
 use crate::build::{Build, Image};
 use crate::run_dir::{GUEST_FILES, INITRAMFS};
 use crate::{clock, debugger, emulator, Config, Stage};
+use anyhow::{ensure, Result};
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
 pub(crate) const PROGRAM: &str = "qemu-system-x86_64";
+
+const COMMAND_LINE_SIZE: usize = 2048;
+/// What q35 leaves below 4 GiB for a large memory. QEMU refuses to be asked for much more.
+const MAX_LOW_MEMORY_MIB: u32 = 2048;
 
 const KERNEL_OPTIONS: &[&str] = &[
     // The whole log reaches the console, where the lab judges it.
@@ -68,7 +73,8 @@ impl Machine<'_> {
             console = console_log(guest),
         );
         if config.high_memory {
-            words += &format!(" -machine max-ram-below-4g={}M", config.memory_mib / 2);
+            let low = MAX_LOW_MEMORY_MIB.min(config.memory_mib / 2);
+            words += &format!(" -machine max-ram-below-4g={low}M");
         }
         if config.iommu {
             // QEMU only learns of each mapping in this mode, and only if it comes first.
@@ -89,7 +95,8 @@ impl Machine<'_> {
         }
         let mut arguments: Vec<_> = words.split_whitespace().map(OsString::from).collect();
         arguments.extend(["-kernel".into(), self.image.vmlinux.clone().into()]);
-        arguments.extend(["-append".into(), self.kernel_command_line(guest).into()]);
+        let command_line = kernel_command_line(config, guest, self.host_tsc_khz);
+        arguments.extend(["-append".into(), command_line.into()]);
 
         let exports = [
             ("debian", Some(self.debian_root)),
@@ -104,60 +111,72 @@ impl Machine<'_> {
         }
         arguments
     }
+}
 
-    fn kernel_command_line(&self, index: usize) -> String {
-        let config = self.config;
-        let guest = config.guests[index];
-        let mut words: Vec<_> = KERNEL_OPTIONS.iter().map(|&it| it.to_owned()).collect();
-        let tsc_khz = match config.icount {
-            true => clock::ICOUNT_TSC_KHZ,
-            false => self.host_tsc_khz,
-        };
-        words.push(format!("tsc_early_khz={tsc_khz}"));
-        words.push(format!(
-            "LAB_GUEST={index} LAB_GUESTS={} LAB_CHIP={} LAB_DRIVER={} LAB_KERNEL={}",
-            config.guests.len(),
-            guest.chip,
-            guest.driver,
-            Build::of(config)
-        ));
-        // As on Debian's kernel. Without it ib_core frees through a field of `ib_mthca`'s memory
-        // regions that nobody has set.
-        if guest.module() == "ib_mthca" {
-            words.push("init_on_alloc=1".into());
-        }
-        if config.iommu {
-            words.push("intel_iommu=on iommu.strict=1".into());
-        }
-        if config.poison {
-            words.push("slab_debug=P page_poison=1".into());
-        }
-        if self.share.is_some() {
-            words.push("lab.share".into());
-        }
-        if config.until > Stage::Boot {
-            words.push("lab.rdma".into());
-        }
-        // modprobe reads parameters from the command line, but insmod does not.
-        for param in &config.module_params {
-            match param.module.as_deref().unwrap_or(guest.module()) {
-                "mlxrs" => {}
-                module => words.push(format!("{module}.{}", param.assignment)),
-            }
-        }
-        let mut for_insmod: Vec<_> = config.params_of("mlxrs", index).collect();
-        // Only the emulator is known to have the command that this guards. A parameter can be given
-        // only once.
-        let given = |text: &&str| text.replace('-', "_").starts_with("srq_resize=");
-        if config.passthrough.is_none() && !for_insmod.iter().any(given) {
-            for_insmod.push("srq_resize=1");
-        }
-        if config.uses_mlxrs() {
-            words.push("LAB_MODULE=/lab/mlxrs.ko".into());
-            words.push(format!("LAB_MODULE_PARAMS=\"{}\"", for_insmod.join(" ")));
-        }
-        words.join(" ")
+/// Linux would cut a longer one short, in silence.
+pub(crate) fn check_kernel_command_lines(config: &Config) -> Result<()> {
+    for guest in 0..config.guests.len() {
+        let length = kernel_command_line(config, guest, u32::MAX.into()).len();
+        ensure!(
+            length < COMMAND_LINE_SIZE,
+            "the module parameters make the kernel's command line {length} bytes long, \
+             and it must be shorter than {COMMAND_LINE_SIZE}"
+        );
     }
+    Ok(())
+}
+
+fn kernel_command_line(config: &Config, index: usize, host_tsc_khz: u64) -> String {
+    let guest = config.guests[index];
+    let mut words: Vec<_> = KERNEL_OPTIONS.iter().map(|&it| it.to_owned()).collect();
+    let tsc_khz = match config.icount {
+        true => clock::ICOUNT_TSC_KHZ,
+        false => host_tsc_khz,
+    };
+    words.push(format!("tsc_early_khz={tsc_khz}"));
+    words.push(format!(
+        "LAB_GUEST={index} LAB_GUESTS={} LAB_CHIP={} LAB_DRIVER={} LAB_KERNEL={}",
+        config.guests.len(),
+        guest.chip,
+        guest.driver,
+        Build::of(config)
+    ));
+    // As on Debian's kernel. Without it ib_core frees through a field of `ib_mthca`'s memory
+    // regions that nobody has set.
+    if guest.module() == "ib_mthca" {
+        words.push("init_on_alloc=1".into());
+    }
+    if config.iommu {
+        words.push("intel_iommu=on iommu.strict=1".into());
+    }
+    if config.poison {
+        words.push("slab_debug=P page_poison=1".into());
+    }
+    if config.share.is_some() {
+        words.push("lab.share".into());
+    }
+    if config.until > Stage::Boot {
+        words.push("lab.rdma".into());
+    }
+    // modprobe reads parameters from the command line, but insmod does not.
+    for param in &config.module_params {
+        match param.module.as_deref().unwrap_or(guest.module()) {
+            "mlxrs" => {}
+            module => words.push(format!("{module}.{}", param.assignment)),
+        }
+    }
+    let mut for_insmod: Vec<_> = config.params_of("mlxrs", index).collect();
+    // Only the emulator is known to have the command that this guards. A parameter can be given
+    // only once.
+    let given = |text: &&str| text.replace('-', "_").starts_with("srq_resize=");
+    if config.passthrough.is_none() && !for_insmod.iter().any(given) {
+        for_insmod.push("srq_resize=1");
+    }
+    if config.uses_mlxrs() {
+        words.push("LAB_MODULE=/lab/mlxrs.ko".into());
+        words.push(format!("LAB_MODULE_PARAMS=\"{}\"", for_insmod.join(" ")));
+    }
+    words.join(" ")
 }
 
 fn export(tag: &str, path: &Path) -> OsString {
@@ -229,6 +248,18 @@ mod tests {
         assert!(command_line(&config, 0, false).contains(r#""x-no-posted-writes":false"#));
         config.posted_writes = false;
         assert!(command_line(&config, 0, false).contains(r#""x-no-posted-writes":true"#));
+    }
+
+    #[test]
+    fn high_memory_leaves_no_more_below_4_gib_than_fits() {
+        for (memory_mib, low) in [(1024, "4g=512M "), (16384, "4g=2048M ")] {
+            let config = Config {
+                memory_mib,
+                high_memory: true,
+                ..Config::default()
+            };
+            assert!(command_line(&config, 0, false).contains(low));
+        }
     }
 
     #[test]

@@ -3,8 +3,8 @@
 //! The directory that holds one lab's logs, sockets and guest files.
 
 use crate::build::{self, Build, Image};
-use crate::Config;
-use anyhow::{ensure, Context, Result};
+use crate::{BadOption, Config};
+use anyhow::{anyhow, ensure, Context, Result};
 use rustix::fs::{flock, FlockOperation};
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -85,11 +85,10 @@ impl RunDir {
         write_script(&lab.join("lab-leaks"), include_str!("../guest/lab-leaks"))?;
         let add = |file: &Path| {
             let name = file.file_name().unwrap_or_default();
-            ensure!(
-                !lab.join(name).exists(),
-                "{}: its name is taken in /lab",
-                file.display()
-            );
+            if lab.join(name).exists() {
+                let cause = anyhow!("{}: its name is taken in /lab", file.display());
+                return Err(BadOption(cause).into());
+            }
             copy(file, &lab.join(name)).map(|()| name.to_owned())
         };
         let kernel = Build::of(config);
@@ -100,13 +99,7 @@ impl RunDir {
             add(file)?;
         }
         let mut modules = Vec::new();
-        let mut add_module = |file: &Path| add(file).map(|name| modules.push(name));
-        for module in &config.modules {
-            match module.is_dir() {
-                true => build::own_modules(kernel, module, config.uses_mlxrs(), &mut add_module)?,
-                false => add_module(module)?,
-            }
-        }
+        build::own_modules(config, |file| add(file).map(|name| modules.push(name)))?;
         Ok(modules)
     }
 

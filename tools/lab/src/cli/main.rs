@@ -10,7 +10,7 @@ mod shell;
 use anyhow::Result;
 use clap::{error::ErrorKind, CommandFactory, Parser};
 use command::Outcome;
-use mlxrs_lab::{summarize, Config, Job, Lab};
+use mlxrs_lab::{summarize, BadOption, Config, Job, Lab};
 use options::Options;
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
@@ -22,18 +22,25 @@ const LAB_FAILED: u8 = 125;
 
 fn main() -> ExitCode {
     let options = Options::parse();
-    let mut config = options.config().unwrap_or_else(|error| {
-        let mut usage = Options::command();
-        usage.error(ErrorKind::ValueValidation, error).exit()
-    });
-    if options.check {
-        return ExitCode::SUCCESS;
-    }
+    let mut config = options.config().unwrap_or_else(|error| refuse(&error));
     config.progress = io::stderr().is_terminal();
-    ExitCode::from(run(&options, &config).unwrap_or_else(|error| {
+    let status = match options.check {
+        true => mlxrs_lab::check(&config).map(|()| 0),
+        false => run(&options, &config),
+    };
+    ExitCode::from(status.unwrap_or_else(|error| {
+        if error.is::<BadOption>() {
+            refuse(&error);
+        }
         eprintln!("lab: {error:#}");
         LAB_FAILED
     }))
+}
+
+/// Exits with status 2, as for an option that does not parse.
+fn refuse(error: &anyhow::Error) -> ! {
+    let (mut usage, cause) = (Options::command(), format!("{error:#}"));
+    usage.error(ErrorKind::ValueValidation, cause).exit()
 }
 
 fn run(options: &Options, config: &Config) -> Result<u8> {

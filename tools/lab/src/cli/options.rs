@@ -17,20 +17,30 @@ const HIDDEN_HOST: &str = "/.mlxrs/host";
 /// a shell.
 ///
 /// The exit status is that of the first COMMAND to fail; otherwise 124 after a timeout, and 125
-/// after a kernel warning, an emulator violation or a failure of the lab itself.
+/// after a kernel warning, an emulator violation or a failure of the lab itself. A bad option gives 2.
 #[derive(Debug, Parser)]
 #[command(name = "mlxrs-lab", version)]
 pub struct Options {
     /// The adapter: one for all guests, or a comma list with one for each
-    #[arg(long, value_delimiter = ',', default_value = "connectx3")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "connectx3",
+        ignore_case = true
+    )]
     chip: Vec<Chip>,
 
     /// The driver: one for all guests, or a comma list with one for each
-    #[arg(long, value_delimiter = ',', default_value = "rust")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "rust",
+        ignore_case = true
+    )]
     driver: Vec<Driver>,
 
     /// The guests' kernel
-    #[arg(long, default_value_t)]
+    #[arg(long, default_value_t, ignore_case = true)]
     kernel: Kernel,
 
     /// Boot your own kernel, which was built in DIR
@@ -64,7 +74,7 @@ pub struct Options {
 
     /// The number of guests [default: 2, or the length of a comma list]
     #[arg(long, value_name = "N")]
-    guests: Option<u8>,
+    guests: Option<u16>,
 
     /// Make one guest nanosecond one instruction, on one emulated CPU
     #[arg(long, conflicts_with = "cpus")]
@@ -79,7 +89,7 @@ pub struct Options {
     pub timeout: Option<u32>,
 
     /// How far to bring the guests up before COMMAND [default: fabric]
-    #[arg(long, value_name = "STAGE")]
+    #[arg(long, value_name = "STAGE", ignore_case = true)]
     until: Option<Stage>,
 
     /// Vary every adapter's firmware, as `mlxrs-emu --help` describes; repeatable
@@ -103,7 +113,7 @@ pub struct Options {
     #[arg(default_value_t = Config::default().memory_mib)]
     memory: u32,
 
-    /// Put half of each guest's memory above 4 GiB
+    /// Put at least half of each guest's memory above 4 GiB
     #[arg(long)]
     high_memory: bool,
 
@@ -227,6 +237,15 @@ mod tests {
     }
 
     #[test]
+    fn letter_case_does_not_matter_in_a_choice() {
+        let typed = "--chip ConnectX3,Tavor --driver C --kernel DEBUG --until Boot";
+        assert_eq!(
+            config(typed).unwrap(),
+            config(&typed.to_lowercase()).unwrap()
+        );
+    }
+
+    #[test]
     fn memory_takes_suffixes() {
         for (size, mib) in [("512", 512), ("512m", 512), ("6G", 6144), ("2GiB", 2048)] {
             assert_eq!(config(&format!("--memory {size}")).unwrap().memory_mib, mib);
@@ -241,6 +260,10 @@ mod tests {
             ("--guests 0", "1 to 254 guests"),
             ("--cpus 0", "1 to 255 CPUs"),
             ("--memory 1", "at least 256 MiB"),
+            ("--guests 300", "1 to 254 guests"),
+            ("--memory 2000G", "at most 512 GiB"),
+            ("--pcap /proc/fabric", "cannot write /proc/fabric"),
+            ("--pcap no-such/", "cannot write no-such/"),
             ("--memory 1T", "M or G"),
             ("--memory 9999999G", "too large"),
             ("--timeout 0", "--timeout"),

@@ -109,11 +109,6 @@ fn an_emulator_violation_fails_the_run() {
 }
 
 #[test]
-fn a_bad_adapter_option_is_named() {
-    expect_failure("--driver c --hca-option nonsense", "true", 125, "nonsense");
-}
-
-#[test]
 fn killing_the_lab_leaves_no_process() {
     let mut lab = lab("--driver c --until boot --guests 1 --cpus 1")
         .args(["--", "sh", "-c", "echo up; sleep 600"])

@@ -86,6 +86,13 @@ fn tshark_decodes_what_is_recorded() {
 }
 
 #[test]
+fn a_package_that_debian_lacks_is_a_bad_option() {
+    let (_, stderr) = expect_status(2, &mut lab("--check --package tsharkk"));
+    assert!(stderr.contains("locate package tsharkk"), "{stderr}");
+    expect_status(0, &mut lab("--check --package tshark"));
+}
+
+#[test]
 fn gdb_stops_in_the_probe() {
     let mut lab = lab("--guests 1 --cpus 1 --gdb");
     lab.args(["--", "ibv_devices"]);

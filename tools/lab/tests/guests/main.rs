@@ -5,6 +5,7 @@
 mod command_line;
 mod library;
 mod long;
+mod options;
 mod terminal;
 
 use mlxrs_lab::build;
