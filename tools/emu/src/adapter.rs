@@ -6,6 +6,7 @@ mod activity;
 mod completions;
 mod contexts;
 mod diagnostics;
+mod error_buffer;
 mod events;
 mod groups;
 mod health;
@@ -13,8 +14,9 @@ mod keys;
 mod memory;
 mod schedule;
 mod table;
+mod warnings;
 
-use std::time::Instant;
+use std::{collections::VecDeque, time::Instant};
 
 use hca::{
     command::Hcr,
@@ -41,10 +43,10 @@ pub(crate) use table::Table;
 use self::diagnostics::ErrorCounts;
 use crate::{
     chip::FrontEnd,
-    config::Feature,
+    config::{Feature, Quirk},
     firmware::{Firmware, Stage},
     injection::Injector,
-    subnet::Agent,
+    subnet::{Agent, Message},
     trace::Tracer,
     transport::{Qp, Srq},
     violation::{Checked, Violations},
@@ -53,12 +55,6 @@ use crate::{
 
 /// The adapter's bit in the interrupt-clear register.
 pub(crate) const INTA_PIN: u8 = 24;
-/// Where firmware says that its registers are, in the control BAR.
-pub(crate) const CLEAR_INTERRUPT: usize = hca::infinihost::CLEAR_INTERRUPT;
-pub(crate) const ERROR_BUFFER: usize = 0x1_f020;
-pub(crate) const ERROR_BUFFER_WORDS: usize = 16;
-/// What the error buffer holds after a catastrophe. Drivers only print it.
-const ERROR_CODE: u32 = 0x0bad_0bad;
 
 /// The rate of the clock that timestamps come from.
 pub(crate) const CLOCK_MHZ: u16 = 427;
@@ -96,6 +92,10 @@ pub(crate) struct Device {
     /// The numbers of port 1's QP0 and QP1. Those of port 2 follow them.
     pub(crate) special_qps: [Option<u32>; 2],
     pub(crate) agent: Agent,
+    /// Secure-host firmware has been told to answer the subnet manager's Sets itself.
+    pub(crate) intercepts_sets: bool,
+    /// Its answers that have yet to leave, each with its port.
+    pub(crate) responses: VecDeque<(u8, Message)>,
     /// Of QPs.
     pub(crate) schedule: Schedule,
     /// Of the CQs whose moderation holds an event back.
@@ -112,7 +112,8 @@ fn new_agent(config: &Config, index: usize) -> Agent {
         .with_node_type(NodeType::ADAPTER)
         .with_ports(config.ports)
         .with_device_id(model.device_id)
-        .with_revision(model.revision.into());
+        .with_pkeys(config.profile.pkeys)
+        .with_revision(config.revision().into());
     let name = format!("mlxrs-emu {} {index}", model.name);
     let mut agent = Agent::new(
         node,
@@ -134,9 +135,7 @@ impl Adapter {
             index,
             config: config.clone(),
             front_end,
-            caps: config
-                .profile
-                .apply(config.family(), front_end.caps(config)),
+            caps: config.caps(),
             init: InitHca::zeroed(),
             now,
             powered_on: now,
@@ -147,6 +146,8 @@ impl Adapter {
             groups: Groups::default(),
             special_qps: [None; 2],
             agent: new_agent(config, index),
+            intercepts_sets: false,
+            responses: VecDeque::new(),
             schedule: Schedule::default(),
             held_events: Schedule::default(),
             errors: ErrorCounts::default(),
@@ -159,7 +160,7 @@ impl Adapter {
             qps: Table::default(),
             device,
             claimed: false,
-            health: Health::Well,
+            health: Health::at_power_on(config),
             activity: Default::default(),
             interrupted: false,
             last_doorbell_word: FxHashMap::default(),
@@ -180,6 +181,8 @@ impl Adapter {
         device.held_events = Schedule::default();
         device.errors = ErrorCounts::default();
         device.agent = new_agent(&device.config, device.index);
+        device.intercepts_sets = false;
+        device.responses.clear();
         device.events.clear();
         device.memory.configure(Tables::default(), None);
     }
@@ -198,6 +201,7 @@ impl Adapter {
         self.reset();
         self.claimed = false;
         self.interrupted = false;
+        self.health = Health::at_power_on(&self.device.config);
         self.lose_config_space();
         self.apply_lasting_faults();
     }
@@ -213,6 +217,7 @@ impl Adapter {
             .into_iter()
             .chain(self.device.schedule.next_deadline())
             .chain(self.device.held_events.next_deadline())
+            .chain(self.device.responses.front().map(|_| self.device.now))
             .min()
     }
 
@@ -273,6 +278,9 @@ impl Adapter {
             for (offset, word) in (offset..).step_by(4).zip(data.chunks_exact(4)) {
                 let word = [word[0], word[1], word[2], word[3]];
                 match bar {
+                    _ if self.clears_interrupt(bar, offset, u32::from_be_bytes(word)) => {
+                        self.device.events.function.clear_intx()
+                    }
                     UAR_BAR if self.interrupted => {}
                     UAR_BAR => self.write_doorbell(offset, u32::from_ne_bytes(word))?,
                     _ => self.write_register(offset, u32::from_be_bytes(word))?,
@@ -286,26 +294,24 @@ impl Adapter {
     fn read_register(&mut self, offset: usize) -> Option<u32> {
         if let Some(word) = hcr_word(offset) {
             Some(u32::from_be(self.firmware.hcr.words()[word]))
-        } else if (ERROR_BUFFER..ERROR_BUFFER + 4 * ERROR_BUFFER_WORDS).contains(&offset) {
-            Some(if self.health == Health::Halted {
-                ERROR_CODE
-            } else {
-                0
-            })
+        } else if let Some(word) = self.read_error_buffer(offset) {
+            Some(word)
         } else {
             self.device.front_end.read_register(self, offset)
         }
     }
 
-    fn write_register(&mut self, offset: usize, value: u32) -> Checked {
+    fn clears_interrupt(&self, bar: u8, offset: usize, value: u32) -> bool {
+        let (own_bar, register) = self.device.config.profile.clear_interrupt;
         let (pin_word, pin_mask) = registers::bit_position(INTA_PIN);
+        (bar, offset, value) == (own_bar, register + pin_word, pin_mask)
+    }
+
+    fn write_register(&mut self, offset: usize, value: u32) -> Checked {
         if let Some(word) = hcr_word(offset) {
             self.write_hcr(word, value)
         } else if (offset, value) == (registers::RESET, registers::RESET_VALUE) {
             self.reset_by_software();
-            Ok(())
-        } else if (offset, value) == (CLEAR_INTERRUPT + pin_word, pin_mask) {
-            self.device.events.function.clear_intx();
             Ok(())
         } else {
             let result = self.device.front_end.write_register(self, offset, value);
@@ -321,7 +327,8 @@ impl Adapter {
 
     fn write_doorbell(&mut self, offset: usize, word: u32) -> Checked {
         let (page, offset) = (offset / PAGE_SIZE, offset % PAGE_SIZE);
-        let reserved = usize::from(self.device.caps.reserved_uars());
+        let reserved = usize::from(self.device.caps.reserved_uars())
+            + usize::from(self.device.config.has_quirk(Quirk::ExtraUar));
         require!(page >= reserved, BadDoorbell, "UAR {page} is firmware's");
         let previous = self.last_doorbell_word.insert(page, word).unwrap_or(0);
         let result =

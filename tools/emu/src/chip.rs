@@ -15,12 +15,13 @@ use hca::{
     Layout, PAGE_SHIFT,
 };
 
+pub(crate) use self::connectx::FUNCTION_EQS;
 use crate::{
     adapter::{Adapter, Completion, Cq, Device, Eq, Fault, Memory, Requester, Slots, Tables},
     bus::Buffer,
     config::Feature,
     firmware::{Command, Mailbox, Reply},
-    subnet::{GIDS, PKEYS},
+    subnet::GIDS,
     trace::Tracer,
     transport::{Paths, Resources, Srq},
     violation::Checked,
@@ -64,6 +65,13 @@ const CONNECTX_3: Model = Model {
     speeds: QDR,
     firmware: [2, 42, 5000],
 };
+const CONNECTX_2: Model = Model {
+    name: "ConnectX-2",
+    device_id: 0x673c,
+    revision: 0xb0,
+    firmware: [2, 9, 1000],
+    ..CONNECTX_3
+};
 const TAVOR: Model = Model {
     name: "InfiniHost",
     family: Family::Tavor,
@@ -92,19 +100,17 @@ const SINAI: Model = Model {
     ..ARBEL
 };
 
-pub(crate) static MODELS: [Model; 8] = [
+pub(crate) static MODELS: [Model; 9] = [
     CONNECTX_3,
     Model {
         name: "ConnectX-3 Pro",
         device_id: 0x1007,
         ..CONNECTX_3
     },
+    CONNECTX_2,
     Model {
-        name: "ConnectX-2",
-        device_id: 0x673c,
-        revision: 0xb0,
-        firmware: [2, 9, 1000],
-        ..CONNECTX_3
+        device_id: 0x6746,
+        ..CONNECTX_2
     },
     TAVOR,
     Model {
@@ -121,7 +127,22 @@ pub(crate) static MODELS: [Model; 8] = [
     },
 ];
 
+impl Model {
+    pub(crate) fn is_sinai(&self) -> bool {
+        self.name == SINAI.name
+    }
+}
+
 impl Family {
+    /// As the command line has it.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::ConnectX => "connectx3",
+            Self::Tavor => "tavor",
+            Self::Arbel => "arbel",
+        }
+    }
+
     pub(crate) fn default_model(self) -> &'static Model {
         match self {
             Self::ConnectX => &CONNECTX_3,
@@ -168,7 +189,7 @@ pub(crate) trait FrontEnd: Sync {
 
     /// Runs a command that is this chip's alone.
     fn command(&self, adapter: &mut Adapter, command: &Command) -> Option<Reply>;
-    fn describe_firmware(&self, common: QueryFw) -> QueryFw;
+    fn describe_firmware(&self, config: &Config, common: QueryFw) -> QueryFw;
     fn caps(&self, config: &Config) -> DeviceCaps;
     /// Where tables may lie.
     fn context_space(&self, icm_size: u64) -> Range<u64> {
@@ -191,6 +212,9 @@ pub(crate) trait FrontEnd: Sync {
     fn trace_qp(&self, tracer: Tracer, context: QpContext);
     fn decode_paths(&self, context: &QpContext) -> Paths;
     fn encode_paths(&self, context: QpContext, paths: &Paths) -> QpContext;
+    fn check_static_rate(&self, _device: &Device, _code: u8) -> Checked {
+        Ok(())
+    }
     /// Makes `port` and `rnr_retry` mean those of the primary path.
     fn translate_marks(&self, marked: OptionalParams) -> OptionalParams;
 
@@ -231,7 +255,7 @@ fn common_caps(config: &Config) -> DeviceCaps {
         .with_port_widths(3)
         .with_max_vls(4)
         .with_log_max_gids(GIDS.ilog2() as u8)
-        .with_log_max_pkeys(PKEYS.ilog2() as u8)
+        .with_log_max_pkeys(config.profile.pkeys.ilog2() as u8)
         .with_ack_delay(15)
         .with_log_max_qp_size(14)
         .with_log_max_srq_size(14)

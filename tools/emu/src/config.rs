@@ -3,86 +3,26 @@
 //! Which adapter to emulate, and how its firmware behaves.
 
 mod features;
+mod help;
 mod profile;
+mod quirks;
+mod sizing;
 
 use std::{str::FromStr, time::Duration};
 
 use anyhow::{anyhow, bail, ensure, Context, Result};
+use hca::firmware::DeviceCaps;
 
-use self::profile::{Level, Profile};
-pub(crate) use self::{features::Feature, profile::few_objects};
+pub use self::help::OPTIONS_HELP;
+pub(crate) use self::{features::Feature, quirks::Quirk, sizing::few_objects};
+use self::{
+    profile::Profile,
+    sizing::{Level, Sizing},
+};
 use crate::{
     chip::{Family, Model, MODELS},
     injection::{Injection, Occasion},
 };
-
-/// The options of [`Config`], for `--help`.
-pub const OPTIONS_HELP: &str = "\
-CHIP is connectx3, tavor or arbel. The first value of each OPTION is its default.
-
-Any chip:
-  device=ID               PCI device ID. connectx3: 1003, 1007, 673c; tavor: 5a44, 6278;
-                          arbel: 6282, and the one-port Sinai 6274 and 5e8c
-  ports=2|1               Number of ports
-  msix=on|off             With off, the adapter has INTx only
-  contexts=usual|large    Sizes of the context tables' entries
-  reserved=usual|few|many How many QPs, CQs, keys and so on firmware keeps for itself
-  limits=usual|low|high   Limits on queues, requests, objects and commands at once
-  slow-resizes=50|PERCENT Share of CQ resizes that start and complete late
-  slow-commands=0|PERCENT The same for other commands, which then finish out of order
-  command-delay=2000|USEC Longest delay of a slow command
-  seed=1|NUMBER           Decides which commands are slow, and how slow
-  fault=FAULT             Injects a fault; may be repeated
-  trace=off|on            Logs each command and work request, field by field
-
-connectx3:
-  cqe-size=64|32          Largest completion entry offered
-  eqe-size=32|64          Largest event entry offered
-  port1=TYPE, port2=TYPE  ib or eth: that protocol only
-                          vpi-ib or vpi-eth: both, and firmware suggests that one
-                          sense-ib or sense-eth: both; firmware senses that one and
-                          suggests the other
-                          Only a port that ends up as InfiniBand gets a link.
-
-tavor:
-  ddr=visible|hidden      Whether the card's memory has a BAR
-
-Optional capabilities are on|off. optional=off turns all of them off.
-  atomics                 Atomic operations, which on connectx3 include the masked ones
-  migration               Automatic path migration
-  windows                 Memory windows
-  checksums               IPoIB checksum offload (not tavor)
-Those of connectx3 alone:
-  blueflame               Requests written straight to the adapter
-  fast-registration       Fast registration, and local and remote invalidation
-  lso                     IPoIB large send offload, which needs checksums too
-  management-events       Events for what the subnet manager changes
-  port-diagnostics        Error counters for each port
-  reserved-lkey           The L_Key that stands for bus addresses
-  srq-resize              SRQs that grow
-  timestamps              Completion timestamps, and the clock
-  xrc                     Extended reliable connections
-
-FAULT is EFFECT[:KEY=VALUE...]. These strike any command, those of :command=NAME, or with
-:except=teardown those that take nothing back from the adapter:
-  refuse:status=NAME      It fails without running
-  drop, mute              It is never answered; with drop it does not run either
-  delay:ms=N              It runs late
-  delay-reply:ms=N        It runs at once, and is answered late
-This needs :command=NAME:
-  garble:word=N:value=HEX That word of its output mailbox is replaced
-These need :command=NAME, unless a guest asks for them:
-  catastrophe             The adapter reports a fatal error, and stops until it is reset
-  vanish                  The adapter stops, and reads as all ones
-These strike at what they name:
-  no-marker               A ConnectX CQ is resized without its marker
-  stray-qp, stray-index   A completion names a QP, or a request, that does not exist
-  lose-message            A message that the adapter sends is lost, unless it is QP0's
-  slow-reset:ms=N         A reset takes that long, and clears configuration space
-All of those let :skip=0 chances pass, then take :every=1, :count=1|all times. These last:
-  cut-cable:port=N        The port has no link
-  lose-interrupts         MSI-X messages do not arrive
-  few-objects             Firmware reports room for few QPs, CQs, SRQs, keys, PDs and groups";
 
 /// The protocols of a ConnectX port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -134,7 +74,11 @@ pub struct Config {
     pub(crate) cqe_64: bool,
     pub(crate) eqe_64: bool,
     features: Vec<Feature>,
-    pub(crate) profile: Profile,
+    quirks: Vec<Quirk>,
+    pub(crate) profile: &'static Profile,
+    sizing: Sizing,
+    /// In place of the model's.
+    firmware: Option<[u16; 3]>,
     pub(crate) hidden_ddr: bool,
     pub(crate) slow_resizes: u8,
     pub(crate) slow_commands: u8,
@@ -153,6 +97,31 @@ impl Config {
         self.features.contains(&feature)
     }
 
+    pub(crate) fn has_quirk(&self, quirk: Quirk) -> bool {
+        self.quirks.contains(&quirk)
+    }
+
+    pub(crate) fn firmware_version(&self) -> [u16; 3] {
+        self.firmware.unwrap_or(self.model.firmware)
+    }
+
+    pub(crate) fn revision(&self) -> u8 {
+        match self.has_quirk(Quirk::RevisionA0) {
+            true => 0xa0,
+            false => self.model.revision,
+        }
+    }
+
+    pub(crate) fn log_max_commands(&self) -> u8 {
+        self.sizing.log_max_commands(self.profile.log_max_commands)
+    }
+
+    /// What firmware offers: the chip's usual, as the profile and then the options change it.
+    pub(crate) fn caps(&self) -> DeviceCaps {
+        let usual = self.family().front_end().caps(self);
+        self.sizing.apply(self.family(), (self.profile.caps)(usual))
+    }
+
     fn offer(&mut self, feature: Feature, offered: bool) {
         self.features.retain(|&other| other != feature);
         self.features.extend(offered.then_some(feature));
@@ -167,13 +136,16 @@ impl Config {
                     .collect();
                 self.model = choose(&value.to_lowercase(), &ids)?;
             }
+            ("profile", family) => self.profile = Profile::find(value, family)?,
+            ("quirk", family) => self.quirks.push(choose(value, &Quirk::of(family))?),
+            ("firmware", _) => self.firmware = Some(version(value)?),
             ("ports", _) => self.ports = choose(value, &[("1", 1), ("2", 2)])?,
             ("msix", _) => self.msix = choose(value, &SWITCH)?,
             ("contexts", _) => {
-                self.profile.large_contexts = choose(value, &[("usual", false), ("large", true)])?
+                self.sizing.large_contexts = choose(value, &[("usual", false), ("large", true)])?
             }
-            ("reserved", _) => self.profile.reserved = choose(value, &RESERVED)?,
-            ("limits", _) => self.profile.limits = choose(value, &LIMITS)?,
+            ("reserved", _) => self.sizing.reserved = choose(value, &RESERVED)?,
+            ("limits", _) => self.sizing.limits = choose(value, &LIMITS)?,
             ("optional", family) => {
                 let offered = choose(value, &SWITCH)?;
                 Feature::of(family).for_each(|(_, feature)| self.offer(feature, offered));
@@ -187,6 +159,7 @@ impl Config {
             ("trace", _) => self.trace = choose(value, &SWITCH)?,
             ("fault", _) => {
                 let fault: Injection = value.parse()?;
+                ensure!(!fault.is_event(), "only a guest can ask for this fault");
                 ensure!(
                     fault.occasion != Occasion::Request,
                     "at start this fault needs command="
@@ -207,6 +180,33 @@ impl Config {
         }
         Ok(())
     }
+
+    fn set_all<'a>(&mut self, options: impl IntoIterator<Item = &'a str>) -> Result<()> {
+        let chip = self.family().name();
+        options.into_iter().try_for_each(|option| {
+            let (name, value) = option.split_once('=').unwrap_or((option, "on"));
+            self.set(name, value)
+                .with_context(|| format!("{chip} option `{option}`"))
+        })
+    }
+
+    /// Refuses a quirk that the other options leave nothing to act on.
+    fn check_quirks(&self) -> Result<()> {
+        for (name, quirk) in Quirk::of(self.family()) {
+            let (option, feature) = match quirk {
+                Quirk::SecureHost | Quirk::SlToVlEvent => {
+                    ("management-events", Feature::ManagementEvents)
+                }
+                Quirk::LateClockRate | Quirk::NoClockRate => ("timestamps", Feature::Timestamps),
+                _ => continue,
+            };
+            ensure!(
+                !self.has_quirk(quirk) || self.has(feature),
+                "quirk={name} needs {option}=on"
+            );
+        }
+        Ok(())
+    }
 }
 
 impl FromStr for Config {
@@ -215,11 +215,7 @@ impl FromStr for Config {
     fn from_str(text: &str) -> Result<Self> {
         let mut parts = text.split(',');
         let chip = parts.next().unwrap_or_default();
-        let chips = [
-            ("connectx3", Family::ConnectX),
-            ("tavor", Family::Tavor),
-            ("arbel", Family::Arbel),
-        ];
+        let chips = [Family::ConnectX, Family::Tavor, Family::Arbel].map(|f| (f.name(), f));
         let family = choose(chip, &chips).with_context(|| format!("unknown chip `{chip}`"))?;
         let mut config = Self {
             model: family.default_model(),
@@ -229,7 +225,10 @@ impl FromStr for Config {
             cqe_64: family == Family::ConnectX,
             eqe_64: false,
             features: Feature::of(family).map(|(_, feature)| feature).collect(),
-            profile: Profile::default(),
+            quirks: Vec::new(),
+            profile: &profile::GENERIC,
+            sizing: Sizing::default(),
+            firmware: None,
             hidden_ddr: false,
             slow_resizes: 50,
             slow_commands: 0,
@@ -238,12 +237,10 @@ impl FromStr for Config {
             trace: false,
             faults: Vec::new(),
         };
-        for option in parts {
-            let (name, value) = option.split_once('=').unwrap_or((option, "on"));
-            config
-                .set(name, value)
-                .with_context(|| format!("{chip} option `{option}`"))?;
-        }
+        let (profiles, others): (Vec<_>, _) = parts.partition(|part| part.starts_with("profile="));
+        config.set_all(profiles)?;
+        config.set_all(config.profile.options.iter().copied().chain(others))?;
+        config.check_quirks()?;
         config.ports = config.ports.min(config.model.ports);
         Ok(config)
     }
@@ -255,6 +252,12 @@ fn choose<T: Copy>(value: &str, choices: &[(impl AsRef<str>, T)]) -> Result<T> {
         let names: Vec<_> = choices.iter().map(|(name, _)| name.as_ref()).collect();
         anyhow!("expected one of {}", names.join(", "))
     })
+}
+
+fn version(value: &str) -> Result<[u16; 3]> {
+    let parts: Option<Vec<u16>> = value.split('.').map(|part| part.parse().ok()).collect();
+    let version = parts.and_then(|parts| parts.try_into().ok());
+    version.context("expected three numbers up to 65535, such as 2.9.1000")
 }
 
 fn number<T: FromStr + PartialOrd + std::fmt::Display>(value: &str, max: T) -> Result<T> {

@@ -162,9 +162,14 @@ impl Fabric {
         self.train_links();
     }
 
-    /// Serves one request of one QP, and returns the cost.
+    /// Sends one response of firmware's, or serves one request of one QP, and returns the cost.
     fn step(&mut self, index: usize) -> usize {
         let adapter = &mut self.adapters[index];
+        if let Some((port, response)) = adapter.device.responses.pop_front() {
+            self.record(&response);
+            self.transmit(index, port, &response);
+            return REQUEST_COST;
+        }
         let Some(qpn) = adapter.device.schedule.pop_due(self.now) else {
             return 0;
         };

@@ -5,7 +5,9 @@
 mod management;
 mod objects;
 mod ports;
+mod secure_host;
 mod start;
+mod tables;
 
 use std::time::{Duration, Instant};
 
@@ -208,6 +210,12 @@ impl Adapter {
             input_modifier: hcr.input_modifier(),
             output: hcr.output(),
         };
+        require!(
+            self.health != Health::Unreset,
+            CommandOrder,
+            "{} comes before the first reset",
+            command.opcode
+        );
         let toggles = self.device.config.family() == Family::ConnectX;
         require!(
             !toggles || control.toggle() != last_toggle,
@@ -224,7 +232,7 @@ impl Adapter {
             "no EQ takes command events"
         );
         require!(
-            self.firmware.in_flight.len() < 1 << self.device.config.profile.log_max_commands(),
+            self.firmware.in_flight.len() < 1 << self.device.config.log_max_commands(),
             CommandOrder,
             "too many commands at once"
         );
@@ -339,6 +347,7 @@ impl Adapter {
             Opcode::SET_PORT => Self::set_port,
             Opcode::INIT_PORT | Opcode::CLOSE_PORT => Self::open_or_close_port,
             Opcode::MAD_IFC => Self::process_mad,
+            Opcode::MAD_DEMUX if self.device.caps.mad_demux() => Self::demultiplex_mads,
             Opcode::CONF_SPECIAL_QP => Self::configure_special_qps,
             Opcode::READ_MCG | Opcode::WRITE_MCG => Self::access_group,
             Opcode::MGID_HASH => Self::hash_group,

@@ -9,6 +9,8 @@ use std::{ops::Range, time::Duration};
 use anyhow::{ensure, Result};
 use hca::command::{Opcode, Status};
 
+use crate::{chip::Family, config::Quirk, Config};
+
 /// Where in configuration space a guest writes a line of text, and then reads the answer.
 pub const FAULT_CONSOLE: Range<usize> = 0xb0..0x100;
 /// Bounds the memory that a guest can make them take.
@@ -42,6 +44,8 @@ pub(crate) enum Effect {
     Garble(Garble),
     Catastrophe,
     Vanish,
+    Overheat,
+    BadCable(u8),
     NoMarker,
     LoseMessage,
     StrayQp,
@@ -88,6 +92,26 @@ pub(crate) struct Injection {
 }
 
 impl Injection {
+    /// Whether it is an event, which nobody would hear before a driver has started.
+    pub(crate) fn is_event(&self) -> bool {
+        matches!(self.effect, Effect::Overheat | Effect::BadCable(_))
+    }
+
+    fn check_possible(&self, config: &Config) -> Result<()> {
+        ensure!(
+            !self.is_event() || config.family() == Family::ConnectX,
+            "only connectx3 has this event"
+        );
+        if let Effect::BadCable(port) = self.effect {
+            ensure!(
+                config.has_quirk(Quirk::CableEvents),
+                "this fault needs quirk=cable-events"
+            );
+            ensure!(port <= config.ports, "there is no port {port}");
+        }
+        Ok(())
+    }
+
     fn strikes(&mut self, occasion: Occasion) -> bool {
         let any_command =
             self.occasion == Occasion::Command(None) && matches!(occasion, Occasion::Command(_));
@@ -155,8 +179,8 @@ impl Injector {
     }
 
     /// Obeys a line, and leaves the answer in the console: `ok` and the count of strikes, or why not.
-    pub(crate) fn obey(&mut self, line: &str) {
-        let answer = match self.apply(line) {
+    pub(crate) fn obey(&mut self, line: &str, config: &Config) {
+        let answer = match self.apply(line, config) {
             Ok(()) => format!("ok {}\n", self.struck),
             Err(error) => format!("{error:#}\n"),
         };
@@ -164,7 +188,7 @@ impl Injector {
         self.console.fill_with(|| bytes.next().unwrap_or(0));
     }
 
-    fn apply(&mut self, line: &str) -> Result<()> {
+    fn apply(&mut self, line: &str, config: &Config) -> Result<()> {
         match line {
             "count" => {}
             "clear" => *self = Self::new(self.adapter, &[]),
@@ -173,7 +197,9 @@ impl Injector {
                     self.injections.len() < MAX_INJECTIONS,
                     "there are {MAX_INJECTIONS} faults already"
                 );
-                self.injections.push(line.parse()?);
+                let injection: Injection = line.parse()?;
+                injection.check_possible(config)?;
+                self.injections.push(injection);
             }
         }
         Ok(())

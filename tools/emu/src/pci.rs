@@ -81,7 +81,7 @@ impl Function {
             self.declare(offset + 2, &config.model.device_id.to_le_bytes(), &[]);
         }
         self.declare(COMMAND, &[], &COMMAND_WRITABLE.to_le_bytes());
-        self.declare(0x08, &[config.model.revision], &[]);
+        self.declare(0x08, &[config.revision()], &[]);
         self.declare(0x09, &CLASS_INFINIBAND, &[]);
         // Cache line size and latency timer; then the interrupt line, and pin A.
         self.declare(0x0c, &[], &[0xff, 0xff]);

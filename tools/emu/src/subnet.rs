@@ -11,7 +11,7 @@ mod switch;
 
 pub(crate) use agent::Agent;
 pub(crate) use message::{Atomic, Extra, Message, Operation, Payload, Response};
-pub(crate) use port::{Port, GIDS, PKEYS};
+pub(crate) use port::{Port, GIDS};
 pub(crate) use switch::{Forwarding, Switch};
 
 /// The bytes in an MTU, given its code.

@@ -151,4 +151,9 @@ impl Tables {
     pub(crate) fn of(&self, kind: Kind) -> impl Iterator<Item = &Area> {
         self.areas.iter().filter(move |area| area.kind == kind)
     }
+
+    /// Log2 of the objects of a kind that there is room for.
+    pub(crate) fn log_entries(&self, kind: Kind) -> u8 {
+        self.of(kind).next().map_or(0, |area| area.log_entries)
+    }
 }

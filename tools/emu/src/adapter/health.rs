@@ -5,11 +5,17 @@
 use std::time::Instant;
 
 use super::Adapter;
-use crate::injection::{Effect, Occasion, FAULT_CONSOLE};
+use crate::{
+    config::Quirk,
+    injection::{Effect, Occasion, FAULT_CONSOLE},
+    Config,
+};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Health {
     Well,
+    /// A boot ROM has used it, and it takes no command before a reset.
+    Unreset,
     /// It has had a catastrophic error, and obeys nothing but a reset.
     Halted,
     /// It does not answer on the bus before then.
@@ -18,11 +24,20 @@ pub(crate) enum Health {
     Gone,
 }
 
+impl Health {
+    pub(super) fn at_power_on(config: &Config) -> Self {
+        match config.has_quirk(Quirk::BootRom) {
+            true => Self::Unreset,
+            false => Self::Well,
+        }
+    }
+}
+
 impl Adapter {
     /// Whether accesses reach it. Otherwise reads give all ones.
     pub(super) fn answers(&self) -> bool {
         match self.health {
-            Health::Well | Health::Halted => true,
+            Health::Well | Health::Unreset | Health::Halted => true,
             Health::Resetting(end) => end <= self.device.now,
             Health::Gone => false,
         }
@@ -82,14 +97,17 @@ impl Adapter {
     }
 
     fn obey(&mut self, line: &str) {
-        self.device.injector.obey(line);
+        self.device.injector.obey(line, &self.device.config);
         if line == "clear" && self.health == Health::Gone {
             self.reset();
             // Its driver could not give it back, and no card keeps that over the loss of its link.
             self.claimed = false;
         }
-        if let Some(effect) = self.device.injector.strike(Occasion::Request) {
-            self.stop(effect);
+        match self.device.injector.strike(Occasion::Request) {
+            Some(Effect::Overheat) => self.device.warn_of_overheating(),
+            Some(Effect::BadCable(port)) => self.device.warn_of_cable(port),
+            Some(effect) => self.stop(effect),
+            None => {}
         }
         self.apply_lasting_faults();
     }

@@ -223,6 +223,20 @@ impl Memory {
         })
     }
 
+    /// Checks that the memory of an object's contexts holds only zeros.
+    pub(crate) fn check_cleared(&self, kind: Kind, number: u32) -> Checked {
+        for area in self.tables.of(kind) {
+            let address = area.address(number);
+            let context = self.context(address, area.entry_size as usize, Direction::Read)?;
+            require!(
+                context.to_vec().iter().all(|&byte| byte == 0),
+                BadParameter,
+                "the ICM at {address:#x} was not cleared"
+            );
+        }
+        Ok(())
+    }
+
     /// `count` MTT entries, starting `skip` entries after `mtt_address`.
     pub(crate) fn mtt(
         &self,
@@ -477,15 +491,32 @@ impl Slots {
         Ok((entry, false))
     }
 
+    /// Overwrites a new EQ, as cards do. InfiniHost's owner bytes stay as software has set them.
+    pub(crate) fn scribble(&self, memory: &Memory) -> Checked {
+        const FILLER: u8 = 0xee;
+        let ring = self.whole(memory)?;
+        let mut bytes = ring.to_vec();
+        // The filler has the owner bit set, so a ConnectX slot still reads as empty.
+        let length = self.stride - usize::from(memory.family != Family::ConnectX);
+        for slot in bytes.chunks_mut(self.stride) {
+            slot[..length].fill(FILLER);
+        }
+        ring.write(0, &bytes);
+        Ok(())
+    }
+
+    fn whole(&self, memory: &Memory) -> Checked<Buffer> {
+        let length = self.stride << self.log_count;
+        let ring = memory.ring(&self.ring, 0, length, Direction::Write);
+        ring.map_err(|fault| fault.blame(&self.ring))
+    }
+
     /// Takes over a ring whose next entry has the counter `first`.
     ///
     /// ConnectX marks each slot as empty for the lap in which it will next be written. On
     /// InfiniHost that is software's job.
     pub(crate) fn adopt(&self, memory: &Memory, first: u32) -> Checked {
-        let length = self.stride << self.log_count;
-        let ring = memory
-            .ring(&self.ring, 0, length, Direction::Write)
-            .map_err(|fault| fault.blame(&self.ring))?;
+        let ring = self.whole(memory)?;
         if memory.family != Family::ConnectX {
             return Ok(());
         }

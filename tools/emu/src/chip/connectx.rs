@@ -5,6 +5,8 @@
 mod firmware;
 mod send_queue;
 
+use std::ops::Range;
+
 use hca::{
     connectx::{self as cx, CqContext, Cqe, CqeOpcode, EqContext, RingPages, SrqContext},
     firmware::{DeviceCaps, InitHca, QueryFw},
@@ -22,9 +24,10 @@ use super::{
 use crate::{
     adapter::{
         Adapter, Completion, Consumer, Cq, Device, Eq, Moderation, Outcome, Record, Ring, Slots,
-        Tables, CLEAR_INTERRUPT,
+        Tables,
     },
     bus::Buffer,
+    config::Quirk,
     firmware::{Command, Mailbox, Reply},
     subnet::Extra,
     trace::Tracer,
@@ -40,6 +43,9 @@ const LOG_BLUEFLAME_REGISTER: u8 = 9;
 const CLOCK: usize = 0x7_8f50;
 /// Requests alternate between the halves of a register.
 const BLUEFLAME_BUFFER: usize = 1 << (LOG_BLUEFLAME_REGISTER - 1);
+
+/// The share of the system's EQs that the physical function gets, where firmware has such a count.
+pub(crate) const FUNCTION_EQS: Range<u32> = 36..100;
 
 pub(super) struct ConnectX;
 
@@ -186,11 +192,13 @@ impl FrontEnd for ConnectX {
         firmware::command(adapter, command)
     }
 
-    fn describe_firmware(&self, common: QueryFw) -> QueryFw {
+    fn describe_firmware(&self, config: &Config, common: QueryFw) -> QueryFw {
+        let (bar, offset) = config.profile.clear_interrupt;
         common
             .with_interface_revision(3)
             .with_clock(CLOCK as u64)
-            .with_clear_interrupt(CLEAR_INTERRUPT as u64)
+            .with_clear_interrupt(offset as u64)
+            .with_clear_interrupt_bar(bar / 2)
     }
 
     fn caps(&self, config: &Config) -> DeviceCaps {
@@ -307,11 +315,15 @@ impl FrontEnd for ConnectX {
                 rq.start = sq.size() * sq.stride();
             }
         }
+        if device.config.has_quirk(Quirk::Prefetch) && !context.no_prefetch() {
+            send_queue::check_stamps(&device.memory, &sq)?;
+        }
         Ok(Resources {
             pd: context.pd(),
             xrcd: context.xrcd(),
             fast_registration: context.fast_registration(),
             signal_all: false,
+            misnamed_receive: None,
             sq: Some(Box::new(SendQueue::new(sq))),
             rq: has_rq.then(|| {
                 RecordedQueue::boxed(Format::ConnectXRq, rq, Record::Bus(context.record()))

@@ -15,7 +15,7 @@ use hca::{
         TavorDatagramSegment, TavorSrqContext,
     },
     qp::{AddressVector, OptionalParams, QpContext},
-    wqe::DatagramSegment,
+    wqe::{DatagramSegment, UNIT},
     Layout, PAGE_SHIFT,
 };
 
@@ -28,9 +28,10 @@ use super::{
 use crate::{
     adapter::{
         Access, Adapter, Completion, Consumer, Cq, Device, Eq, Fault, Memory, Outcome, Record,
-        Requester, Ring, Slots, Tables, CLEAR_INTERRUPT, DDR_SIZE, DDR_START,
+        Requester, Ring, Slots, Tables, DDR_SIZE, DDR_START,
     },
     bus::Buffer,
+    config::Quirk,
     firmware::{Command, Mailbox, Reply, Stage},
     subnet::Extra,
     trace::Tracer,
@@ -102,6 +103,16 @@ fn query_ddr(adapter: &Adapter, command: &Command) -> Reply {
         .put(&ddr.with_hidden(adapter.device.config.hidden_ddr))
 }
 
+/// Arbel: firmware may use memory on the board, which the host never sees.
+fn enable_memory(adapter: &Adapter, command: &Command) -> Reply {
+    if !adapter.device.config.has_quirk(Quirk::OnboardMemory) {
+        return Err(Status::LAM_NOT_PRESENT.into());
+    }
+    adapter.require_stage(Stage::Reset..=Stage::Reset)?;
+    let ddr = ih::Ddr::zeroed().with_start(DDR_START).with_end(DDR_END);
+    adapter.device.outbox(command)?.put(&ddr.with_hidden(true))
+}
+
 impl FrontEnd for InfiniHost {
     fn msix_vectors(&self) -> usize {
         32
@@ -110,7 +121,7 @@ impl FrontEnd for InfiniHost {
     fn bar_sizes(&self, config: &Config) -> [u64; 2] {
         [
             1 << (20 + LOG_UAR_AREA_MIB),
-            if self.mem_free || config.hidden_ddr {
+            if self.mem_free || config.hidden_ddr || config.has_quirk(Quirk::DdrWithoutBar) {
                 0
             } else {
                 DDR_SIZE
@@ -151,12 +162,17 @@ impl FrontEnd for InfiniHost {
             (Opcode::SYS_EN, false) => adapter.change_stage(Stage::Reset, Stage::Running),
             (Opcode::SYS_DIS, false) => adapter.change_stage(Stage::Running, Stage::Reset),
             (Opcode::QUERY_DDR, false) => query_ddr(adapter, command),
-            (Opcode::ENABLE_LAM, true) => Err(Status::LAM_NOT_PRESENT.into()),
+            (Opcode::ENABLE_LAM, true) => enable_memory(adapter, command),
+            (Opcode::SYS_DIS | Opcode::DISABLE_LAM, true)
+                if adapter.device.config.has_quirk(Quirk::OnboardMemory) =>
+            {
+                Err(Status::BAD_OP.into())
+            }
             _ => return None,
         })
     }
 
-    fn describe_firmware(&self, common: QueryFw) -> QueryFw {
+    fn describe_firmware(&self, _: &Config, common: QueryFw) -> QueryFw {
         // These chips give addresses in a space of their own, which drivers must mask.
         const CONTROL_BASE: u64 = 0xf_d000_0000;
         let common = common.with_error_buffer(CONTROL_BASE + common.error_buffer());
@@ -167,13 +183,17 @@ impl FrontEnd for InfiniHost {
                 .with_ddr_end(DDR_END);
         }
         common
-            .with_clear_interrupt(CONTROL_BASE + CLEAR_INTERRUPT as u64)
+            .with_clear_interrupt(CONTROL_BASE + ih::CLEAR_INTERRUPT as u64)
             .with_eq_arm(CONTROL_BASE + registers::EQ_ARM as u64)
             .with_eq_consumer_indices(CONTROL_BASE + registers::EQ_CONSUMER_INDICES as u64)
     }
 
     fn caps(&self, config: &Config) -> DeviceCaps {
         let caps = common_caps(config)
+            .with_static_rates(match config.has_quirk(Quirk::NoRateMask) {
+                true => 0,
+                false => ih::ALL_STATIC_RATES,
+            })
             .with_log_uar_area_mib(LOG_UAR_AREA_MIB)
             .with_log_max_qps(18)
             .with_log_reserved_qps(10)
@@ -323,6 +343,12 @@ impl FrontEnd for InfiniHost {
             )
         } else {
             let context: TavorSrqContext = mailbox.get();
+            let stride = usize::from(context.stride()) * UNIT;
+            require!(
+                stride.is_power_of_two() && stride <= device.caps.max_send_wqe_size().into(),
+                BadParameter,
+                "an SRQ with requests of {stride} bytes"
+            );
             let ring = Ring::Region {
                 key: context.key(),
                 pd: context.pd(),
@@ -383,6 +409,7 @@ impl FrontEnd for InfiniHost {
             pd: context.pd(),
             start: u64::from(context.wqe_base()) << 32,
         };
+        let mut misnamed_receive = None;
         let (sq, rq) = if self.mem_free {
             let geometry = Geometry::new(
                 ring,
@@ -410,6 +437,10 @@ impl FrontEnd for InfiniHost {
                 shared.log_rq_size(),
                 shared.log_rq_stride(),
             );
+            if device.config.has_quirk(Quirk::ReceiveUnderflow) && !shared.has_srq() {
+                let last = geometry.address(geometry.size() - 1);
+                misnamed_receive = Some((last, geometry.start.wrapping_sub(1)));
+            }
             let rq_record = record(
                 device,
                 shared.uar(),
@@ -432,6 +463,7 @@ impl FrontEnd for InfiniHost {
             xrcd: 0,
             fast_registration: false,
             signal_all: context.signal_all_sends(),
+            misnamed_receive,
             sq: Some(sq),
             rq: (!shared.has_srq()).then_some(rq),
         })
@@ -456,6 +488,20 @@ impl FrontEnd for InfiniHost {
             .with_primary_path(encode_path(&paths.primary, paths.rnr_retry))
             .with_alternate_path(encode_path(&paths.alternate, paths.rnr_retry))
             .shared()
+    }
+
+    fn check_static_rate(&self, device: &Device, code: u8) -> Checked {
+        let supported = match device.caps.static_rates() {
+            0 if device.config.model.is_sinai() => ih::ALL_STATIC_RATES,
+            0 => ih::BASIC_STATIC_RATES,
+            reported => reported,
+        };
+        require!(
+            supported & (1 << code) != 0,
+            BadParameter,
+            "static rate {code} was not offered"
+        );
+        Ok(())
     }
 
     fn translate_marks(&self, marked: OptionalParams) -> OptionalParams {

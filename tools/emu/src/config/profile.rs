@@ -1,141 +1,170 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The sizes, reserved counts and limits that differ from one firmware to the next.
+//! Real cards, as their owners' kernel logs describe them. `Documentation/cards.md` has the sources.
 
-use hca::firmware::DeviceCaps;
+use anyhow::{bail, ensure, Result};
+use hca::{
+    firmware::DeviceCaps,
+    infinihost::CLEAR_INTERRUPT,
+    registers::{CONTROL_BAR, UAR_BAR},
+};
 
 use crate::chip::Family;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Level {
-    Low,
-    #[default]
-    Usual,
-    High,
+/// What a card's firmware reports, as far as no option can say it.
+#[derive(Debug)]
+pub(crate) struct Profile {
+    name: &'static str,
+    /// `None` suits every chip.
+    family: Option<Family>,
+    /// The options that the profile implies.
+    pub(super) options: &'static [&'static str],
+    /// Amends the chip's usual capabilities.
+    pub(super) caps: fn(DeviceCaps) -> DeviceCaps,
+    pub(super) log_max_commands: u8,
+    pub(crate) firmware_pages: u16,
+    /// Firmware wants one auxiliary page for this many bytes of ICM.
+    pub(crate) icm_per_aux_page: u64,
+    /// The BAR of the register that lowers INTx, and its offset there.
+    pub(crate) clear_interrupt: (u8, usize),
+    pub(crate) pkeys: u16,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Profile {
-    pub(super) large_contexts: bool,
-    pub(super) reserved: Level,
-    pub(super) limits: Level,
+/// The emulator's own firmware, which no card has.
+pub(super) const GENERIC: Profile = Profile {
+    name: "generic",
+    family: None,
+    options: &[],
+    caps: |caps| caps,
+    log_max_commands: 4,
+    firmware_pages: 1024,
+    icm_per_aux_page: 4 << 20,
+    clear_interrupt: (CONTROL_BAR, CLEAR_INTERRUPT),
+    pkeys: 64,
+};
+
+const CONNECTX: Profile = Profile {
+    family: Some(Family::ConnectX),
+    firmware_pages: 6168 / 4,
+    icm_per_aux_page: 2 << 20,
+    clear_interrupt: (CONTROL_BAR, 0xf_0058),
+    pkeys: 128,
+    ..GENERIC
+};
+
+static PROFILES: [Profile; 5] = [
+    GENERIC,
+    Profile {
+        name: "connectx-2.6",
+        options: &[
+            "device=673c",
+            "firmware=2.6.900",
+            "cqe-size=32",
+            "eqe-size=32",
+            "management-events=off",
+            "port-diagnostics=off",
+            "timestamps=off",
+            "windows=off",
+        ],
+        caps: |caps| connectx(caps).with_mixed_ports(false),
+        ..CONNECTX
+    },
+    Profile {
+        name: "connectx2-2.8",
+        options: &[
+            "device=6746",
+            "firmware=2.8.0",
+            "port2=eth",
+            "cqe-size=32",
+            "eqe-size=32",
+            "management-events=off",
+            "port-diagnostics=off",
+            "timestamps=off",
+            "windows=off",
+        ],
+        caps: |caps| with_b0_steering(connectx(caps)).with_reserved_uars(2),
+        clear_interrupt: (UAR_BAR, 0x1000),
+        ..CONNECTX
+    },
+    Profile {
+        name: "connectx3-2.11",
+        options: &[
+            "firmware=2.11.500",
+            "cqe-size=64",
+            "eqe-size=64",
+            "port-diagnostics=off",
+            "timestamps=off",
+            "windows=off",
+        ],
+        caps: |caps| {
+            // The doorbells of 28 of the 32 EQs lie in the reserved UARs.
+            with_b0_steering(connectx(caps))
+                .with_log_max_eqs(5)
+                .with_reserved_uars(7)
+                .with_log_reserved_mpts(8)
+                .with_log_reserved_mtts(5)
+                .with_log_max_pds(17)
+                .with_port_widths(2)
+                .with_reserved_lkey(if caps.has_reserved_lkey() { 0x8000 } else { 0 })
+        },
+        ..CONNECTX
+    },
+    Profile {
+        name: "infinihost3-4.6",
+        family: Some(Family::Tavor),
+        options: &["device=6278", "firmware=4.6.2"],
+        caps: |caps| {
+            caps.with_log_max_qps(24)
+                .with_log_max_cqs(24)
+                .with_log_max_pds(24)
+                .with_reserved_pds(0)
+        },
+        log_max_commands: 6,
+        ..GENERIC
+    },
+];
+
+/// What the logs of ConnectX cards have in common.
+fn connectx(caps: DeviceCaps) -> DeviceCaps {
+    caps.with_log_max_qps(24)
+        .with_log_max_cqs(24)
+        .with_log_max_srqs(24)
+        .with_log_max_eqs(9)
+        .with_log_max_pds(23)
+        .with_log_min_page_size(9)
+        .with_max_icm_size(1 << 52)
+        .with_sense_port(false)
+}
+
+fn with_b0_steering(caps: DeviceCaps) -> DeviceCaps {
+    caps.with_unicast_steering(true)
+        .with_multicast_steering(true)
 }
 
 impl Profile {
-    pub(crate) fn log_max_commands(&self) -> u8 {
-        match self.limits {
-            Level::Low => 1,
-            Level::Usual => 4,
-            Level::High => 6,
-        }
-    }
-
-    /// Varies a chip's usual capabilities.
-    pub(crate) fn apply(&self, family: Family, mut caps: DeviceCaps) -> DeviceCaps {
-        if self.large_contexts {
-            caps = double_contexts(family, caps);
-        }
-        caps = match self.reserved {
-            Level::Low => reserve_few(caps),
-            Level::Usual => caps,
-            Level::High => reserve_many(caps),
+    pub(super) fn find(name: &str, family: Family) -> Result<&'static Self> {
+        let suits = |profile: &&Self| profile.family.is_none_or(|own| own == family);
+        let Some(profile) = PROFILES.iter().find(|profile| profile.name == name) else {
+            let names: Vec<_> = PROFILES.iter().filter(suits).map(|p| p.name).collect();
+            bail!("this chip's profiles are {}", names.join(", "));
         };
-        match self.limits {
-            Level::Low => lower_limits(family, caps),
-            Level::Usual => caps,
-            Level::High => raise_limits(family, caps),
+        let chip = profile.family.unwrap_or(family);
+        ensure!(
+            chip == family,
+            "that profile is for the chip {}",
+            chip.name()
+        );
+        Ok(profile)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_help_names_every_profile() {
+        for profile in &super::PROFILES {
+            let line = format!("\n  {} ", profile.name);
+            assert!(crate::OPTIONS_HELP.contains(&line), "{}", profile.name);
         }
-    }
-}
-
-fn double_contexts(family: Family, caps: DeviceCaps) -> DeviceCaps {
-    let caps = caps
-        .with_alt_entry_size(2 * caps.alt_entry_size())
-        .with_eq_entry_size(2 * caps.eq_entry_size())
-        .with_cq_entry_size(2 * caps.cq_entry_size())
-        .with_srq_entry_size(2 * caps.srq_entry_size());
-    // Tavor's MPT entries have one size, and its memory has no room for larger QP contexts.
-    if family == Family::Tavor {
-        return caps;
-    }
-    let caps = caps
-        .with_qp_entry_size(2 * caps.qp_entry_size())
-        .with_mpt_entry_size(2 * caps.mpt_entry_size());
-    if family == Family::Arbel {
-        return caps;
-    }
-    caps.with_aux_entry_size(2 * caps.aux_entry_size())
-        .with_responder_entry_size(2 * caps.responder_entry_size())
-        .with_cmpt_entry_size(2 * caps.cmpt_entry_size())
-}
-
-fn reserve_few(caps: DeviceCaps) -> DeviceCaps {
-    caps.with_log_reserved_qps(1)
-        .with_log_reserved_srqs(0)
-        .with_log_reserved_cqs(0)
-        .with_log_reserved_eqs(0)
-        .with_log_reserved_mtts(0)
-        .with_reserved_pds(1)
-}
-
-/// Reserved QPs and MPTs then span several of the chunks in which drivers map context memory.
-fn reserve_many(caps: DeviceCaps) -> DeviceCaps {
-    caps.with_log_reserved_qps(12)
-        .with_log_reserved_srqs(8)
-        .with_log_reserved_cqs(12)
-        .with_log_reserved_eqs(4)
-        .with_log_reserved_mpts(13)
-        .with_log_reserved_mtts(12)
-        .with_reserved_pds(15)
-        .with_reserved_uars(8)
-}
-
-/// The numbers of objects stay: the C drivers lay out their tables without looking at them.
-fn lower_limits(family: Family, caps: DeviceCaps) -> DeviceCaps {
-    let caps = caps
-        .with_log_max_qp_size(12)
-        .with_log_max_srq_size(11)
-        .with_log_max_cq_size(15)
-        .with_log_max_eqs(5)
-        .with_log_max_initiator_depth(4)
-        .with_log_max_responder_depth(4)
-        .with_max_send_segments(26)
-        .with_max_send_wqe_size(512);
-    match family {
-        Family::Tavor => caps,
-        _ => caps.with_max_receive_segments(24),
-    }
-}
-
-/// Leaves drivers so few objects that they can run out. The C drivers need more.
-pub(crate) fn few_objects(family: Family, caps: DeviceCaps) -> DeviceCaps {
-    let above = |log_reserved: u8| (log_reserved + 1).max(8);
-    let caps = caps
-        .with_log_max_qps(above(caps.log_reserved_qps()))
-        .with_log_max_cqs(above(caps.log_reserved_cqs()))
-        .with_log_max_srqs(above(caps.log_reserved_srqs()))
-        .with_log_max_mpts(above(caps.log_reserved_mpts()).max(11))
-        .with_log_max_pds(9)
-        .with_log_max_groups(7);
-    match family {
-        // Its BlueFlame pages begin where the UARs end.
-        Family::ConnectX => caps,
-        _ => caps.with_log_uar_area_mib(0),
-    }
-}
-
-fn raise_limits(family: Family, caps: DeviceCaps) -> DeviceCaps {
-    let caps = caps
-        .with_log_max_qps(24)
-        .with_log_max_cqs(24)
-        .with_log_max_mpts(24)
-        .with_log_max_pds(23)
-        .with_log_max_groups(16);
-    match family {
-        Family::ConnectX => caps
-            .with_log_max_srqs(23)
-            .with_log_max_eqs(9)
-            .with_log_max_srq_size(15),
-        _ => caps.with_log_max_srqs(12),
     }
 }

@@ -1,18 +1,88 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! ConnectX: the events that tell a driver what the subnet manager has changed.
+//! MAD_IFC, and the events by which ConnectX tells a driver what the subnet manager has changed.
 
 use hca::{
-    event::{EventType, ManagementEqe},
+    command::{modifier, Status},
+    event::{Eqe, EventType, ManagementEqe},
     mad::{Attribute, Class, Mad, MadStatus, Method, PortInfo},
 };
 
+use super::{Command, Reply};
+use crate::{
+    adapter::{Adapter, Device},
+    chip::Family,
+    config::Quirk,
+};
+
+const FIRST_VENDOR_ATTRIBUTE: u16 = 0xff00;
+
+fn is_subnet(mad: &Mad) -> bool {
+    matches!(mad.class(), Class::SUBNET | Class::SUBNET_DIRECTED)
+}
+
 pub(super) fn is_subnet_set(mad: &Mad) -> bool {
-    matches!(mad.class(), Class::SUBNET | Class::SUBNET_DIRECTED) && mad.method() == Method::SET
+    is_subnet(mad) && mad.method() == Method::SET
+}
+
+/// Whether the chip's C driver ever passes such a MAD to firmware.
+fn has_agent(family: Family, mad: &Mad) -> bool {
+    let is_connectx = family == Family::ConnectX;
+    match mad.class() {
+        _ if is_subnet(mad) => {
+            mad.attribute() != Attribute::SM_INFO
+                && (is_connectx || mad.attribute().0 < FIRST_VENDOR_ATTRIBUTE)
+        }
+        Class::PERFORMANCE | Class::MELLANOX_1 | Class::MELLANOX_2 => true,
+        Class::CONGESTION => is_connectx,
+        _ => false,
+    }
+}
+
+impl Adapter {
+    pub(super) fn process_mad(&mut self, command: &Command) -> Reply {
+        let mad: Mad = self.device.inbox(command)?.get();
+        let outbox = self.device.outbox(command)?;
+        self.port_of(command)?;
+        let (device, port) = (&mut self.device, command.input_modifier as u8);
+        require!(
+            !device.config.has_quirk(Quirk::StrictAgent) || has_agent(device.config.family(), &mad),
+            BadParameter,
+            "no agent takes attribute {} of class {}",
+            mad.attribute(),
+            mad.class()
+        );
+        let locked = device.caps.mad_demux() && !device.intercepts_sets && is_subnet_set(&mad);
+        if locked
+            || command.modifier & modifier::IGNORE_M_KEY == 0 && !device.agent.admits(port, &mad)
+        {
+            return Err(Status::BAD_PKT.into());
+        }
+        // The adapter has sent no trap, so there is none to stop.
+        if mad.method() == Method::TRAP_REPRESS {
+            return outbox.put(&mad);
+        }
+        outbox.put(&device.respond(port, &mad))
+    }
+}
+
+impl Device {
+    /// The response to a MAD that came in by `port`. Raises an event for what it has changed.
+    pub(super) fn respond(&mut self, port: u8, mad: &Mad) -> Mad {
+        let watched = self.caps.port_management_events()
+            && is_subnet_set(mad)
+            && (self.caps.sl_to_vl_event() || mad.attribute() != Attribute::SL_TO_VL_TABLE);
+        let before = watched.then(|| self.agent.respond(port, &mad.with_method(Method::GET)));
+        let response = self.agent.respond(port, mad);
+        if let Some(event) = before.and_then(|before| change(port, &before, &response)) {
+            self.raise(Eqe::from_words(*event.words()));
+        }
+        response
+    }
 }
 
 /// The event for a Set that came in by `port`, given its response and that to a Get just before.
-pub(super) fn change(port: u8, before: &Mad, after: &Mad) -> Option<ManagementEqe> {
+fn change(port: u8, before: &Mad, after: &Mad) -> Option<ManagementEqe> {
     if after.status() != MadStatus::OK {
         return None;
     }
@@ -29,6 +99,10 @@ pub(super) fn change(port: u8, before: &Mad, after: &Mad) -> Option<ManagementEq
                 before.payload(),
                 after.payload(),
             );
+        }
+        Attribute::SL_TO_VL_TABLE => {
+            let table = u64::from_be_bytes(*after.data().first_chunk()?);
+            return (before.data() != after.data()).then(|| event.with_sl_to_vl(table));
         }
         Attribute::PKEY_TABLE => size_of::<u16>(),
         Attribute::GUID_INFO => size_of::<u64>(),

@@ -14,7 +14,8 @@ use super::{check_modifier, Command, Refusal, Reply, MTT_SEGMENT_SIZE};
 use crate::{
     adapter::{Adapter, Device, Kind, Moderation, Slots},
     bus::{Buffer, Direction},
-    chip::Family,
+    chip::{Family, FUNCTION_EQS},
+    config::Quirk,
     transport::{transition, Qp},
     violation::Checked,
 };
@@ -89,7 +90,13 @@ impl Adapter {
             ObjectState,
             "the {kind:?} exists already"
         );
-        Ok(self.device.memory.check_contexts(kind, number)?)
+        self.device.memory.check_contexts(kind, number)?;
+        // ib_mthca does not clear the page of the EQ contexts, and MPT entries are really stored.
+        if self.device.config.has_quirk(Quirk::ClearedIcm) && !matches!(kind, Kind::Eq | Kind::Mpt)
+        {
+            self.device.memory.check_cleared(kind, number)?;
+        }
+        Ok(())
     }
 
     pub(super) fn create_mpt(&mut self, command: &Command) -> Reply {
@@ -207,9 +214,14 @@ impl Adapter {
     pub(super) fn create_eq(&mut self, command: &Command) -> Reply {
         let eqn = command.input_modifier;
         require!(
-            eqn >> self.device.init.log_eqs() == 0,
+            eqn >> self.device.memory.tables.log_entries(Kind::Eq) == 0,
             BadParameter,
             "the table is not that long"
+        );
+        require!(
+            !self.device.config.has_quirk(Quirk::SystemEqs) || FUNCTION_EQS.contains(&eqn),
+            ObjectState,
+            "the EQ is another function's"
         );
         self.check_free(Kind::Eq, eqn)?;
         let eq = self
@@ -217,7 +229,7 @@ impl Adapter {
             .front_end
             .decode_eq(&self.device, &self.device.inbox(command)?)?;
         check_size(&eq.slots, LOG_MAX_EQ_SIZE)?;
-        eq.slots.adopt(&self.device.memory, 0)?;
+        eq.slots.scribble(&self.device.memory)?;
         self.device.events.queues.insert(eqn, eq);
         Ok(0)
     }

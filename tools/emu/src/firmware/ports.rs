@@ -1,18 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The commands about ports, management and multicast.
+//! The commands about ports and multicast.
 
 use hca::{
-    command::{modifier, Opcode, Status},
-    event::Eqe,
+    command::{Opcode, Status},
     firmware::{InitPort, SetPort},
     infinihost,
-    mad::{Mad, Method},
     multicast::{Group, GroupHash, Member},
     Layout,
 };
 
-use super::{check_modifier, management, Command, Reply};
+use super::{check_modifier, Command, Reply};
 use crate::{
     adapter::{Adapter, Kind},
     chip::Family,
@@ -82,28 +80,6 @@ impl Adapter {
         }
         port.info = info;
         Ok(0)
-    }
-
-    pub(super) fn process_mad(&mut self, command: &Command) -> Reply {
-        let mad: Mad = self.device.inbox(command)?.get();
-        let outbox = self.device.outbox(command)?;
-        self.port_of(command)?;
-        let (agent, port) = (&mut self.device.agent, command.input_modifier as u8);
-        if command.modifier & modifier::IGNORE_M_KEY == 0 && !agent.admits(port, &mad) {
-            return Err(Status::BAD_PKT.into());
-        }
-        // The adapter has sent no trap, so there is none to stop.
-        if mad.method() == Method::TRAP_REPRESS {
-            return outbox.put(&mad);
-        }
-        let watched = self.device.caps.port_management_events() && management::is_subnet_set(&mad);
-        let before = watched.then(|| agent.respond(port, &mad.with_method(Method::GET)));
-        let response = agent.respond(port, &mad);
-        if let Some(event) = before.and_then(|before| management::change(port, &before, &response))
-        {
-            self.device.raise(Eqe::from_words(*event.words()));
-        }
-        outbox.put(&response)
     }
 
     pub(super) fn configure_special_qps(&mut self, command: &Command) -> Reply {

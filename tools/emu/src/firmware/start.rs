@@ -6,28 +6,24 @@ use std::ops::{Range, RangeInclusive};
 
 use hca::{
     command::{Opcode, MAILBOX_SIZE},
-    firmware::{InitHca, QueryAdapter, QueryFw, TABLE_BASE_MASK},
-    memory::{Mapping, Mpt, Mtt},
-    multicast::Group,
+    firmware::{InitHca, QueryAdapter, QueryFw},
+    memory::Mapping,
     Layout, PAGE_SHIFT,
 };
 
-use super::{Command, Reply, MTT_SEGMENT_SIZE};
+use super::{Command, Reply};
 use crate::{
-    adapter::{
-        Adapter, Area, Groups, Kind, Table, Tables, CLOCK_MHZ, ERROR_BUFFER, ERROR_BUFFER_WORDS,
-        INTA_PIN,
-    },
+    adapter::{Adapter, Groups, Kind, Table, CLOCK_MHZ, INTA_PIN},
     bus::Direction,
     chip::Family,
+    config::Quirk,
     violation::Checked,
 };
 
-const FIRMWARE_PAGES: u16 = 1024;
-/// Firmware wants one auxiliary page for this many bytes of ICM.
-const ICM_PER_AUX_PAGE: u64 = 4 << 20;
+/// What firmware with a late clock rate reports at first.
+const PROVISIONAL_CLOCK_MHZ: u16 = 250;
 /// mlx4 maps more EQ contexts than it has counted, past the size that it gave.
-const ICM_SLACK: u64 = 256 << 10;
+pub(super) const ICM_SLACK: u64 = 256 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Stage {
@@ -46,13 +42,12 @@ pub(super) struct Grants {
     icm_size: u64,
 }
 
-impl Grants {
-    fn aux_pages_needed(&self) -> u64 {
-        self.icm_size.div_ceil(ICM_PER_AUX_PAGE)
-    }
-}
-
 impl Adapter {
+    fn aux_pages_needed(&self) -> u64 {
+        let icm_size = self.firmware.memory.icm_size;
+        icm_size.div_ceil(self.device.config.profile.icm_per_aux_page)
+    }
+
     pub(crate) fn require_stage(&self, stages: RangeInclusive<Stage>) -> Checked {
         let stage = self.firmware.stage;
         require!(
@@ -106,26 +101,30 @@ impl Adapter {
     }
 
     fn query_firmware(&mut self, command: &Command) -> Reply {
-        let [major, minor, subminor] = self.device.config.model.firmware;
+        let (config, error_buffer) = (&self.device.config, self.error_buffer());
+        let [major, minor, subminor] = config.firmware_version();
         let common = QueryFw::zeroed()
-            .with_pages(FIRMWARE_PAGES)
+            .with_pages(config.profile.firmware_pages)
             .with_major(major)
             .with_minor(minor)
             .with_subminor(subminor)
-            .with_log_max_commands(self.device.config.profile.log_max_commands())
-            .with_error_buffer(ERROR_BUFFER as u64)
-            .with_error_buffer_words(ERROR_BUFFER_WORDS as u32);
+            .with_log_max_commands(config.log_max_commands())
+            .with_error_buffer(error_buffer.start as u64)
+            .with_error_buffer_words(error_buffer.len() as u32 / 4);
         self.device
             .outbox(command)?
-            .put(&self.device.front_end.describe_firmware(common))
+            .put(&self.device.front_end.describe_firmware(config, common))
     }
 
     fn query_hca(&mut self, command: &Command) -> Reply {
         let device = &self.device;
-        let rate = if device.caps.timestamps() {
-            CLOCK_MHZ
-        } else {
+        let is_open = |number| device.agent.port(number).is_some_and(|port| port.open);
+        let rate = if !device.caps.timestamps() || device.config.has_quirk(Quirk::NoClockRate) {
             0
+        } else if device.config.has_quirk(Quirk::LateClockRate) && !(1..=2).any(is_open) {
+            PROVISIONAL_CLOCK_MHZ
+        } else {
+            CLOCK_MHZ
         };
         device
             .outbox(command)?
@@ -139,7 +138,7 @@ impl Adapter {
         let adapter = QueryAdapter::zeroed()
             .with_vendor_id(hca::PCI_VENDOR_MELLANOX.into())
             .with_device_id(model.device_id.into())
-            .with_revision(model.revision.into())
+            .with_revision(self.device.config.revision().into())
             .with_inta_pin(INTA_PIN)
             .with_board_id(board_id);
         self.device.outbox(command)?.put(&adapter)
@@ -197,10 +196,11 @@ impl Adapter {
 
     fn boot(&mut self, _: &Command) -> Reply {
         let pages = self.firmware.memory.firmware_pages;
+        let needed = self.device.config.profile.firmware_pages;
         require!(
-            pages >= FIRMWARE_PAGES.into(),
+            pages >= needed.into(),
             CommandOrder,
-            "{pages} of {FIRMWARE_PAGES} pages are mapped"
+            "{pages} of {needed} pages are mapped"
         );
         self.change_stage(Stage::Reset, Stage::Running)
     }
@@ -229,7 +229,7 @@ impl Adapter {
             "auxiliary memory is mapped already"
         );
         self.firmware.memory.icm_size = size;
-        Ok(self.firmware.memory.aux_pages_needed())
+        Ok(self.aux_pages_needed())
     }
 
     fn unmap_aux(&mut self, _: &Command) -> Reply {
@@ -255,7 +255,7 @@ impl Adapter {
 
     fn map_icm(&mut self, command: &Command) -> Reply {
         let grants = &self.firmware.memory;
-        let ready = grants.icm_size > 0 && grants.aux_pages >= grants.aux_pages_needed();
+        let ready = grants.icm_size > 0 && grants.aux_pages >= self.aux_pages_needed();
         require!(ready, CommandOrder, "auxiliary memory is not mapped");
         for (address, bus) in self.mappings(command)? {
             let range = self.icm_range(address, bus.end - bus.start)?;
@@ -289,7 +289,7 @@ impl Adapter {
 
     fn open(&mut self, command: &Command) -> Reply {
         let init: InitHca = self.device.inbox(command)?.get();
-        let tables = self.lay_out(&init)?;
+        let tables = self.device.lay_out(&init, self.firmware.memory.icm_size)?;
         let device = &mut self.device;
         let caps = device.caps;
         let hash_size = match device.config.family() {
@@ -311,11 +311,22 @@ impl Adapter {
             ("64-byte EQEs", init.eqe_64(), caps.eqe_64()),
             ("checksums", init.ipoib_checksum(), caps.ipoib_checksum()),
             ("windows", init.windows(), caps.windows()),
+            (
+                "steering modes",
+                init.unicast_steering(),
+                caps.unicast_steering(),
+            ),
+            (
+                "cable events",
+                init.recoverable_error_events(),
+                caps.recoverable_error_events(),
+            ),
         ] {
             require!(offered || !asked, BadParameter, "{what} were not offered");
         }
 
         device.init = init;
+        device.events.queues = Table::new(tables.log_entries(Kind::Eq));
         device.memory.configure(
             tables,
             caps.has_reserved_lkey().then_some(caps.reserved_lkey()),
@@ -323,116 +334,8 @@ impl Adapter {
         device.groups = Groups::new(hash_size, 1 << init.log_group_entry_size());
         device.cqs = Table::new(init.log_cqs());
         device.srqs = Table::new(init.log_srqs());
-        device.events.queues = Table::new(init.log_eqs());
         self.qps = Table::new(init.log_qps());
         self.interrupted = false;
         self.change_stage(Stage::Running, Stage::Open)
-    }
-
-    fn lay_out(&self, init: &InitHca) -> Checked<Tables> {
-        let caps = &self.device.caps;
-        let group_size = 1u64 << init.log_group_entry_size();
-        let group_sizes = 2 * Group::SIZE as u64..=MAILBOX_SIZE as u64;
-        require!(
-            group_sizes.contains(&group_size),
-            BadParameter,
-            "multicast entries of {group_size} bytes"
-        );
-
-        let mtt_unit = match self.device.config.family() {
-            Family::Tavor => MTT_SEGMENT_SIZE << init.log_mtt_segment_size(),
-            _ => Mtt::SIZE as u64,
-        };
-        let first_free_mtt = init
-            .mtt_base()
-            .saturating_add(mtt_unit << caps.log_reserved_mtts());
-        let mut tables = Tables {
-            reserved_mtts: init.mtt_base()..first_free_mtt,
-            ..Tables::default()
-        };
-        for (kind, base, entry_size, log_entries, limit) in [
-            (
-                Kind::Qp,
-                init.qp_base(),
-                caps.qp_entry_size().into(),
-                init.log_qps(),
-                caps.log_max_qps(),
-            ),
-            (
-                Kind::Qp,
-                init.alt_base(),
-                caps.alt_entry_size().into(),
-                init.log_qps(),
-                caps.log_max_qps(),
-            ),
-            (
-                Kind::Srq,
-                init.srq_base(),
-                caps.srq_entry_size().into(),
-                init.log_srqs(),
-                caps.log_max_srqs(),
-            ),
-            (
-                Kind::Cq,
-                init.cq_base(),
-                caps.cq_entry_size().into(),
-                init.log_cqs(),
-                caps.log_max_cqs(),
-            ),
-            (
-                Kind::Eq,
-                init.eq_base(),
-                caps.eq_entry_size().into(),
-                init.log_eqs(),
-                caps.log_max_eqs(),
-            ),
-            (
-                Kind::Mpt,
-                init.mpt_base(),
-                u64::from(caps.mpt_entry_size()).max(Mpt::SIZE as u64),
-                init.log_mpts(),
-                caps.log_max_mpts(),
-            ),
-            (
-                Kind::Group,
-                init.group_base(),
-                group_size,
-                init.log_groups(),
-                caps.log_max_groups(),
-            ),
-        ] {
-            require!(
-                log_entries <= limit,
-                BadParameter,
-                "2^{log_entries} entries in the {kind:?} table"
-            );
-            tables.areas.push(Area {
-                kind,
-                base: base & TABLE_BASE_MASK,
-                entry_size,
-                log_entries,
-            });
-        }
-        self.device
-            .front_end
-            .extend_tables(caps, init, &mut tables)?;
-
-        let room = self
-            .device
-            .front_end
-            .context_space(self.firmware.memory.icm_size);
-        let mut areas = tables.areas.clone();
-        areas.sort_by_key(|area| area.base);
-        let mut free = room.start;
-        for area in areas {
-            let fits = area.base >= free && area.range().end <= room.end;
-            require!(
-                fits,
-                BadParameter,
-                "{area:x?} overlaps another table or leaves {room:#x?}"
-            );
-            free = area.range().end;
-        }
-        Ok(tables)
     }
 }

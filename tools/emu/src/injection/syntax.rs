@@ -40,6 +40,12 @@ impl Settings<'_> {
         Ok(Duration::from_millis(milliseconds.into()))
     }
 
+    fn port(&mut self) -> Result<u8> {
+        self.need("port", "1 or 2", |text| {
+            text.parse().ok().filter(|port| (1..=2).contains(port))
+        })
+    }
+
     fn command(&mut self) -> Result<Option<Opcode>> {
         self.take("command", "a name such as MODIFY_CQ", |name| {
             (0..=u16::MAX)
@@ -71,14 +77,14 @@ impl Settings<'_> {
             }),
             "catastrophe" => Effect::Catastrophe,
             "vanish" => Effect::Vanish,
+            "overheat" => Effect::Overheat,
+            "bad-cable" => Effect::BadCable(self.port()?),
             "no-marker" => Effect::NoMarker,
             "lose-message" => Effect::LoseMessage,
             "stray-qp" => Effect::StrayQp,
             "stray-index" => Effect::StrayIndex,
             "slow-reset" => Effect::SlowReset(self.time()?),
-            "cut-cable" => Effect::CutCable(self.need("port", "1 or 2", |text| {
-                text.parse().ok().filter(|port| (1..=2).contains(port))
-            })?),
+            "cut-cable" => Effect::CutCable(self.port()?),
             "lose-interrupts" => Effect::LoseInterrupts,
             "few-objects" => Effect::FewObjects,
             _ => bail!("there is no such fault (see mlxrs-emu --help)"),
@@ -99,6 +105,7 @@ impl Settings<'_> {
                 None => Occasion::Request,
                 opcode => Occasion::Command(opcode),
             },
+            Effect::Overheat | Effect::BadCable(_) => Occasion::Request,
             Effect::NoMarker => Occasion::Marker,
             Effect::LoseMessage => Occasion::Message,
             Effect::StrayQp | Effect::StrayIndex => Occasion::Completion,

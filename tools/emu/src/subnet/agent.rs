@@ -10,7 +10,7 @@ use hca::{
     Layout,
 };
 
-use super::{Port, PKEYS};
+use super::Port;
 
 /// Mellanox's organisationally unique identifier, with which its GUIDs start.
 const OUI: u32 = 0x0002c9;
@@ -26,15 +26,16 @@ pub(crate) struct Agent {
 }
 
 impl Agent {
-    /// `node` gives the type, the port count and the device. `serial` makes the GUIDs unique.
+    /// `node` gives the type, the device and the numbers of ports and P_Keys.
+    /// `serial` makes the GUIDs unique.
     pub(crate) fn new(node: NodeInfo, serial: u8, name: &str, speeds: u8, max_mtu: u8) -> Self {
         let guid = (u64::from(OUI) << 40) | (0x03 << 32) | (u64::from(serial) << 8);
         let ports = match node.node_type() {
             NodeType::SWITCH => (0..=node.ports())
-                .map(|_| Port::new(guid, speeds, max_mtu))
+                .map(|_| Port::new(guid, speeds, max_mtu, node.pkeys()))
                 .collect(),
             _ => (1..=node.ports())
-                .map(|n| Port::new(guid + u64::from(n), speeds, max_mtu))
+                .map(|n| Port::new(guid + u64::from(n), speeds, max_mtu, node.pkeys()))
                 .collect(),
         };
         let mut description = [0; 64];
@@ -47,7 +48,6 @@ impl Agent {
             .with_class_version(1)
             .with_node_guid(guid)
             .with_system_image_guid(guid)
-            .with_pkeys(PKEYS as u16)
             .with_vendor_id(OUI);
         Self {
             description,

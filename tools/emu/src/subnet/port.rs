@@ -8,8 +8,6 @@ use super::{counters::Counters, mtu_bytes, Message};
 
 /// Entries in a port's GID table. libmthca assumes this number.
 pub(crate) const GIDS: usize = 32;
-/// Entries in a port's P_Key table.
-pub(crate) const PKEYS: usize = 64;
 
 const LINK_LOCAL_PREFIX: u64 = 0xfe80 << 48;
 const WIDTH_1X_OR_4X: u8 = 3;
@@ -25,7 +23,7 @@ pub(crate) struct Port {
     /// Whether the port's owner has been told that it is active.
     pub(crate) reported_active: bool,
     pub(super) guids: [u64; GIDS],
-    pub(super) pkeys: [u16; PKEYS],
+    pub(super) pkeys: Vec<u16>,
     pub(super) sl_to_vl: [u8; 8],
     /// The subnet manager has asked for the link to be trained again.
     retrain: bool,
@@ -33,7 +31,7 @@ pub(crate) struct Port {
 
 impl Port {
     /// `speeds` is a mask in the encoding of PortInfo.
-    pub(super) fn new(guid: u64, speeds: u8, max_mtu: u8) -> Self {
+    pub(super) fn new(guid: u64, speeds: u8, max_mtu: u8, pkeys: u16) -> Self {
         let capabilities = port_capability::SL_MAPPING
             | port_capability::SYSTEM_IMAGE_GUID
             | port_capability::CLIENT_REREGISTER;
@@ -61,7 +59,7 @@ impl Port {
             open: false,
             reported_active: false,
             guids: [0; GIDS],
-            pkeys: [0; PKEYS],
+            pkeys: vec![0; pkeys.into()],
             sl_to_vl: [0; 8],
             retrain: false,
         };
@@ -115,10 +113,14 @@ impl Port {
         self.pkeys.get(usize::from(index)).copied().unwrap_or(0)
     }
 
+    pub(crate) fn virtual_lane(&self, service_level: u8) -> u8 {
+        (u64::from_be_bytes(self.sl_to_vl) >> (60 - 4 * (service_level % 16))) as u8 % 16
+    }
+
     /// The entry that admits `pkey`: the one at `only`, or any. A miss is counted.
     pub(crate) fn admit_pkey(&mut self, pkey: u16, only: Option<u8>) -> Option<u8> {
         const FULL_MEMBER: u16 = 0x8000;
-        let mut candidates = only.map_or(0..=PKEYS as u8 - 1, |index| index..=index);
+        let mut candidates = only.map_or(0..=self.pkeys.len() as u8 - 1, |index| index..=index);
         let found = candidates.find(|&index| {
             let own = self.pkey(index);
             own & !FULL_MEMBER != 0

@@ -53,6 +53,7 @@ impl Switch {
         let node = NodeInfo::zeroed()
             .with_node_type(NodeType::SWITCH)
             .with_ports(Self::PORTS)
+            .with_pkeys(64)
             .with_device_id(0xbd36);
         let mut agent = Agent::new(node, 0xff, "mlxrs-emu switch", 0b111, 5);
         for number in 0..=Self::PORTS {

@@ -44,6 +44,8 @@ pub(crate) struct Resources {
     pub(crate) xrcd: u16,
     pub(crate) fast_registration: bool,
     pub(crate) signal_all: bool,
+    /// The address of a receive request, and the wrong one that its error completion gives.
+    pub(crate) misnamed_receive: Option<(u32, u32)>,
     pub(crate) sq: Option<Box<dyn WorkQueue>>,
     pub(crate) rq: Option<Box<dyn WorkQueue>>,
 }
@@ -214,6 +216,10 @@ impl Qp {
             BadParameter,
             "there is no port {port}"
         );
+        for path in [paths.primary, paths.alternate] {
+            let code = path.address.static_rate();
+            device.front_end.check_static_rate(device, code)?;
+        }
 
         let draining = self.state() == QpState::RTS && to == QpState::SQ_DRAINED;
         let was_armed = self.is_armed();
@@ -277,7 +283,7 @@ impl Qp {
         &mut self,
         device: &mut Device,
         cqn: u32,
-        wqe: u32,
+        mut wqe: u32,
         outcome: Outcome,
     ) -> bool {
         if let Outcome::Failed {
@@ -285,6 +291,10 @@ impl Qp {
         } = outcome
         {
             device.errors.count_failure(self.port(), is_send, syndrome);
+            match self.resources.misnamed_receive {
+                Some((right, wrong)) if !is_send && wqe == right => wqe = wrong,
+                _ => {}
+            }
         }
         let written = device.complete(
             cqn,

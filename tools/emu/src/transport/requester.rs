@@ -23,6 +23,7 @@ use crate::{
     adapter::{Adapter, Device, Fault, Outcome},
     bus::Buffer,
     chip::Family,
+    config::Quirk,
     subnet::{mtu_bytes, Atomic, Extra, Message, Operation, Payload, Response},
 };
 
@@ -32,6 +33,9 @@ const RETRY_FOR_EVER: u8 = 7;
 const SHORTEST_RNR_WAIT: Duration = Duration::from_micros(100);
 /// The longest headers that software builds, with immediate data and the CRC.
 const MAX_OVERHEAD: usize = Lrh::SIZE + Grh::SIZE + Bth::SIZE + Deth::SIZE + 4 + packet::ICRC_SIZE;
+
+/// The bytes of a read request after its control segment, where firmware keeps 512 in all.
+const MAX_SHORT_READ: usize = 512 - UNIT;
 
 /// A request whose message is on its way.
 pub(crate) struct Request {
@@ -257,7 +261,11 @@ impl Qp {
         let allowed = match wqe.opcode {
             Op::NOP | Op::SEND | Op::SEND_IMMEDIATE => true,
             Op::WRITE | Op::WRITE_IMMEDIATE => connected,
-            Op::READ => reliable,
+            Op::READ => {
+                reliable
+                    && (wqe.body.len() <= MAX_SHORT_READ
+                        || !device.config.has_quirk(Quirk::ShortReads))
+            }
             Op::COMPARE_SWAP | Op::FETCH_ADD => reliable && caps.atomics(),
             Op::MASKED_COMPARE_SWAP | Op::MASKED_FETCH_ADD => {
                 reliable && caps.atomics() && device.config.family() == Family::ConnectX
@@ -268,7 +276,11 @@ impl Qp {
             Op::FAST_REGISTER => {
                 connected && caps.fast_registration() && self.resources.fast_registration
             }
-            Op::LSO => self.context.service() == Service::UD && caps.log_max_lso_size() != 0,
+            Op::LSO => {
+                self.context.service() == Service::UD
+                    && caps.log_max_lso_size() != 0
+                    && !device.config.has_quirk(Quirk::RevisionA0)
+            }
             _ => false,
         };
         if !allowed {
@@ -285,7 +297,8 @@ impl Qp {
                 memory.invalidate(who, segments.take::<InvalidateSegment>()?.key(), false)
             }
             _ if self.special.is_some() => {
-                return Ok(Some((self.raw_message(device, wqe)?, Sequel::Complete)))
+                let message = self.raw_message(device, wqe)?;
+                return Ok(message.map(|message| (message, Sequel::Complete)));
             }
             _ => return self.message(device, wqe).map(Some),
         };
@@ -310,7 +323,10 @@ impl Qp {
         let destination = found.map_err(|fault| device.blame(fault, Syndrome::LOCAL_PROTECTION))?;
         let address = device.tracer.input(destination).address();
         let wrong_port = device.init.address_vector_port_check() && address.port() != self.port();
-        if wrong_port || address.pd() != self.resources.pd {
+        let wrong_gid = !address.has_grh()
+            && !address.dgid().ends_with(&[2])
+            && device.config.has_quirk(Quirk::GidWithoutGrh);
+        if wrong_port || wrong_gid || address.pd() != self.resources.pd {
             return Err(Syndrome::LOCAL_QP_OPERATION);
         }
         Ok(match destination.qkey() & packet::USE_OWN_QKEY {
@@ -426,8 +442,8 @@ impl Qp {
         Ok((Payload::Bytes(frame), sequel))
     }
 
-    /// The message of QP0 or QP1, whose request holds a whole packet.
-    fn raw_message(&self, device: &mut Device, wqe: &Wqe) -> Result<Message, Syndrome> {
+    /// The message of QP0 or QP1, whose request holds a whole packet, unless the port drops it.
+    fn raw_message(&self, device: &mut Device, wqe: &Wqe) -> Result<Option<Message>, Syndrome> {
         let mtu = mtu_bytes(self.context.mtu());
         let bytes = Segments::new(&wqe.body, device.tracer)
             .gather(device, self.requester(), (mtu + MAX_OVERHEAD) as u64)?
@@ -444,14 +460,20 @@ impl Qp {
             );
             return Err(device.blame(violation.into(), Syndrome::LOCAL_QP_OPERATION));
         };
-        if let (Some(port), false) = (device.agent.port(self.port()), wqe.flags.keep_source_lid()) {
+        let port = device.agent.port(self.port());
+        let port = port.ok_or(Syndrome::LOCAL_QP_OPERATION)?;
+        if !wqe.flags.keep_source_lid() {
             message.slid = port.source_lid(message.slid as u8);
         }
-        Ok(Message {
+        // ConnectX leaves the lane to software, whose copy of the table may lag behind a change.
+        let wrong_lane = device.config.family() == Family::ConnectX
+            && !message.management
+            && Lrh::read_from(&bytes).virtual_lane() != port.virtual_lane(message.service_level);
+        Ok((!wrong_lane).then(|| Message {
             mtu,
             psn: self.context.send_psn(),
             ..message
-        })
+        }))
     }
 }
 

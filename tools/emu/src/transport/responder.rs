@@ -82,19 +82,17 @@ impl Adapter {
 
         let addressed =
             own.has_lid(message.dlid) || (message.management && message.dlid == PERMISSIVE_LID);
+        let has_own_gid = message.grh.is_none_or(|grh| own.has_gid(grh.dgid()));
+        if !addressed || !has_own_gid || device.intercept(port, message) {
+            return Response::Silence;
+        }
         let special = Some(message.qpn).filter(|&qpn| qpn <= 1);
         let qpn = match special {
             Some(kind) => device.special_qps[kind as usize].map(|base| base + u32::from(port) - 1),
             None => Some(message.qpn),
         };
         match qpn.and_then(|qpn| self.qps.get_mut(qpn)) {
-            Some(qp)
-                if addressed
-                    && qp.special == special
-                    && message.grh.is_none_or(|grh| own.has_gid(grh.dgid())) =>
-            {
-                qp.receive(device, port, message)
-            }
+            Some(qp) if qp.special == special => qp.receive(device, port, message),
             _ => Response::Silence,
         }
     }

@@ -21,44 +21,11 @@ use hca::{
     wqe::{RemoteSegment, SendOpcode as Op, Syndrome},
     Layout,
 };
-use mlxrs_emu::{Config, FAULT_CONSOLE};
+use mlxrs_emu::Config;
 
 use crate::host::{command, pair, Host, CHIPS};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
-
-fn read_config(host: &Host, offset: usize, length: usize) -> Vec<u8> {
-    let mut data = vec![0; length];
-    host.world
-        .borrow()
-        .fabric
-        .read_config(host.index, offset, &mut data);
-    data
-}
-
-fn write_config(host: &Host, offset: usize, data: &[u8]) {
-    host.world
-        .borrow_mut()
-        .fabric
-        .write_config(host.index, offset, data);
-}
-
-/// Writes a line to the console a word at a time, and returns the answer.
-fn ask(host: &Host, line: &str) -> String {
-    for (offset, word) in FAULT_CONSOLE
-        .step_by(4)
-        .zip(format!("{line}\n").as_bytes().chunks(4))
-    {
-        write_config(host, offset, word);
-    }
-    let answer = String::from_utf8(read_config(host, FAULT_CONSOLE.start, FAULT_CONSOLE.len()));
-    answer.unwrap().split_once('\n').unwrap().0.into()
-}
-
-fn inject(host: &Host, fault: &str) {
-    let answer = ask(host, fault);
-    assert!(answer.starts_with("ok "), "{answer}");
-}
 
 fn post_for_event(host: &mut Host, hcr: Hcr) {
     host.post(hcr.with_control(hcr.control().with_event(true)), &[]);
@@ -77,15 +44,12 @@ fn the_chosen_commands_are_refused_and_counted() {
     let refused =
         |host: &mut Host| host.run(command(Opcode::NOP, 0, 0), &[]) == Err(Status::BAD_SIZE);
     let positions: Vec<_> = (0..12).filter(|_| refused(&mut host)).collect();
-    assert_eq!(
-        (positions, ask(&host, "count")),
-        (vec![1, 4], "ok 2".into())
-    );
+    assert_eq!((positions, host.ask("count")), (vec![1, 4], "ok 2".into()));
 
-    inject(&host, "refuse:status=BAD_SIZE:count=all");
-    host.write_register(registers::RESET, registers::RESET_VALUE);
+    host.inject("refuse:status=BAD_SIZE:count=all");
+    host.reset();
     assert!((0..5).all(|_| refused(&mut host)));
-    assert_eq!(ask(&host, "clear"), "ok 0");
+    assert_eq!(host.ask("clear"), "ok 0");
     assert!(!refused(&mut host));
 }
 
@@ -101,7 +65,7 @@ fn a_command_can_be_lost_or_late_before_or_after_it_runs() {
         for by_event in [true, false] {
             let mut host = Host::alone("connectx3").boot();
             host.poke(host.outbox, &QueryFw::zeroed().to_bytes());
-            inject(&host, fault);
+            host.inject(fault);
             match by_event {
                 true => post_for_event(&mut host, command(Opcode::QUERY_FW, 0, 0)),
                 false => host.post(command(Opcode::QUERY_FW, 0, 0), &[]),
@@ -127,7 +91,7 @@ fn a_catastrophe_shows_in_the_error_buffer_and_lasts_until_a_reset() {
         let (mut from, mut to) = a.connect_to(&mut b, Service::RC);
         b.must(Opcode::QUERY_FW, 0, &[]);
         let buffer = b.output::<QueryFw>().error_buffer() as usize % registers::CONTROL_SIZE;
-        inject(&b, "catastrophe");
+        b.inject("catastrophe");
         b.send(&mut to, Op::NOP, &[]);
         b.arm(&to.cq, 1, false);
         b.post(command(Opcode::NOP, 0, 0), &[]);
@@ -137,13 +101,13 @@ fn a_catastrophe_shows_in_the_error_buffer_and_lasts_until_a_reset() {
             (a.errors(&mut from), b.errors(&mut to)),
             (vec![Some(Syndrome::RETRY_EXCEEDED)], vec![])
         );
-        assert!(is_busy(&b) && b.read_register(buffer, 4) != [0; 4]);
+        // The words that each family's C driver looks at.
+        let watched = if chip == "connectx3" { 4 } else { 64 };
+        assert!(is_busy(&b) && b.read_register(buffer, watched) != vec![0; watched]);
 
-        b.write_register(registers::RESET, registers::RESET_VALUE);
-        assert_eq!(
-            Host::new(&b.world, 1, chip).boot().read_register(buffer, 4),
-            [0; 4]
-        );
+        b.reset();
+        let b = Host::new(&b.world, 1, chip).boot();
+        assert_eq!(b.read_register(buffer, watched), vec![0; watched]);
     }
 }
 
@@ -154,15 +118,15 @@ fn a_vanished_adapter_reads_as_ones_until_the_faults_are_cleared() {
     host.write_register(registers::RESET, registers::RESET_VALUE);
     assert_eq!(
         [
-            read_config(&host, 0, 4),
+            host.read_config(0, 4),
             host.read_register(registers::HCR, 4)
         ],
         [[0xff; 4]; 2]
     );
 
-    inject(&host, "clear");
+    host.inject("clear");
     assert_eq!(
-        read_config(&host, 0, 2),
+        host.read_config(0, 2),
         hca::PCI_VENDOR_MELLANOX.to_le_bytes()
     );
     host.start_firmware();
@@ -173,10 +137,10 @@ fn a_slow_reset_is_silent_and_loses_configuration_space() {
     const COMMAND: usize = 4;
     let host = Host::alone("connectx3,fault=slow-reset:ms=10");
     host.write_register(registers::RESET, registers::RESET_VALUE);
-    write_config(&host, COMMAND, &[6, 0]);
+    host.write_config(COMMAND, &[6, 0]);
     for (time, expected) in [(9, [0xff; 2]), (1, [0; 2])] {
         host.wait(time * MILLISECOND);
-        assert_eq!(read_config(&host, COMMAND, 2), expected);
+        assert_eq!(host.read_config(COMMAND, 2), expected);
     }
 }
 
@@ -185,7 +149,7 @@ fn lost_messages_are_sent_again_until_the_retries_run_out() {
     for (count, status) in [(2, None), (3, Some(Syndrome::RETRY_EXCEEDED))] {
         let [mut a, mut b] = pair("arbel");
         let (mut qp, _) = a.connect_to(&mut b, Service::RC);
-        inject(&a, &format!("lose-message:count={count}"));
+        a.inject(&format!("lose-message:count={count}"));
         a.send(&mut qp, Op::WRITE, &[&RemoteSegment::zeroed().to_bytes()]);
         a.wait(100 * MILLISECOND);
         assert_eq!(a.errors(&mut qp), [status]);
@@ -195,10 +159,10 @@ fn lost_messages_are_sent_again_until_the_retries_run_out() {
 #[test]
 fn a_cut_cable_keeps_its_link_down_until_it_is_mended() {
     let [_, mut host] = pair("tavor");
-    inject(&host, "cut-cable:port=1");
+    host.inject("cut-cable:port=1");
     assert_eq!(host.events()[0].port_change(), PortChange::DOWN);
     assert_eq!(host.port_info().state(), PortState::DOWN);
-    inject(&host, "clear");
+    host.inject("clear");
     assert_eq!(host.port_info().state(), PortState::INIT);
 }
 
@@ -222,8 +186,8 @@ fn msix_messages_can_be_lost_while_intx_works() {
         ("count", 0, [0, 1]),
         ("clear", 0x80, [1, 1]),
     ] {
-        inject(&host, line);
-        write_config(&host, MSIX_CONTROL, &[0, msix]);
+        host.inject(line);
+        host.write_config(MSIX_CONTROL, &[0, msix]);
         host.events();
         post_for_event(&mut host, command(Opcode::NOP, 0, 0));
         assert_eq!(
@@ -237,8 +201,8 @@ fn msix_messages_can_be_lost_while_intx_works() {
 fn a_cq_can_be_given_nonsense_or_no_marker() {
     let [mut a, mut b] = pair("connectx3");
     let (mut qp, _) = a.connect_to(&mut b, Service::RC);
-    inject(&a, "stray-qp");
-    inject(&a, "stray-index");
+    a.inject("stray-qp");
+    a.inject("stray-index");
     (0..3).for_each(|_| a.send(&mut qp, Op::NOP, &[]));
     let entries = a
         .poll(&mut qp)
@@ -249,7 +213,7 @@ fn a_cq_can_be_given_nonsense_or_no_marker() {
         .collect();
     assert_eq!(seen, [(false, 0), (true, u16::MAX), (true, 2)]);
 
-    inject(&a, "no-marker");
+    a.inject("no-marker");
     a.resize(&qp.cq, 7).unwrap();
     assert_eq!(a.poll(&mut qp), []);
 }
@@ -276,13 +240,13 @@ fn a_bad_fault_is_explained_and_changes_nothing() {
             .parse::<Config>()
             .unwrap_err();
         assert!(
-            format!("{error:#}").contains(cause) && ask(&host, fault).contains(cause),
+            format!("{error:#}").contains(cause) && host.ask(fault).contains(cause),
             "{fault}"
         );
     }
     assert!("arbel,fault=vanish".parse::<Config>().is_err());
     host.must(Opcode::NOP, 0, &[]);
 
-    (0..64).for_each(|_| inject(&host, "no-marker"));
-    assert_eq!(ask(&host, "no-marker"), "there are 64 faults already");
+    (0..64).for_each(|_| host.inject("no-marker"));
+    assert_eq!(host.ask("no-marker"), "there are 64 faults already");
 }

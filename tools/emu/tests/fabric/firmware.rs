@@ -145,7 +145,7 @@ fn late_doorbells_are_excused_from_a_reset_until_the_adapter_is_open_again() {
     for chip in CHIPS {
         let mut host = Host::alone(chip).boot();
         let cq = host.create_cq(2);
-        host.write_register(registers::RESET, registers::RESET_VALUE);
+        host.reset();
         host.arm(&cq, 1, false);
         host.events();
         assert_eq!(host.violations(), []);

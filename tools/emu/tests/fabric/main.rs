@@ -5,6 +5,7 @@
 //! `host` is just enough of a driver and a subnet manager for that. Whether the emulator is true to
 //! the hardware is for Linux's C drivers to judge, in the lab.
 
+mod cards;
 mod completions;
 mod diagnostics;
 mod faults;
@@ -15,8 +16,10 @@ mod host;
 mod keys;
 mod migration;
 mod offload;
-mod profiles;
 mod program;
+mod quirks;
+mod secure_host;
 mod session;
+mod sizing;
 mod subnet;
 mod transport;

@@ -3,20 +3,20 @@
 //! What ConnectX firmware offers, and the commands that only it has.
 
 use hca::{
-    command::Opcode,
+    command::{Opcode, Status},
     connectx::{
-        self as cx, modifier, CmptPart, PortId, QueryPort, SensedProtocol, SetNode, SrqContext,
-        StaticConfig,
+        self as cx, modifier, CmptPart, PortId, QueryFunc, QueryPort, SensedProtocol, SetNode,
+        SrqContext, StaticConfig,
     },
     firmware::{DeviceCaps, InitHca, TABLE_BASE_MASK},
     Layout, PAGE_SHIFT,
 };
 
-use super::{ring, LOG_BLUEFLAME_REGISTER, LOG_UAR_AREA_MIB};
+use super::{ring, FUNCTION_EQS, LOG_BLUEFLAME_REGISTER, LOG_UAR_AREA_MIB};
 use crate::{
     adapter::{Adapter, Area, Kind, Tables},
     chip::{check_queue_size, common_caps},
-    config::{Feature, PortType},
+    config::{Feature, PortType, Quirk},
     firmware::{check_modifier, existing, Command, Reply, Stage},
     violation::Checked,
     Config,
@@ -25,13 +25,24 @@ use crate::{
 /// 2.5, 5, 10, 20, 30 and 40 Gb/s, each at the bit of its code.
 const STATIC_RATES: u16 = 0x3f << 7;
 const LOG_MAX_LSO_SIZE: u8 = 17;
+const SYSTEM_EQS: u16 = 1024;
 
 pub(super) fn caps(config: &Config) -> DeviceCaps {
     let has = |feature| config.has(feature);
     // Only invalidation unbinds them.
     let type_2_windows = has(Feature::Windows) && has(Feature::FastRegistration);
     let lso = has(Feature::Lso) && has(Feature::Checksums);
+    let log_blueflame_registers = PAGE_SHIFT - LOG_BLUEFLAME_REGISTER;
+    let quirk = |quirk| config.has_quirk(quirk);
     common_caps(config)
+        .with_system_eqs(if quirk(Quirk::SystemEqs) {
+            SYSTEM_EQS
+        } else {
+            0
+        })
+        .with_mad_demux(quirk(Quirk::SecureHost))
+        .with_sl_to_vl_event(quirk(Quirk::SlToVlEvent))
+        .with_recoverable_error_events(quirk(Quirk::CableEvents))
         .with_xrc(has(Feature::Xrc))
         .with_log_max_lso_size(if lso { LOG_MAX_LSO_SIZE } else { 0 })
         .with_big_lso_headers(lso)
@@ -54,7 +65,10 @@ pub(super) fn caps(config: &Config) -> DeviceCaps {
         .with_blueflame(has(Feature::BlueFlame))
         .with_resize_srq(has(Feature::SrqResize))
         .with_log_blueflame_register_size(LOG_BLUEFLAME_REGISTER)
-        .with_log_blueflame_registers_per_page(PAGE_SHIFT - LOG_BLUEFLAME_REGISTER)
+        .with_log_blueflame_registers_per_page(match quirk(Quirk::BlueFlameCount) {
+            true => 1 << log_blueflame_registers,
+            false => log_blueflame_registers,
+        })
         .with_log_uar_area_mib(LOG_UAR_AREA_MIB)
         .with_log_max_message(30)
         .with_log_max_qps(18)
@@ -113,7 +127,7 @@ pub(super) fn extend_tables(caps: &DeviceCaps, init: &InitHca, tables: &mut Tabl
         (Kind::Qp, CmptPart::QP, init.log_qps()),
         (Kind::Srq, CmptPart::SRQ, init.log_srqs()),
         (Kind::Cq, CmptPart::CQ, init.log_cqs()),
-        (Kind::Eq, CmptPart::EQ, init.log_eqs()),
+        (Kind::Eq, CmptPart::EQ, tables.log_entries(Kind::Eq)),
     ] {
         let base = init
             .cmpt_base()
@@ -132,6 +146,12 @@ pub(super) fn command(adapter: &mut Adapter, command: &Command) -> Option<Reply>
     let handler = match command.opcode {
         Opcode::QUERY_PORT => query_port,
         Opcode::SENSE_PORT => sense_port,
+        Opcode::MOD_STAT_CFG | Opcode::SET_NODE
+            if adapter.device.config.has_quirk(Quirk::OldCommands) =>
+        {
+            return Some(Err(Status::BAD_OP.into()))
+        }
+        Opcode::QUERY_FUNC if adapter.device.caps.system_eqs() != 0 => query_function,
         Opcode::MOD_STAT_CFG => configure,
         Opcode::SET_NODE => set_node,
         Opcode::DIAG_RPRT => report_diagnostics,
@@ -144,6 +164,20 @@ pub(super) fn command(adapter: &mut Adapter, command: &Command) -> Option<Reply>
             .map_err(Into::into)
             .and_then(|()| handler(adapter, command)),
     )
+}
+
+fn query_function(adapter: &mut Adapter, command: &Command) -> Reply {
+    adapter.require_stage(Stage::Open..=Stage::Open)?;
+    require!(
+        command.input_modifier == 0,
+        BadParameter,
+        "virtual functions are not emulated"
+    );
+    let function = QueryFunc::zeroed()
+        .with_reserved_eqs(FUNCTION_EQS.start as u16)
+        .with_max_eqs(FUNCTION_EQS.end as u16)
+        .with_reserved_uars(adapter.device.caps.reserved_uars());
+    adapter.device.outbox(command)?.put(&function)
 }
 
 fn port_type(adapter: &mut Adapter, command: &Command) -> Checked<PortType> {

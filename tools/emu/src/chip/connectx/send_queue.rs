@@ -3,7 +3,7 @@
 //! The send queue of ConnectX, in which an owner bit announces each request.
 
 use hca::{
-    connectx::ControlSegment,
+    connectx::{ControlSegment, PREFETCH_SIZE, STAMP},
     wqe::{SendOpcode, UNIT},
 };
 
@@ -16,6 +16,21 @@ use crate::{
 
 /// Stands for the opcode of a request whose size is impossible.
 const NO_OPCODE: SendOpcode = SendOpcode(0xff);
+
+/// Checks that what the adapter prefetches from a new queue cannot be taken for part of a request.
+pub(super) fn check_stamps(memory: &Memory, geometry: &Geometry) -> Checked {
+    for index in 0..geometry.size() {
+        let slot = geometry.slot(memory, index);
+        let slot = slot.map_err(|fault| fault.blame(&geometry.ring))?.to_vec();
+        let mut later_parts = slot.chunks(PREFETCH_SIZE).skip(1);
+        require!(
+            later_parts.all(|part| part.starts_with(&STAMP.to_be_bytes())),
+            BadRing,
+            "slot {index} of the send queue is not stamped"
+        );
+    }
+    Ok(())
+}
 
 pub(super) struct SendQueue {
     geometry: Geometry,

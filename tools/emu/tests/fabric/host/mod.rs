@@ -19,20 +19,20 @@ use hca::{
     command::{Hcr, HcrControl, Opcode, Status},
     connectx as cx,
     event::{Eqe, EventType},
-    firmware::{InitHca, InitPort, QueryFw},
+    firmware::{DeviceCaps, InitHca, InitPort, QueryFw},
     infinihost as ih,
     memory::{index_to_key, Mapping, Mpt, MptState, Mtt, WriteMtt},
     registers::{self, CONTROL_BAR, UAR_BAR},
     wqe::{DataSegment, RemoteSegment},
     Layout, PAGE_SIZE,
 };
-use mlxrs_emu::{Fabric, Rule};
-pub use queues::{Qp, Srq, Wc};
-pub use sm::{GROUP_GID, GROUP_LID, SECOND_PORT_LIDS, SWITCH_LID};
+use mlxrs_emu::{Fabric, Rule, FAULT_CONSOLE};
+pub use queues::{Qp, Srq, Wc, QKEY};
+pub use sm::{inline, set, GROUP_GID, GROUP_LID, QP0, SECOND_PORT_LIDS, SWITCH_LID};
 use vm_memory::{Bytes, MmapRegion, VolatileMemory};
 
 /// Above 4 GiB, so that the upper half of every address matters.
-const RAM: u64 = 1 << 32;
+pub const RAM: u64 = 1 << 32;
 const RAM_SIZE: usize = 16 << 20;
 /// All tables but the cMPT lie in the first part of RAM, or of DDR.
 const TABLES_SIZE: u64 = 4 << 20;
@@ -46,7 +46,6 @@ const RECORDS: u64 = 0x30_0000;
 const CMPT: u64 = 1 << 32;
 pub const UAR: u32 = 128;
 pub const PD: u32 = 7;
-const EQN: u8 = 4;
 const LOG_EQ_SIZE: u8 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -221,7 +220,9 @@ pub struct Host {
     free_ram: u64,
     free_mtt: u64,
     serial: u32,
-    eq: Option<Region>,
+    pub eq: Option<Region>,
+    eqn: u8,
+    eq_stride: usize,
     events_seen: u32,
     qp0: Option<(Qp, Region)>,
 }
@@ -229,6 +230,13 @@ pub struct Host {
 /// Two adapters of one chip, booted and with port 1 active. Their LIDs are 1 and 2.
 pub fn pair(chip: &str) -> [Host; 2] {
     Host::bring_up(&World::new(&[chip, chip]), [chip, chip])
+}
+
+/// What such an adapter offers.
+pub fn caps(config: &str) -> DeviceCaps {
+    let mut host = Host::alone(config);
+    host.start_firmware();
+    host.caps()
 }
 
 impl Host {
@@ -262,6 +270,8 @@ impl Host {
             free_mtt: FIRST_FREE_MTT,
             serial: 0,
             eq: None,
+            eqn: 0,
+            eq_stride: Eqe::SIZE,
             events_seen: 0,
             qp0: None,
         }
@@ -343,6 +353,39 @@ impl Host {
         data
     }
 
+    pub fn read_config(&self, offset: usize, length: usize) -> Vec<u8> {
+        let mut data = vec![0; length];
+        let world = self.world.borrow();
+        world.fabric.read_config(self.index, offset, &mut data);
+        data
+    }
+
+    pub fn write_config(&self, offset: usize, data: &[u8]) {
+        let mut world = self.world.borrow_mut();
+        world.fabric.write_config(self.index, offset, data);
+    }
+
+    /// Writes a line to the fault console a word at a time, and returns the answer.
+    pub fn ask(&self, line: &str) -> String {
+        let line = format!("{line}\n");
+        for (offset, word) in FAULT_CONSOLE.step_by(4).zip(line.as_bytes().chunks(4)) {
+            self.write_config(offset, word);
+        }
+        let answer = String::from_utf8(self.read_config(FAULT_CONSOLE.start, FAULT_CONSOLE.len()));
+        answer.unwrap().split_once('\n').unwrap().0.into()
+    }
+
+    pub fn inject(&self, fault: &str) {
+        let answer = self.ask(fault);
+        assert!(answer.starts_with("ok "), "{answer}");
+    }
+
+    /// Resets the adapter, and restores its Command register as drivers do.
+    pub fn reset(&self) {
+        self.write_register(registers::RESET, registers::RESET_VALUE);
+        self.write_config(4, &[6, 0]);
+    }
+
     pub fn ring(&self, uar: u32, offset: usize, doorbell: &impl Layout) {
         self.act(
             Some(UAR_BAR),
@@ -387,6 +430,13 @@ impl Host {
         })
     }
 
+    /// Checks that a command is refused, and that it breaks `rule`.
+    #[track_caller]
+    pub fn must_break(&mut self, rule: Rule, opcode: Opcode, object: u32, inbox: &[u8]) {
+        let result = self.run(command(opcode, 0, object), inbox);
+        assert_eq!((result.is_err(), self.violations()), (true, vec![rule]));
+    }
+
     pub fn open_port(&mut self, port: u32) {
         self.must(Opcode::INIT_PORT, port, &InitPort::zeroed().to_bytes());
     }
@@ -395,7 +445,7 @@ impl Host {
         T::read_from(&self.peek(self.outbox, T::SIZE))
     }
 
-    fn map(&mut self, opcode: Opcode, icm_address: u64, log_pages: u8) {
+    pub fn map(&mut self, opcode: Opcode, icm_address: u64, log_pages: u8) {
         // Only MPTs, MTTs and records are ever stored, so the rest can share the same pages.
         let mapping = Mapping::zeroed()
             .with_icm_address(icm_address)
@@ -412,14 +462,14 @@ impl Host {
             self.origin = self.output::<ih::Ddr>().start();
             return;
         }
-        self.map(Opcode::MAP_FA, 0, 10);
+        self.map(Opcode::MAP_FA, 0, 11);
         self.must(Opcode::RUN_FW, 0, &[]);
         self.run(
             command(Opcode::SET_ICM_SIZE, 0, 0).with_input(2 * CMPT),
             &[],
         )
         .unwrap();
-        self.map(Opcode::MAP_ICM_AUX, 0, 11);
+        self.map(Opcode::MAP_ICM_AUX, 0, 12);
         self.map(Opcode::MAP_ICM, 0, 10);
         (0..4).for_each(|part| self.map(Opcode::MAP_ICM, CMPT + (part << 30), 5));
     }
@@ -439,8 +489,8 @@ impl Host {
             .with_log_cqs(8)
             .with_srq_base(at(0x11_0000))
             .with_log_srqs(8)
-            .with_eq_base(at(0x12_0000))
-            .with_log_eqs(3)
+            .with_eq_base(at(0x1c_0000))
+            .with_log_eqs(5)
             .with_group_base(at(0x13_0000))
             .with_log_group_entry_size(8)
             .with_group_hash_size(if connectx { 3 } else { 8 })
@@ -453,18 +503,41 @@ impl Host {
             .with_log_uars(8)
     }
 
+    pub fn caps(&mut self) -> DeviceCaps {
+        self.must(Opcode::QUERY_DEV_CAP, 0, &[]);
+        self.output()
+    }
+
+    /// The tables, and a request for all that firmware offers.
+    pub fn init_hca(&mut self) -> InitHca {
+        let caps = self.caps();
+        let tables = match caps.system_eqs() {
+            count @ 1.. if self.chip == Chip::ConnectX => self
+                .tables()
+                .with_log_eqs(cx::LOG_EQS_OF_SYSTEM)
+                .with_system_eqs(count),
+            _ => self.tables(),
+        };
+        tables
+            .with_cqe_64(caps.cqe_64())
+            .with_eqe_64(caps.eqe_64())
+            .with_recoverable_error_events(caps.recoverable_error_events())
+            .with_ipoib_checksum(caps.ipoib_checksum())
+            .with_windows(caps.windows() && self.chip == Chip::ConnectX)
+    }
+
     pub fn boot(mut self) -> Self {
         self.start_firmware();
-        self.must(Opcode::QUERY_DEV_CAP, 0, &[]);
-        let caps: hca::firmware::DeviceCaps = self.output();
-        let init = self
-            .tables()
-            .with_cqe_64(caps.cqe_64())
-            .with_ipoib_checksum(caps.ipoib_checksum())
-            .with_windows(caps.windows() && self.chip == Chip::ConnectX);
+        let (caps, init) = (self.caps(), self.init_hca());
         self.must(Opcode::INIT_HCA, 0, &init.to_bytes());
+        self.eqn = caps.reserved_uars() * cx::EQS_PER_UAR as u8;
+        if init.system_eqs() != 0 {
+            self.must(Opcode::QUERY_FUNC, 0, &[]);
+            self.eqn = self.output::<cx::QueryFunc>().reserved_eqs() as u8;
+        }
 
-        let ring = self.entry_ring(LOG_EQ_SIZE, Eqe::SIZE);
+        self.eq_stride = Eqe::SIZE << u8::from(init.eqe_64());
+        let ring = self.entry_ring(LOG_EQ_SIZE, self.eq_stride);
         let context = match self.chip {
             Chip::ConnectX => bytes(
                 &cx::EqContext::zeroed()
@@ -479,9 +552,9 @@ impl Host {
                 bytes(&context.with_log_size(LOG_EQ_SIZE).with_key(ring.key))
             }
         };
-        self.must(Opcode::SW2HW_EQ, EQN.into(), &context);
+        self.must(Opcode::SW2HW_EQ, self.eqn.into(), &context);
         self.run(
-            command(Opcode::MAP_EQ, 0, EQN.into()).with_input(u64::MAX),
+            command(Opcode::MAP_EQ, 0, self.eqn.into()).with_input(u64::MAX),
             &[],
         )
         .unwrap();
@@ -566,7 +639,7 @@ impl Host {
         let (ring, size) = (self.eq.unwrap(), 1 << LOG_EQ_SIZE);
         let mut events = Vec::new();
         loop {
-            let offset = (self.events_seen % size) as usize * Eqe::SIZE;
+            let offset = ((self.events_seen % size) as usize + 1) * self.eq_stride - Eqe::SIZE;
             let event = Eqe::read_from(&self.read(&ring, offset, Eqe::SIZE));
             if event.owner() != (self.chip == Chip::ConnectX && self.events_seen & size != 0) {
                 break;
@@ -585,7 +658,7 @@ impl Host {
                 let doorbell = cx::EqDoorbell::zeroed()
                     .with_arm(true)
                     .with_consumer_index(self.events_seen);
-                self.ring(0, cx::eq_doorbell(EQN), &doorbell);
+                self.ring(0, cx::eq_doorbell(self.eqn), &doorbell);
             }
             Chip::Tavor => {
                 self.tavor_eq(ih::EqCommand::SET_CONSUMER_INDEX, self.events_seen % size);
@@ -594,9 +667,9 @@ impl Host {
             Chip::Arbel => {
                 let offset = |address: u64| address as usize % registers::CONTROL_SIZE;
                 let index = offset(self.firmware.eq_consumer_indices())
-                    + usize::from(EQN) * ih::EQ_CONSUMER_INDEX_STRIDE;
+                    + usize::from(self.eqn) * ih::EQ_CONSUMER_INDEX_STRIDE;
                 self.write_register(index, self.events_seen);
-                self.write_register(offset(self.firmware.eq_arm()) + 4, 1 << EQN);
+                self.write_register(offset(self.firmware.eq_arm()) + 4, 1 << self.eqn);
             }
         }
         events
@@ -607,7 +680,9 @@ impl Host {
     }
 
     fn tavor_eq(&self, command: ih::EqCommand, parameter: u32) {
-        let doorbell = ih::EqDoorbell::zeroed().with_command(command).with_eqn(EQN);
+        let doorbell = ih::EqDoorbell::zeroed()
+            .with_command(command)
+            .with_eqn(self.eqn);
         self.ring(UAR, ih::EQ_DOORBELL, &doorbell.with_parameter(parameter));
     }
 }

@@ -3,7 +3,7 @@
 //! The minimal driver's queues.
 
 use hca::{
-    command::{Opcode, Status},
+    command::{modifier::RESET_FROM_ANY_STATE, Opcode, Status},
     connectx::{self as cx, ArmCommand},
     infinihost::{self as ih, Link, RecordKind, LINK_SHIFT},
     qp::{AddressVector, OptionalParams, QpContext, QpMailbox, QpState, Service},
@@ -12,7 +12,7 @@ use hca::{
     Layout, PAGE_SIZE,
 };
 
-use super::{bytes, command, Chip, Host, Region, EQN, PD, RAM, RECORDS, UAR};
+use super::{bytes, command, Chip, Host, Region, PD, RAM, RECORDS, UAR};
 
 /// Every work queue has this many slots.
 const DEPTH: u32 = 16;
@@ -83,12 +83,12 @@ impl Host {
         Record { index, address }
     }
 
-    fn cq_context(&self, cq: &Cq, ring: &Region, log_size: u8) -> Vec<u8> {
+    pub fn cq_context(&self, cq: &Cq, ring: &Region, log_size: u8) -> Vec<u8> {
         if self.chip == Chip::ConnectX {
             let context = cx::CqContext::zeroed()
                 .with_log_size(log_size)
                 .with_uar(UAR)
-                .with_eqn(EQN);
+                .with_eqn(self.eqn);
             return bytes(
                 &context
                     .with_pages(ring.pages())
@@ -104,7 +104,7 @@ impl Host {
             &context
                 .with_log_size(log_size)
                 .with_uar(UAR)
-                .with_eqn(EQN)
+                .with_eqn(self.eqn)
                 .with_consumer_record(cq.record.index),
         )
     }
@@ -251,6 +251,17 @@ impl Host {
 
     pub fn create_qp(&mut self, service: Service) -> Qp {
         self.create_qp_with(QpContext::zeroed().with_service(service), 6)
+    }
+
+    /// ConnectX: an RC QP for one request of up to 1 KiB.
+    pub fn create_wide_qp(&mut self) -> Qp {
+        let qp = self.create_qp(Service::RC);
+        let wide = self.context(&qp).with_log_sq_size(2).with_log_sq_stride(6);
+        let reset = command(Opcode::TO_RST_QP, RESET_FROM_ANY_STATE, qp.number);
+        self.run(reset, &[]).unwrap();
+        let mailbox = QpMailbox::zeroed().with_context(wide);
+        self.must(Opcode::RST2INIT_QP, qp.number, &mailbox.to_bytes());
+        qp
     }
 
     /// A QP in the INIT state, with one CQ for both queues. Its number is that of `context`, if any.

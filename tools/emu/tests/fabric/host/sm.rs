@@ -6,6 +6,7 @@ use std::{cell::RefCell, rc::Rc};
 
 use hca::{
     command::Opcode,
+    connectx::{modifier::QUERY_DEMUX_RESTRICTIONS, MadDemux},
     mad::{Attribute, Class, Mad, MadStatus, Method, PortInfo, PortState, SwitchInfo},
     multicast::{Group, GroupHash, Member},
     packet::{self, Bth, Deth, Grh, Lrh, PERMISSIVE_LID},
@@ -14,14 +15,14 @@ use hca::{
     Layout,
 };
 
-use super::{bytes, Chip, Host, Qp, World};
+use super::{bytes, command, Chip, Host, Qp, World};
 
 pub const SWITCH_LID: u16 = 9;
 /// Port 2 has the LID of port 1, plus this.
 pub const SECOND_PORT_LIDS: u16 = 16;
 pub const GROUP_LID: u16 = packet::FIRST_MULTICAST_LID;
 pub const GROUP_GID: [u8; 16] = *b"\xff\x12 a test group.";
-const QP0: u32 = 1024;
+pub const QP0: u32 = 1024;
 /// Where QP0's region holds what it sends.
 const OUTGOING: usize = 1024;
 
@@ -30,6 +31,7 @@ impl Host {
     pub fn bring_up<const N: usize>(world: &Rc<RefCell<World>>, configs: [&str; N]) -> [Host; N] {
         let mut hosts: [Host; N] =
             std::array::from_fn(|index| Host::new(world, index, configs[index]).boot());
+        hosts.iter_mut().for_each(Host::demultiplex_mads);
         hosts[0].open_port(1);
         hosts[0].open_qp0();
         Self::activate(&mut hosts, 1);
@@ -55,6 +57,18 @@ impl Host {
         sm.set_switch(Attribute::LINEAR_FORWARDING, 0, &routes);
         sm.set_switch(Attribute::MULTICAST_FORWARDING, 0, &members.to_be_bytes());
         hosts
+    }
+
+    /// Lets secure-host firmware have the MADs that it asks for.
+    pub fn demultiplex_mads(&mut self) {
+        if !self.caps().mad_demux() {
+            return;
+        }
+        let query = command(Opcode::MAD_DEMUX, QUERY_DEMUX_RESTRICTIONS, 1);
+        self.run(query, &[]).unwrap();
+        let restrictions: MadDemux = self.output();
+        assert!(restrictions.is_secure_host());
+        self.must(Opcode::MAD_DEMUX, 1, &restrictions.to_bytes());
     }
 
     /// Makes one port of each adapter active.
@@ -117,15 +131,6 @@ impl Host {
 
     /// Sends a MAD from QP0, and returns the answer if one comes at once.
     pub fn exchange(&mut self, dlid: u16, mad: Mad) -> Option<Mad> {
-        let inline = |data: &[u8]| {
-            let mut segment = bytes(
-                &InlineSegment::zeroed()
-                    .with_is_inline(true)
-                    .with_length(data.len() as u16),
-            );
-            segment.extend(data);
-            segment
-        };
         let lrh = Lrh::zeroed()
             .with_virtual_lane(packet::MANAGEMENT_VL)
             .with_next_header(packet::NEXT_IS_BTH)
@@ -204,7 +209,14 @@ impl Host {
     }
 }
 
-fn set(attribute: Attribute, modifier: u32) -> Mad {
+pub fn inline(data: &[u8]) -> Vec<u8> {
+    let header = InlineSegment::zeroed()
+        .with_is_inline(true)
+        .with_length(data.len() as u16);
+    [&header.to_bytes(), data].concat()
+}
+
+pub fn set(attribute: Attribute, modifier: u32) -> Mad {
     Mad::get(attribute, modifier).with_method(Method::SET)
 }
 

@@ -12,14 +12,7 @@ use hca::{
 };
 use mlxrs_emu::Rule;
 
-use crate::host::{all_rights, bytes, command, pair, Host, CHIPS};
-
-fn caps(config: &str) -> DeviceCaps {
-    let mut host = Host::alone(config);
-    host.start_firmware();
-    host.must(Opcode::QUERY_DEV_CAP, 0, &[]);
-    host.output()
-}
+use crate::host::{all_rights, bytes, caps, command, pair, Host, CHIPS};
 
 #[test]
 fn each_optional_capability_has_a_switch_of_its_own() {

@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The buffer in the control BAR through which firmware reports a catastrophic error.
+
+use std::ops::Range;
+
+use super::{Adapter, Health};
+use crate::{chip::Family, config::Quirk};
+
+const START: usize = 0x1_f020;
+const SIZE: usize = 64;
+/// What a catastrophe writes. Drivers only print it.
+const ERROR_CODE: u32 = 0x0bad_0bad;
+
+impl Adapter {
+    pub(crate) fn error_buffer(&self) -> Range<usize> {
+        match self.device.config.has_quirk(Quirk::NoErrorBuffer) {
+            true => 0..0,
+            false => START..START + SIZE,
+        }
+    }
+
+    pub(super) fn read_error_buffer(&self, offset: usize) -> Option<u32> {
+        if !self.error_buffer().contains(&offset) {
+            return None;
+        }
+        let is_connectx = self.device.config.family() == Family::ConnectX;
+        Some(match (self.health, offset - START) {
+            // InfiniHost's first word holds the kind of error, and 0 is an internal one.
+            (Health::Halted, 0) if !is_connectx => 0,
+            (Health::Halted, _) => ERROR_CODE,
+            _ => 0,
+        })
+    }
+}

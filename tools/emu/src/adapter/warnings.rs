@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! ConnectX: the events by which firmware warns of trouble with the hardware.
+
+use hca::event::{
+    Eqe, EventType, FatalWarning, FatalWarningEqe, RecoverableError, RecoverableErrorEqe,
+};
+
+use super::Device;
+
+/// In degrees Celsius.
+const THRESHOLD: u16 = 100;
+const TEMPERATURE: u16 = 105;
+
+impl Device {
+    pub(super) fn warn_of_overheating(&mut self) {
+        let event = FatalWarningEqe::zeroed()
+            .with_kind(EventType::FATAL_WARNING)
+            .with_subtype(FatalWarning::OVERHEATING)
+            .with_temperature(TEMPERATURE)
+            .with_threshold(THRESHOLD);
+        self.raise(Eqe::from_words(*event.words()));
+    }
+
+    /// A driver that has not asked for such events at INIT_HCA hears nothing.
+    pub(super) fn warn_of_cable(&mut self, port: u8) {
+        let event = RecoverableErrorEqe::zeroed()
+            .with_kind(EventType::RECOVERABLE_ERROR)
+            .with_subtype(RecoverableError::BAD_CABLE)
+            .with_port(port);
+        if self.init.recoverable_error_events() {
+            self.raise(Eqe::from_words(*event.words()));
+        }
+    }
+}
