@@ -1,36 +1,63 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! DMA barriers for data paths. They order accesses to [`Shared`](crate::Shared) values, which is
-//! what coherent memory consists of, and to registers.
+//! Barriers for data paths, between accesses to memory that a device shares, and to its registers.
 //!
-//! Those accesses are volatile, so the compiler keeps their order, and an x86 CPU keeps enough of
-//! it. There these cost nothing, where those of [`kernel::sync::barrier`] are calls into C.
+//! Those of [`kernel::sync::barrier`] are calls into C. On x86 each one here only has to hold the
+//! compiler back, as in `arch/x86/include/asm/barrier.h`, and so costs nothing.
+//!
+//! Between CPUs, use [`Shared::get_acquire`] and [`Shared::set_release`].
+//!
+//! [`Shared::get_acquire`]: crate::Shared::get_acquire
+//! [`Shared::set_release`]: crate::Shared::set_release
 
+use core::sync::atomic::{
+    compiler_fence,
+    Ordering, //
+};
 use kernel::sync::barrier::{
     dma_mb,
+    smp_mb,
+    Full,
     Read,
     Write, //
 };
 
-/// Orders earlier reads before later reads and writes.
+/// Runs `barrier`, unless the CPU only ever lets a read overtake a write.
+#[inline(always)]
+fn order(for_compiler: Ordering, barrier: impl FnOnce()) {
+    if cfg!(CONFIG_X86_64) {
+        compiler_fence(for_compiler);
+    } else {
+        barrier();
+    }
+}
+
+/// Orders earlier reads before later reads.
 #[inline(always)]
 pub fn dma_rmb() {
-    if !cfg!(CONFIG_X86_64) {
-        dma_mb(Read);
-    }
+    order(Ordering::Acquire, || dma_mb(Read));
 }
 
 /// Orders earlier writes before later writes.
 #[inline(always)]
 pub fn dma_wmb() {
-    if !cfg!(CONFIG_X86_64) {
-        dma_mb(Write);
-    }
+    order(Ordering::Release, || dma_mb(Write));
 }
 
 /// Orders earlier reads and writes before later writes.
 #[inline(always)]
 pub fn dma_release() {
-    dma_rmb();
-    dma_wmb();
+    order(Ordering::Release, || dma_mb(Full));
+}
+
+/// For other CPUs, orders earlier reads before later reads and writes.
+#[inline(always)]
+pub(crate) fn smp_acquire() {
+    order(Ordering::Acquire, || smp_mb(Full));
+}
+
+/// For other CPUs, orders earlier reads and writes before later writes.
+#[inline(always)]
+pub(crate) fn smp_release() {
+    order(Ordering::Release, || smp_mb(Full));
 }

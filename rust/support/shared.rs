@@ -2,6 +2,10 @@
 
 //! Integers that other CPUs, or a device, may access at any time.
 
+use crate::barrier::{
+    smp_acquire,
+    smp_release, //
+};
 use core::cell::UnsafeCell;
 
 /// An integer accessed as by `READ_ONCE()` and `WRITE_ONCE()`.
@@ -43,6 +47,21 @@ macro_rules! impl_shared {
                 // SAFETY: The pointer comes from an `UnsafeCell`, and by the type invariant
                 // concurrent accesses are volatile too.
                 unsafe { self.0.get().write_volatile(value) }
+            }
+
+            /// Reads the value as `smp_load_acquire()` does: before all later accesses.
+            #[inline(always)]
+            pub fn get_acquire(&self) -> $int {
+                let value = self.get();
+                smp_acquire();
+                value
+            }
+
+            /// Writes the value as `smp_store_release()` does: after all earlier accesses.
+            #[inline(always)]
+            pub fn set_release(&self, value: $int) {
+                smp_release();
+                self.set(value);
             }
         }
     )*};

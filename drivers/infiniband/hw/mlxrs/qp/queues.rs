@@ -48,11 +48,7 @@ use rdma::{
 };
 use ring::work::Outstanding;
 use support::{
-    barrier::{
-        dma_release,
-        dma_rmb,
-        dma_wmb, //
-    },
+    barrier::dma_wmb,
     dma::{
         self,
         Unit, //
@@ -212,21 +208,18 @@ impl<const N: usize> WorkQueue<N> {
 
     #[inline(always)]
     pub(crate) fn outstanding(&self) -> Outstanding {
-        let outstanding = Outstanding {
+        Outstanding {
             tail: self.tail.get(),
-            head: self.head.get(),
-        };
-        // Pairs with the barriers in `commit` and `retire`.
-        dma_rmb();
-        outstanding
+            // Pairs with the release in `commit`.
+            head: self.head.get_acquire(),
+        }
     }
 
     /// Checks that there is room for request `counter`, with `sges` entries.
     #[inline(always)]
     fn admit(&self, counter: u32, sges: usize) -> Result {
-        let outstanding = counter.wrapping_sub(self.tail.get());
-        // Pairs with the barrier in `retire`.
-        dma_rmb();
+        // Pairs with the release in `retire`.
+        let outstanding = counter.wrapping_sub(self.tail.get_acquire());
         if outstanding >= self.geometry.capacity {
             rarely();
             return Err(ENOMEM);
@@ -242,8 +235,7 @@ impl<const N: usize> WorkQueue<N> {
     #[inline(always)]
     fn commit(&self, counter: u32, note: &Shared<u64>, wr_id: u64) {
         note.set(wr_id);
-        dma_wmb();
-        self.head.set(counter.wrapping_add(1));
+        self.head.set_release(counter.wrapping_add(1));
     }
 
     /// The counter and ID of the outstanding request in slot `index`, or else of the oldest.
@@ -257,8 +249,7 @@ impl<const N: usize> WorkQueue<N> {
     /// Frees the slots up to that of `counter`.
     #[inline(always)]
     pub(crate) fn retire(&self, counter: u32) {
-        dma_release();
-        self.tail.set(counter.wrapping_add(1));
+        self.tail.set_release(counter.wrapping_add(1));
     }
 
     /// Forgets all requests.
