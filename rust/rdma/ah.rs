@@ -37,6 +37,20 @@ pub struct GlobalRoute {
     pub traffic_class: u8,
 }
 
+/// Returns the Mb/s of a [static rate](AhAttr::static_rate), unless it is zero or unknown.
+#[inline]
+pub fn rate_to_mbps(rate: u8) -> Option<u32> {
+    // SAFETY: The function takes any value, and answers an unknown one with -1.
+    let mbps = (rate != 0).then(|| unsafe { bindings::ib_rate_to_mbps(rate.into()) });
+    mbps?.try_into().ok()
+}
+
+/// Returns the [static rate](AhAttr::static_rate) of exactly `mbps`, if there is one.
+pub fn mbps_to_rate(mbps: u32) -> Option<u8> {
+    // A path record has six bits for it.
+    (0..1 << 6).find(|&rate| rate_to_mbps(rate) == Some(mbps))
+}
+
 /// A path through an InfiniBand fabric.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub struct AhAttr {

@@ -11,6 +11,7 @@ pub mod debugfs;
 pub mod dma;
 pub mod irq;
 mod irq_lock;
+pub mod parameter;
 pub mod pci;
 pub mod periodic;
 mod ranges;

@@ -31,6 +31,7 @@ use kernel::{
         self,
         Bound, //
     },
+    error::to_result,
     pci,
     prelude::*,
     sync::{
@@ -40,6 +41,9 @@ use kernel::{
         Completion, //
     }, //
 };
+
+/// The largest read request of PCI Express, in bytes.
+const MAX_READ_REQUEST: c_int = 4096;
 
 /// A PCI function that stays bound, enabled and reserved for as long as any clone of this exists.
 ///
@@ -91,6 +95,26 @@ impl Function {
             // SAFETY: The pointer is to a valid `struct pci_dev`.
             unsafe { bindings::pci_clear_master(self.as_raw()) }
         }
+    }
+
+    /// Keeps the function from raising its INTx line, until that is allocated again.
+    pub fn mask_intx(&self) {
+        // SAFETY: The pointer is to a valid `struct pci_dev`.
+        unsafe { bindings::pci_intx(self.as_raw(), 0) }
+    }
+
+    /// Lets the function read as much at once as PCI-X or PCI Express allows.
+    pub fn maximize_read_size(&self) -> Result {
+        let (raw, config) = (self.as_raw(), self.config());
+        if config.find(Capability::PciX).is_some() {
+            // SAFETY: The pointer is to a valid `struct pci_dev`, and the callee checks the size.
+            to_result(unsafe { bindings::pcix_set_mmrbc(raw, bindings::pcix_get_max_mmrbc(raw)) })?;
+        }
+        if config.find(Capability::Express).is_some() {
+            // SAFETY: As above.
+            to_result(unsafe { bindings::pcie_set_readrq(raw, MAX_READ_REQUEST) })?;
+        }
+        Ok(())
     }
 
     pub(crate) fn has_vectors(&self) -> &Atomic<bool> {
@@ -165,7 +189,7 @@ impl Lease {
         device.enable_device_mem()?;
         // SAFETY: The pointer is to a valid `struct pci_dev`, and `name` lives for ever.
         let status = unsafe { bindings::pci_request_regions(as_raw(device), name.as_char_ptr()) };
-        if let Err(error) = kernel::error::to_result(status) {
+        if let Err(error) = to_result(status) {
             // SAFETY: The device was enabled just above.
             unsafe { bindings::pci_disable_device(as_raw(device)) };
             return Err(error);

@@ -10,8 +10,11 @@ use kernel::{
     }, //
 };
 
-/// The size of a cache line, in bytes.
-pub const CACHE_LINE_SIZE: usize = 1 << bindings::L1_CACHE_SHIFT;
+/// The size of this machine's cache lines in bytes, which may differ from the kernel's guess.
+pub fn cache_line_size() -> u32 {
+    // SAFETY: It only reads what was found out at boot.
+    unsafe { module_bindings::cpu_cache_line_size() }
+}
 
 /// The number of CPUs that are online now.
 pub fn online_cpus() -> u32 {

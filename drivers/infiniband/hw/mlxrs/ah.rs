@@ -11,6 +11,8 @@ use crate::{
 use hca::qp::AddressVector;
 use kernel::prelude::*;
 use rdma::ah::{
+    mbps_to_rate,
+    rate_to_mbps,
     AhAttr,
     AhInit,
     GlobalRoute, //
@@ -21,10 +23,8 @@ pub(crate) trait Addressing: Sized {
     /// What a datagram's work request needs. Dropping it must not sleep.
     type Destination: Send + Sync;
 
-    /// Encodes an `enum ib_rate` as the fastest rate that the adapter has, and that is no faster.
-    fn encode_rate(hardware: &Hardware<Self>, port: &Port, rate: u8) -> u8;
-
-    fn decode_rate(port: &Port, rate: u8) -> u8;
+    /// The static rates that the adapter has on `port`: each one's code, and its Mb/s.
+    fn static_rates(hardware: &Hardware<Self>, port: &Port) -> impl Iterator<Item = (u8, u32)>;
 
     /// Completes an address vector. `lkey` reaches all bus addresses in its PD.
     fn destination(
@@ -36,13 +36,38 @@ pub(crate) trait Addressing: Sized {
     ) -> Result<Self::Destination>;
 }
 
+/// The code for no limit, on every chip.
+pub(crate) const FULL_RATE: u8 = 0;
+
+/// The code of the fastest rate that is no faster than `rate`, or else of the slowest.
+fn encode_rate<C: Chip>(hardware: &Hardware<C>, port: &Port, rate: u8) -> u8 {
+    let Some(limit) = rate_to_mbps(rate) else {
+        return FULL_RATE;
+    };
+    let rates = || C::static_rates(hardware, port);
+    let within = rates().filter(|&(_, mbps)| mbps <= limit);
+    match within.max_by_key(|&(_, mbps)| mbps) {
+        Some((code, mbps)) if mbps == limit => code,
+        // The link keeps to it anyway, where the next code down would slow it.
+        _ if limit >= port.seen.rate.get() => FULL_RATE,
+        fastest => fastest
+            .or_else(|| rates().min_by_key(|&(_, mbps)| mbps))
+            .map_or(FULL_RATE, |(code, _)| code),
+    }
+}
+
+fn decode_rate<C: Chip>(hardware: &Hardware<C>, port: &Port, code: u8) -> u8 {
+    let known = C::static_rates(hardware, port).find(|&(known, _)| known == code);
+    known.and_then(|(_, mbps)| mbps_to_rate(mbps)).unwrap_or(0)
+}
+
 /// Encodes what a datagram's address and a path have in common.
 pub(crate) fn encode<C: Chip>(hardware: &Hardware<C>, attr: &AhAttr) -> Result<AddressVector> {
     let port = hardware.port(attr.port)?;
     let vector = AddressVector::zeroed()
         .with_dlid(attr.dlid)
         .with_source_path_bits(attr.src_path_bits)
-        .with_wide_static_rate(C::encode_rate(hardware, port, attr.static_rate));
+        .with_wide_static_rate(encode_rate(hardware, port, attr.static_rate));
     let Some(grh) = &attr.grh else {
         return Ok(vector);
     };
@@ -73,7 +98,7 @@ pub(crate) fn decode<C: Chip>(
         dlid: vector.dlid(),
         sl,
         src_path_bits: vector.source_path_bits(),
-        static_rate: C::decode_rate(state, vector.wide_static_rate()),
+        static_rate: decode_rate(hardware, state, vector.wide_static_rate()),
         grh: vector.has_grh().then(|| GlobalRoute {
             dgid: vector.dgid(),
             sgid_index: vector.gid_index(),

@@ -27,6 +27,9 @@ use crate::{
     },
     srq::SharedQueues, //
 };
+use hca::firmware::QueryFw;
+use kernel::prelude::*;
+use support::pci::Function;
 
 pub(crate) type Tavor = infinihost::InfiniHost<tavor::Tavor>;
 pub(crate) type Arbel = infinihost::InfiniHost<arbel::Arbel>;
@@ -70,7 +73,12 @@ pub(crate) struct Model {
     pub(crate) senses_ports: bool,
     /// Sinai: memory keys follow a pattern that makes their lookup faster.
     pub(crate) sinai: bool,
+    /// The last firmware that was released for it, if earlier ones are known to have faults.
+    final_firmware: Version,
 }
+
+/// The major, minor and subminor number of a firmware.
+type Version = [u16; 3];
 
 impl Model {
     const fn connectx(senses_ports: bool) -> Self {
@@ -85,10 +93,11 @@ impl Model {
             name: None,
             senses_ports,
             sinai: false,
+            final_firmware: [0; 3],
         }
     }
 
-    const fn infinihost(family: Family, name: &'static str) -> Self {
+    const fn infinihost(family: Family, name: &'static str, final_firmware: Version) -> Self {
         Self {
             family,
             quirks: Quirks {
@@ -100,6 +109,27 @@ impl Model {
             name: Some(name),
             senses_ports: false,
             sinai: false,
+            final_firmware,
+        }
+    }
+
+    /// Suggests an update if the firmware is old.
+    pub(crate) fn check_firmware(&self, function: &Function, info: &QueryFw) {
+        let (found, [major, minor, subminor]) = (
+            [info.major(), info.minor(), info.subminor()],
+            self.final_firmware,
+        );
+        if found < self.final_firmware {
+            dev_warn!(
+                function,
+                "firmware {}.{}.{} is old; if the adapter misbehaves, update it to {}.{}.{}\n",
+                info.major(),
+                info.minor(),
+                info.subminor(),
+                major,
+                minor,
+                subminor
+            );
         }
     }
 }
@@ -107,14 +137,14 @@ impl Model {
 pub(crate) const CONNECTX: Model = Model::connectx(true);
 pub(crate) const CONNECTX_3: Model = Model::connectx(false);
 pub(crate) const TAVOR: Model = {
-    let mut model = Model::infinihost(Family::Tavor, "MT23108");
+    let mut model = Model::infinihost(Family::Tavor, "MT23108", [3, 5, 0]);
     model.quirks.internal_bridge = Some(0x5a46);
     model
 };
 pub(crate) const ARBEL_AS_TAVOR: Model =
-    Model::infinihost(Family::Tavor, "MT25208 (MT23108 compat mode)");
-pub(crate) const ARBEL: Model = Model::infinihost(Family::Arbel, "MT25208");
+    Model::infinihost(Family::Tavor, "MT25208 (MT23108 compat mode)", [4, 8, 200]);
+pub(crate) const ARBEL: Model = Model::infinihost(Family::Arbel, "MT25208", [5, 3, 0]);
 pub(crate) const SINAI: Model = Model {
     sinai: true,
-    ..Model::infinihost(Family::Arbel, "MT25204")
+    ..Model::infinihost(Family::Arbel, "MT25204", [1, 2, 0])
 };

@@ -23,7 +23,6 @@ use crate::{
     hardware::Hardware,
     log2,
     mr::Memory,
-    numbers::Number,
     registry::Registry, //
 };
 use hca::{
@@ -49,7 +48,8 @@ use ring::{
 };
 use support::{
     barrier::dma_release,
-    irq, //
+    irq,
+    rarely, //
 };
 
 /// The entries that are read before the adapter is told, and so the room that an EQ has to spare.
@@ -65,6 +65,16 @@ pub(crate) trait EventQueues: Memory {
 
     /// The most completion EQs to use.
     const MAX_COMPLETION_QUEUES: u32;
+
+    /// The bytes in a slot.
+    fn eqe_size(_hardware: &Hardware<Self>) -> u32 {
+        ENTRY_SIZE
+    }
+
+    /// The mask of the events to ask for that other chips lack.
+    fn own_events(_hardware: &Hardware<Self>) -> u64 {
+        0
+    }
 
     /// Hands an EQ to the adapter. It interrupts by MSI-X `vector`, or else by INTx.
     fn create_eq(
@@ -91,7 +101,6 @@ struct EventQueue<C: Chip> {
     _lent: Undo,
     consumer: Consumer<C::Protocol, Entries<C>>,
     eqn: u8,
-    _number: Number,
     /// The CQs whose completion events come here.
     cqs: Arc<Registry<CqListener>>,
     listeners: Arc<Listeners>,
@@ -103,23 +112,21 @@ impl<C: Chip> EventQueue<C> {
         hardware: &Arc<Hardware<C>>,
         listeners: &Arc<Listeners>,
         cqs: &Arc<Registry<CqListener>>,
+        eqn: u8,
         capacity: u32,
         vector: Option<u8>,
     ) -> Result<Self> {
-        let number = hardware.tables.eqs.take()?;
-        let eqn = number.get().try_into()?;
         let slots = (capacity + ACKNOWLEDGE_INTERVAL).next_power_of_two();
-        let entries = Entries::new(hardware, slots, ENTRY_SIZE)?;
+        let entries = Entries::new(hardware, slots, C::eqe_size(hardware))?;
         let mut queue = Self {
             _lent: C::create_eq(hardware, eqn, &entries.map, log2(slots), vector)?,
             consumer: Consumer::new(entries, 0),
             eqn,
-            _number: number,
             cqs: cqs.clone(),
             listeners: listeners.clone(),
             hardware: hardware.clone(),
         };
-        queue.drain_apart();
+        hardware.firmware.while_running(|| queue.drain_apart());
         Ok(queue)
     }
 
@@ -165,8 +172,12 @@ impl<C: Chip> EventQueue<C> {
         self.drain()
     }
 
+    /// The caller is an interrupt handler, or in [`while_running`](crate::firmware::Firmware::while_running).
     #[inline]
     fn acknowledge(&self, arm: bool) {
+        if !self.hardware.firmware.is_running() {
+            return rarely();
+        }
         let (counter, slots) = (self.consumer.counter(), self.consumer.slots().count());
         dma_release();
         C::acknowledge_events(&self.hardware, self.eqn, counter, slots, arm);
@@ -190,6 +201,10 @@ struct Line<C: Chip> {
 
 impl<C: Chip> irq::Handler for Line<C> {
     fn handle(&mut self) -> IrqReturn {
+        // The line is masked by now, so this is another device's interrupt.
+        if !self.hardware.firmware.is_running() {
+            return IrqReturn::None;
+        }
         let raised = C::clear_intx(&self.hardware);
         match self
             .queues
@@ -242,8 +257,9 @@ impl<C: Chip> Interrupts<C> {
     ) -> Result<Self> {
         let (function, firmware) = (hardware.function(), &hardware.firmware);
         let least = Self::CONTROL_QUEUES + 1;
+        let numbers = &hardware.limits().eqs;
         let most = (Self::CONTROL_QUEUES + u32::try_from(listeners.cqs.len())?)
-            .min(hardware.tables.eqs.capacity());
+            .min(numbers.len().try_into()?);
         let vectors = allow_msix
             .then(|| irq::Vectors::new(function, IrqType::MsiX, least, most).ok())
             .flatten()
@@ -261,9 +277,11 @@ impl<C: Chip> Interrupts<C> {
             let vector = msix.then_some(index.try_into()?);
             let cqs = listeners
                 .cqs
-                .get(index.saturating_sub(Self::CONTROL_QUEUES) as usize);
-            let queue = EventQueue::new(hardware, listeners, cqs.ok_or(EINVAL)?, capacity, vector)?;
-            eqns.push(queue.eqn, GFP_KERNEL)?;
+                .get(index.saturating_sub(Self::CONTROL_QUEUES) as usize)
+                .ok_or(EINVAL)?;
+            let eqn = (numbers.start + index).try_into()?;
+            let queue = EventQueue::new(hardware, listeners, cqs, eqn, capacity, vector)?;
+            eqns.push(eqn, GFP_KERNEL)?;
             queues.push(queue, GFP_KERNEL)?;
         }
 

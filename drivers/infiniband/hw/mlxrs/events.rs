@@ -4,20 +4,22 @@
 
 use crate::{
     chip::Chip,
+    firmware::Firmware,
     hardware::Hardware,
     limits::Limits,
     port::changes,
     registry::Registry, //
 };
-use hca::{
-    connectx::XRC_TARGET_QPN,
-    event::{
-        CqError,
-        Eqe,
-        EventType,
-        ManagementEqe,
-        PortChange, //
-    }, //
+use hca::event::{
+    CqError,
+    Eqe,
+    EventType,
+    FatalWarning,
+    FatalWarningEqe,
+    ManagementEqe,
+    PortChange,
+    RecoverableError,
+    RecoverableErrorEqe, //
 };
 use kernel::{
     prelude::*,
@@ -69,10 +71,27 @@ pub(crate) fn asynchronous_mask<C: Chip>(hardware: &Hardware<C>) -> u64 {
     if !hardware.about.caps.srq() {
         mask &= !of_srqs;
     }
-    if C::announces_changes(hardware) {
-        mask |= EventType::PORT_MANAGEMENT_CHANGE.mask();
+    mask | C::own_events(hardware)
+}
+
+/// Logs what firmware warns of, or else that the event is unknown.
+fn report(firmware: &Firmware, eqe: Eqe) {
+    let warning = FatalWarningEqe::from_words(*eqe.words());
+    let link = RecoverableErrorEqe::from_words(*eqe.words());
+    match (eqe.kind(), warning.subtype(), link.subtype()) {
+        (EventType::FATAL_WARNING, FatalWarning::OVERHEATING, _) => firmware.complain(fmt!(
+            "overheating: the temperature is {} C, and the threshold {} C",
+            warning.temperature(),
+            warning.threshold()
+        )),
+        (EventType::RECOVERABLE_ERROR, _, RecoverableError::BAD_CABLE) => {
+            firmware.complain(fmt!("bad cable on port {}", link.port()));
+        }
+        (EventType::RECOVERABLE_ERROR, _, RecoverableError::UNSUPPORTED_CABLE) => {
+            firmware.complain(fmt!("unsupported cable"));
+        }
+        (kind, ..) => firmware.complain(fmt!("unhandled event {:?}", kind)),
     }
-    mask
 }
 
 #[inline]
@@ -206,13 +225,11 @@ impl Listeners {
             EventType::SRQ_FATAL => srq_event(SrqEvent::Error),
             kind => match QP_EVENTS.iter().find(|(known, _)| *known == kind) {
                 Some(&(_, event)) => {
-                    if let Some(qp) = self.qps.get(eqe.object() & !XRC_TARGET_QPN) {
+                    if let Some(qp) = self.qps.get(hardware.limits().qp_index(eqe.object())) {
                         qp.event(event);
                     }
                 }
-                None => hardware
-                    .firmware
-                    .complain(fmt!("unhandled event {:?}", kind)),
+                None => report(&hardware.firmware, eqe),
             },
         }
     }

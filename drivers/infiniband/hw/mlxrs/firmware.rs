@@ -38,6 +38,7 @@ use kernel::{
     sync::{
         new_condvar,
         new_mutex,
+        rcu,
         Arc,
         CondVar,
         Mutex, //
@@ -45,10 +46,6 @@ use kernel::{
 };
 use rdma::device::DeviceHandle;
 use support::{
-    barrier::{
-        dma_release,
-        dma_rmb, //
-    },
     dma::{
         self,
         Word, //
@@ -270,22 +267,23 @@ impl Firmware {
     }
 
     /// Whether the adapter may be talked to. It must be left alone during a reset.
+    ///
+    /// In an interrupt handler the answer holds until the handler returns.
     #[inline(always)]
     pub(crate) fn is_running(&self) -> bool {
         self.running.get() != 0
     }
 
+    /// Runs `access`, which must not sleep, unless the adapter is being reset or has been given up.
+    pub(crate) fn while_running<R>(&self, access: impl FnOnce() -> R) -> Option<R> {
+        let _holds_off_reset = rcu::read_lock();
+        self.is_running().then(access)
+    }
+
     /// Whether the adapter has been given up, and will never touch memory again.
     #[inline(always)]
     pub(crate) fn is_stopped(&self) -> bool {
-        let stopped = self.stopped.get() != 0;
-        dma_rmb();
-        stopped
-    }
-
-    fn note_stopped(&self) {
-        dma_release();
-        self.stopped.set(1);
+        self.stopped.get_acquire() != 0
     }
 
     /// Gives the adapter up. On return it reaches no memory, and every command fails.
@@ -294,27 +292,33 @@ impl Firmware {
         if self.is_running() {
             dev_err!(self, "resetting the adapter\n");
             self.stop(&gate);
-            // Without bus mastering the adapter is harmless even if this fails.
-            let _ = self.control.reset();
-            self.note_stopped();
             self.consumers.fatal_event();
         }
     }
 
-    /// Stops DMA and interrupts, and leaves the adapter for the next kernel to claim and reset.
-    pub(crate) fn shutdown(&self) {
-        self.stop(&self.gate.lock());
-        self.note_stopped();
+    /// Leaves the adapter, in reset, to its next owner. Nothing that refers to this touches it again.
+    pub(crate) fn release(&self) {
+        let gate = self.gate.lock();
+        if self.is_running() {
+            self.stop(&gate);
+        }
         self.control.release();
     }
 
     fn stop(&self, _held: &Gate) {
+        self.function().mask_intx();
         self.running.set(0);
         self.doorbells.cut_off();
         self.function().set_bus_master(false);
         for slot in &self.slots {
             slot.answered.raise();
         }
+        // Waits for interrupt handlers and others that saw it running.
+        rcu::synchronize_rcu();
+        // Firmware would go back to its old addresses as soon as the next owner allowed DMA. If the
+        // reset fails, at least this driver does not allow it before another.
+        let _ = self.control.reset();
+        self.stopped.set_release(1);
     }
 }
 

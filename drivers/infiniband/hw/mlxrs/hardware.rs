@@ -27,12 +27,12 @@ use crate::{
         Profile, //
     },
     log2,
-    module_parameters,
     mtt::{
         self,
         Mtt, //
     },
     numbers::Numbers,
+    parameters,
     port::Port, //
 };
 use core::ops::Range;
@@ -70,6 +70,8 @@ pub(crate) trait Boot: Sized {
     const PROFILE: Profile;
     /// Whether firmware reports them by DIAG_RPRT.
     const HAS_TRANSPORT_COUNTERS: bool;
+    /// How many words of the error buffer are zero on a healthy adapter. Others may hold old text.
+    const TELLING_ERROR_WORDS: usize;
 
     /// Starts the firmware of an adapter that has just been reset.
     fn start(firmware: &Arc<Firmware>) -> Result<Started>;
@@ -77,7 +79,7 @@ pub(crate) trait Boot: Sized {
     fn amend_limits(caps: &DeviceCaps, limits: &mut Limits);
 
     /// The tables that the families size differently, each with its entry size and count.
-    fn own_tables(caps: &DeviceCaps, limits: &Limits) -> [(Kind, u32, u32); 4];
+    fn own_tables(caps: &DeviceCaps, limits: &Limits) -> impl Iterator<Item = (Kind, u32, u32)>;
 
     /// What contexts add to an offset into an MTT that lies at `base`.
     fn mtt_origin(base: u64) -> u64;
@@ -85,6 +87,11 @@ pub(crate) trait Boot: Sized {
     fn error_buffer_bar(info: &QueryFw) -> u32;
 
     fn amend_init_hca(init_hca: InitHca, about: &Description) -> InitHca;
+
+    /// Finds out what firmware only decides at INIT_HCA.
+    fn amend_description(_firmware: &Firmware, _about: &mut Description) -> Result {
+        Ok(())
+    }
 
     /// Creates the chip's own state, once INIT_HCA has run.
     fn new(firmware: &Arc<Firmware>, about: &Description, tables: &Tables) -> Result<Self>;
@@ -136,6 +143,8 @@ pub(crate) struct Description {
     pub(crate) limits: Limits,
     pub(crate) ports: KVec<Port>,
     pub(crate) plan: Plan,
+    /// Firmware answers the subnet manager by itself, and hides those datagrams from the driver.
+    pub(crate) secure_host: bool,
 }
 
 impl Description {
@@ -158,7 +167,7 @@ impl Description {
         }
         let mut limits = Limits::new(&caps, &C::PROFILE);
         C::amend_limits(&caps, &mut limits);
-        if let log @ 1.. = module_parameters::log_mtt_entries.value() {
+        if let log @ 1.. = parameters::log_mtt_entries.value() {
             limits.mtts.end = power(log, 31);
         }
         if let Some(what) = limits.absurdity() {
@@ -188,7 +197,9 @@ impl Description {
 
         let mut tables = KVec::new();
         tables.extend_from_slice(&shared_tables(&caps, &limits), GFP_KERNEL)?;
-        tables.extend_from_slice(&C::own_tables(&caps, &limits), GFP_KERNEL)?;
+        for table in C::own_tables(&caps, &limits) {
+            tables.push(table, GFP_KERNEL)?;
+        }
         if let Some((_, size, _)) = tables.iter().find(|&&(kind, size, _)| !kind.can_have(size)) {
             return Err(reject(fmt!("firmware reports a context of {} bytes", size)));
         }
@@ -206,6 +217,7 @@ impl Description {
             limits,
             ports,
             plan,
+            secure_host: false,
         };
         Ok(KBox::new(description, GFP_KERNEL)?)
     }
@@ -256,13 +268,13 @@ pub(crate) struct Tables {
     pub(crate) qps: Arc<Numbers>,
     pub(crate) cqs: Arc<Numbers>,
     pub(crate) srqs: Arc<Numbers>,
-    pub(crate) eqs: Arc<Numbers>,
     pub(crate) mpts: Arc<Numbers>,
     pub(crate) pds: Arc<Numbers>,
     pub(crate) xrcds: Arc<Numbers>,
     /// Those for user space.
     pub(crate) uars: Arc<Numbers>,
     pub(crate) mtt: Arc<Mtt>,
+    _eqs: [Option<Table>; 2],
     _groups: Option<Table>,
     // Last, as it holds the page tables of the others.
     _auxiliary: Option<Memory>,
@@ -331,7 +343,6 @@ impl Tables {
             qps: numbers(&limits.qps, &qp_tables)?,
             cqs: numbers(&limits.cqs, &[cmpt(CmptPart::CQ, Kind::Cq), plan[Kind::Cq]])?,
             srqs: numbers(&srqs, &[cmpt(CmptPart::SRQ, Kind::Srq), plan[Kind::Srq]])?,
-            eqs: numbers(&limits.eqs, &[cmpt(CmptPart::EQ, Kind::Eq), plan[Kind::Eq]])?,
             mpts: numbers(&limits.mpts, &[plan[Kind::Mpt]])?,
             pds: numbers(&limits.pds, &[])?,
             xrcds: numbers(&limits.xrcds, &[])?,
@@ -343,6 +354,11 @@ impl Tables {
                 mtt,
                 mtt_origin,
             )?,
+            // Firmware may share these out among functions, and then uses any of them.
+            _eqs: [
+                table(cmpt(CmptPart::EQ, Kind::Eq), plan[Kind::Eq].count)?,
+                table(plan[Kind::Eq], plan[Kind::Eq].count)?,
+            ],
             // A packet for any group makes the adapter read that group's bucket.
             _groups: table(plan[Kind::Group], limits.groups)?,
             _auxiliary: auxiliary,
@@ -386,13 +402,20 @@ impl<C: Chip> Hardware<C> {
     pub(crate) fn new(function: &Function, model: Model) -> Result<Arc<Self>> {
         let device = DeviceHandle::new()?;
         let firmware = Firmware::new(function, model.quirks, device.clone())?;
+        if parameters::tune_pci.value() {
+            function
+                .maximize_read_size()
+                .inspect_err(|_| dev_err!(function, "cannot set the size of PCI reads\n"))?;
+        }
         let started = C::start(&firmware)?;
-        let about = Description::query::<C>(&firmware, model, &started)?;
+        model.check_firmware(function, &started.info);
+        let mut about = Description::query::<C>(&firmware, model, &started)?;
         let tables = Tables::new::<C>(&firmware, &about, started.card_memory.as_ref())?;
 
         let init_hca = C::amend_init_hca(about.init_hca(), &about);
         firmware.send(Command::new(Opcode::INIT_HCA), &init_hca)?;
         let close = Undo::new(&firmware, Command::new(Opcode::CLOSE_HCA));
+        C::amend_description(&firmware, &mut about)?;
 
         let board = firmware.query(Command::new(Opcode::QUERY_ADAPTER))?;
         let kernel_uar = about.limits.uars.start as usize * PAGE_SIZE;

@@ -27,6 +27,7 @@ use hca::{
     PAGE_SIZE, //
 };
 use kernel::{
+    alloc::flags::GFP_NOWAIT,
     prelude::*,
     sync::Arc, //
 };
@@ -142,12 +143,15 @@ impl Memory {
         let mut piece_size = CHUNK_SIZE;
         while let Some(log_left) = left.checked_ilog2() {
             piece_size = piece_size.min(1 << log_left);
-            match dma::Buffer::new(firmware.function(), piece_size, GFP_KERNEL | __GFP_NOWARN) {
+            // Smaller pieces do as well, so a large one is not worth reclaim or compaction.
+            let is_large = piece_size > kernel::page::PAGE_SIZE;
+            let flags = if is_large { GFP_NOWAIT } else { GFP_KERNEL };
+            match dma::Buffer::new(firmware.function(), piece_size, flags | __GFP_NOWARN) {
                 Ok(piece) => {
                     pieces.push(piece, GFP_KERNEL)?;
                     left -= piece_size;
                 }
-                Err(_) if piece_size > kernel::page::PAGE_SIZE => piece_size /= 2,
+                Err(_) if is_large => piece_size /= 2,
                 Err(error) => return Err(error),
             }
         }

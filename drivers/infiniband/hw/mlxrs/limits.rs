@@ -142,6 +142,11 @@ impl Limits {
         .try_for_each(|(name, value)| writeln!(f, "{name} {value}"))
     }
 
+    /// The entry of the QP table that `qpn` names.
+    pub(crate) fn qp_index(&self, qpn: u32) -> u32 {
+        qpn & self.qps.end.wrapping_sub(1)
+    }
+
     pub(crate) fn has_xrc(&self) -> bool {
         !self.xrcds.is_empty()
     }

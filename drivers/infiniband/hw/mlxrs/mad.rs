@@ -74,13 +74,11 @@ fn is_subnet_management(mad: &Mad) -> bool {
 fn is_for_firmware<C: Chip>(mad: &Mad) -> bool {
     let is_request = matches!(mad.method(), Method::GET | Method::SET);
     if !is_subnet_management(mad) {
-        let classes = [
-            Class::PERFORMANCE,
-            Class::MELLANOX_1,
-            Class::MELLANOX_2,
-            Class::CONGESTION,
-        ];
-        return is_request && classes.contains(&mad.class());
+        return match mad.class() {
+            Class::PERFORMANCE | Class::MELLANOX_1 | Class::MELLANOX_2 => is_request,
+            Class::CONGESTION => is_request && C::CONGESTION_MADS,
+            _ => false,
+        };
     }
     (is_request || mad.method() == Method::TRAP_REPRESS)
         && mad.attribute() != Attribute::SM_INFO

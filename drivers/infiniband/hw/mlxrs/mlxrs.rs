@@ -58,20 +58,17 @@ module! {
     name: "mlxrs",
     description: "Mellanox ConnectX and InfiniHost InfiniBand driver",
     license: "GPL",
-    params: {
-        auto_bind: bool {
-            default: true,
-            description: "Bind every adapter that has no driver, and not only those whose driver_override is mlxrs",
-        },
-        log_mtt_entries: u8 {
-            default: 0,
-            description: "Log2 of the pages that can be registered at once, from 12 to 31 (0: to suit the machine)",
-        },
-        srq_resize: bool {
-            default: false,
-            description: "Let kernel SRQs grow on ConnectX, by a command that no card has been seen to run",
-        },
-    },
+}
+
+support::module_parameters! {
+    auto_bind: bool as "bool" = true,
+        "Bind every adapter that has no driver, and not only those whose driver_override is mlxrs";
+    log_mtt_entries: u8 as "byte" = 0,
+        "Log2 of the pages that can be registered at once, from 12 to 31 (0: to suit the machine)";
+    srq_resize: bool as "bool" = false,
+        "Let kernel SRQs grow on ConnectX, by a command that no card has been seen to run";
+    tune_pci: bool as "bool" = false,
+        "Raise the size of the adapter's PCI reads from what the BIOS has set to the largest";
 }
 
 #[pin_data]
@@ -94,7 +91,7 @@ struct Driver {
 
 impl Driver {
     fn new() -> Result<Self> {
-        if !matches!(module_parameters::log_mtt_entries.value(), 0 | 12..=31) {
+        if !matches!(parameters::log_mtt_entries.value(), 0 | 12..=31) {
             pr_err!("log_mtt_entries must be 0, or from 12 to 31\n");
             return Err(EINVAL);
         }
@@ -113,7 +110,7 @@ impl support::pci::Driver for Driver {
     const DMA_SEGMENT_SIZE: u32 = 1 << 30;
 
     fn probe(&self, function: Function, model: Option<&chip::Model>) -> Result<Supervisor> {
-        if !module_parameters::auto_bind.value() && !function.is_assigned() {
+        if !parameters::auto_bind.value() && !function.is_assigned() {
             return Err(ENODEV);
         }
         let Some(model) = model else {

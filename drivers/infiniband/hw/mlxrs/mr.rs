@@ -73,8 +73,8 @@ pub(crate) trait Memory: Sized + 'static {
         pd: Option<&Pd>,
     ) -> Result<Self::RingMap>;
 
-    /// The key of MPT entry `index`: as the entry holds it, and as requests give it.
-    fn keys(hardware: &Hardware<Self>, index: u32) -> (u32, u32);
+    /// The key for an MPT entry's [`Number::name`]: as the entry holds it, and as requests give it.
+    fn keys(hardware: &Hardware<Self>, name: u32) -> (u32, u32);
 
     /// Completes a region's entry. One for fast registration has no page size yet.
     fn amend_mpt(mpt: Mpt, page_shift: u8) -> Mpt;

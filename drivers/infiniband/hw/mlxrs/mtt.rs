@@ -155,11 +155,10 @@ impl Mtt {
             }
             Place::Card(memory) => {
                 for (index, entry) in list.entries.clone().zip(entries) {
-                    // The adapter must be left alone during a reset.
-                    if !self.firmware.is_running() {
-                        return Err(EIO);
-                    }
-                    memory.write64(index as usize * Entry::SIZE, u64::from_be(in_memory(entry)));
+                    let (offset, value) = (index as usize * Entry::SIZE, in_memory(entry));
+                    self.firmware
+                        .while_running(|| memory.write64(offset, u64::from_be(value)))
+                        .ok_or(EIO)?;
                 }
             }
             Place::Hidden => self.write_by_command(list.entries.clone(), entries)?,

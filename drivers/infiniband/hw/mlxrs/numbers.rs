@@ -19,8 +19,13 @@ struct Taken {
     /// Where the next search starts. Numbers are used in rotation, so that a late packet, event
     /// or key is unlikely to meet a new object under an old name.
     next: usize,
+    /// How often that search has started again from the first number.
+    laps: u32,
     count: u32,
 }
+
+/// The bits of a [`Number::name`]. In QP numbers and in Sinai's keys the next one has a meaning.
+const NAME_MASK: u32 = (1 << 23) - 1;
 
 /// The numbers of one kind of object.
 #[pin_data]
@@ -38,6 +43,7 @@ impl Numbers {
         let taken = Taken {
             bits: BitmapVec::new(range.len(), GFP_KERNEL)?,
             next: 0,
+            laps: 0,
             count: 0,
         };
         let numbers = pin_init!(Self {
@@ -70,13 +76,16 @@ impl Numbers {
         };
         let bit = search(taken.next).or_else(|| search(0)).ok_or(ENOMEM)?;
         taken.bits.set_bit(bit);
-        taken.next = bit + 1;
+        let laps = taken.laps.wrapping_add((bit < taken.next).into());
+        (taken.next, taken.laps) = (bit + 1, laps);
         taken.count += 1;
         drop(taken);
 
+        // CAST: There is one bit for each number in a range of `u32`.
+        let value = self.range.start + bit as u32;
         let mut number = Number {
-            // CAST: There is one bit for each number in a range of `u32`.
-            value: self.range.start + bit as u32,
+            value,
+            name: value | laps.wrapping_mul(self.range.end.next_power_of_two()) & NAME_MASK,
             tables_held: 0,
             source: self.clone(),
         };
@@ -91,6 +100,7 @@ impl Numbers {
 /// A number that is in use. Dropping it may sleep.
 pub(crate) struct Number {
     value: u32,
+    name: u32,
     tables_held: u8,
     source: Arc<Numbers>,
 }
@@ -99,6 +109,12 @@ impl Number {
     #[inline]
     pub(crate) fn get(&self) -> u32 {
         self.value
+    }
+
+    /// The number, with other upper bits than its last owner had. A peer's stale key or late packet
+    /// then misses even in a table so full that numbers come round at once.
+    pub(crate) fn name(&self) -> u32 {
+        self.name
     }
 
     fn entry(&self) -> Range<u32> {

@@ -54,10 +54,16 @@ mod speed {
     pub(super) const EDR: u16 = 32;
 }
 
+/// The rate of one lane at the slowest speed.
+pub(crate) const SDR_MBPS: u32 = 2500;
+
 /// How a chip's ports are driven.
 pub(crate) trait Ports: Sized {
     /// Whether firmware's agent takes Mellanox's own subnet management attributes.
     const VENDOR_SMPS: bool;
+
+    /// Whether firmware has an agent for congestion control.
+    const CONGESTION_MADS: bool;
 
     /// Whether software chooses the virtual lane of what QP1 sends.
     const SOFTWARE_VL: bool;
@@ -108,7 +114,7 @@ pub(crate) struct Seen {
     pub(crate) gid_prefix: Shared<u64>,
     pub(crate) sm_lid: Shared<u32>,
     pub(crate) sm_service_level: Shared<u32>,
-    /// In multiples of 2.5 Gb/s.
+    /// In Mb/s. Speeds beyond QDR count as QDR.
     pub(crate) rate: Shared<u32>,
     /// Four bits for each service level, starting at the top.
     pub(crate) lanes: Shared<u64>,
@@ -118,17 +124,21 @@ pub(crate) struct Seen {
 
 impl Seen {
     pub(crate) fn update(&self, info: &PortInfo) {
+        self.lid.set(info.lid().into());
+        self.gid_prefix.set(info.gid_prefix());
+        self.sm_lid.set(info.sm_lid().into());
+        self.sm_service_level.set(info.sm_service_level().into());
+        self.update_rate(info);
+    }
+
+    fn update_rate(&self, info: &PortInfo) {
         let lanes = match info.width() {
             2 => 4,
             4 => 8,
             8 => 12,
             _ => 1,
         };
-        self.lid.set(info.lid().into());
-        self.gid_prefix.set(info.gid_prefix());
-        self.sm_lid.set(info.sm_lid().into());
-        self.sm_service_level.set(info.sm_service_level().into());
-        self.rate.set(lanes * u32::from(info.speed()));
+        self.rate.set(lanes * u32::from(info.speed()) * SDR_MBPS);
     }
 
     /// Takes the payload of an SL-to-VL mapping table.
@@ -156,12 +166,16 @@ impl Port {
         let info = self.info(hardware)?;
         self.seen.update(&info);
         if C::SOFTWARE_VL {
-            // Without the table, everything goes on lane 0 until the subnet manager sets it.
-            if let Ok(table) = mad::get(hardware, self.number, Attribute::SL_TO_VL_TABLE, 0) {
-                self.seen.update_lanes(&table.data());
-            }
+            self.read_lanes(hardware);
         }
         C::prepare_port(hardware, self, info.capabilities())
+    }
+
+    /// Reads the SL-to-VL table. If firmware has none yet, everything goes on lane 0.
+    pub(crate) fn read_lanes<C: Chip>(&self, hardware: &Hardware<C>) {
+        if let Ok(table) = mad::get(hardware, self.number, Attribute::SL_TO_VL_TABLE, 0) {
+            self.seen.update_lanes(&table.data());
+        }
     }
 
     /// Brings the link up, until the result is dropped.
@@ -183,6 +197,7 @@ impl Port {
 
     pub(crate) fn query<C: Chip>(&self, hardware: &Hardware<C>) -> Result<PortAttr> {
         let info = self.info(hardware)?;
+        self.seen.update_rate(&info);
         let state = info.state().bits().try_into().map_err(|_| EIO)?;
         let mtu = |code: u8| u32::from(code).try_into().unwrap_or_default();
         Ok(PortAttr {

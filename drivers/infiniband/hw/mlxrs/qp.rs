@@ -297,18 +297,19 @@ impl<C: Chip> Qp<C> {
         let receive_cq = init.recv_cq.filter(|_| !transport.is_xrc());
 
         let is_gsi = u32::from(transport == Transport::Gsi);
-        let (number, index) = if transport.is_special() {
+        let (number, name) = if transport.is_special() {
             let port = u32::from(hardware.port(init.port)?.number);
             (None, hardware.limits().special_qps + 2 * is_gsi + port - 1)
         } else {
             let number = hardware.tables.qps.take()?;
-            let index = number.get();
-            (Some(number), index)
+            let name = number.name();
+            (Some(number), name)
         };
         // The adapter ignores the mark and repeats it in completions, where the library needs it.
         let is_target = transport == Transport::XrcTarget;
-        let qpn = index | if is_target { XRC_TARGET_QPN } else { 0 };
+        let qpn = name | if is_target { XRC_TARGET_QPN } else { 0 };
         let handle = Arc::new(init.handle.clone(), GFP_KERNEL)?;
+        let index = hardware.limits().qp_index(qpn);
         let listing = verbs.listeners.qps.insert(index, handle)?;
 
         let (shape, doorbells, owner) = if let Some(user) = init.user {

@@ -128,7 +128,7 @@ impl Supervisor {
         let mut state = self.service.state.lock();
         state.shut_down = true;
         if let Some(adapter) = &state.adapter {
-            adapter.firmware.shutdown();
+            adapter.firmware.release();
         }
     }
 }

@@ -188,11 +188,17 @@ impl<C: Chip> Provider for Verbs<C> {
         }
     }
 
-    fn query_port(&self, port: u8) -> Result<PortAttr> {
-        match self.hardware.port(port) {
-            Ok(port) => port.query(&self.hardware),
-            Err(_) => Ok(port::unused()),
+    fn query_port(&self, number: u8) -> Result<PortAttr> {
+        let (Ok(port), about) = (self.hardware.port(number), &self.hardware.about) else {
+            return Ok(port::unused());
+        };
+        // Nothing says when the table changes. ib_core asks at each port event, before its clients
+        // hear that the port is active or that they must register again.
+        if about.secure_host && !about.caps.sl_to_vl_event() {
+            let _in_order = self.last_block(number)?.lock();
+            port.read_lanes(&self.hardware);
         }
+        port.query(&self.hardware)
     }
 
     fn modify_port(&self, port: u8, change: &PortChange) -> Result {

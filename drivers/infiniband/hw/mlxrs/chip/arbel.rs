@@ -68,6 +68,7 @@ use hca::{
         ArmCommand,
         EqContext,
         Link,
+        MemFreeRate,
         RecordKind, //
     },
     memory::index_to_key,
@@ -168,7 +169,10 @@ impl Generation for Arbel {
         // Some boards have memory all the same, which firmware then uses as a cache.
         let enable = Command::new(Opcode::ENABLE_LAM).expecting(Status::LAM_NOT_PRESENT);
         let disable = match firmware.run(enable.with_output_mailbox()) {
-            Ok(_) => Some(Undo::new(firmware, Command::new(Opcode::SYS_DIS))),
+            Ok(_) => Some(Undo::new(
+                firmware,
+                Command::new(Opcode::SYS_DIS).optional(),
+            )),
             Err(Failure::Refused(Status::LAM_NOT_PRESENT)) => None,
             Err(failure) => return Err(failure.into()),
         };
@@ -182,13 +186,13 @@ impl Generation for Arbel {
         })
     }
 
-    fn keys(hardware: &Hca<Self>, index: u32) -> (u32, u32) {
+    fn keys(hardware: &Hca<Self>, name: u32) -> (u32, u32) {
         let repeated = if hardware.about.model.sinai {
-            index >> 3 & 1
+            name >> 3 & 1
         } else {
             0
         };
-        let key = index | repeated << 23;
+        let key = name | repeated << 23;
         (key, index_to_key(key))
     }
 
@@ -300,13 +304,12 @@ impl Generation for Arbel {
         None
     }
 
-    /// The code is the power of two by which the port's rate is divided, up to an eighth.
-    fn encode_rate(rate: u32, port_rate: u32) -> u8 {
-        log2(port_rate.div_ceil(rate).next_power_of_two()).min(3)
-    }
-
-    fn decode_rate(code: u8, port_rate: u32) -> u32 {
-        port_rate >> code.min(3)
+    fn static_rates(full: u32) -> [(u8, u32); 3] {
+        [
+            (MemFreeRate::HALF.0, full / 2),
+            (MemFreeRate::QUARTER.0, full / 4),
+            (MemFreeRate::EIGHTH.0, full / 8),
+        ]
     }
 
     fn destination(

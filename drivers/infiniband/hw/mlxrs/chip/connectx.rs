@@ -13,6 +13,7 @@ mod post;
 mod qp;
 
 use crate::{
+    entries::ENTRY_SIZE,
     eq::EventQueues,
     firmware::Undo,
     hardware::Hardware,
@@ -38,6 +39,7 @@ use hca::{
         RingPages,
         EQ_ARMED, //
     },
+    event::EventType,
     memory::{
         index_to_key,
         Mpt, //
@@ -109,8 +111,8 @@ impl Memory for ConnectX {
         })
     }
 
-    fn keys(_hardware: &Hardware<Self>, index: u32) -> (u32, u32) {
-        (index, index_to_key(index))
+    fn keys(_hardware: &Hardware<Self>, name: u32) -> (u32, u32) {
+        (name, index_to_key(name))
     }
 
     fn amend_mpt(mpt: Mpt, page_shift: u8) -> Mpt {
@@ -152,6 +154,28 @@ impl DoorbellRecords for ConnectX {
 impl EventQueues for ConnectX {
     const SEPARATE_COMMAND_QUEUE: bool = false;
     const MAX_COMPLETION_QUEUES: u32 = 64;
+
+    fn eqe_size(hardware: &Hardware<Self>) -> u32 {
+        ENTRY_SIZE << u32::from(hardware.about.caps.eqe_64())
+    }
+
+    fn own_events(hardware: &Hardware<Self>) -> u64 {
+        let caps = &hardware.about.caps;
+        [
+            (EventType::FATAL_WARNING, true),
+            (
+                EventType::PORT_MANAGEMENT_CHANGE,
+                caps.port_management_events(),
+            ),
+            (
+                EventType::RECOVERABLE_ERROR,
+                caps.recoverable_error_events(),
+            ),
+        ]
+        .iter()
+        .filter(|(_, offered)| *offered)
+        .fold(0, |mask, (kind, _)| mask | kind.mask())
+    }
 
     fn create_eq(
         hardware: &Hardware<Self>,

@@ -118,7 +118,7 @@ pub(crate) trait Generation: Sized + Send + Sync + 'static {
 
     fn start(firmware: &Arc<Firmware>) -> Result<Started>;
     fn new(firmware: &Arc<Firmware>, about: &Description) -> Result<Self>;
-    fn keys(hardware: &Hca<Self>, index: u32) -> (u32, u32);
+    fn keys(hardware: &Hca<Self>, name: u32) -> (u32, u32);
 
     fn records(hardware: &Hca<Self>, queue: Queue, number: u32) -> Result<Self::Records>;
     fn record_names(records: &Self::Records) -> RecordNames;
@@ -147,9 +147,8 @@ pub(crate) trait Generation: Sized + Send + Sync + 'static {
         counter: u32,
     ) -> Option<Entry>;
 
-    /// Encodes a rate that is below the port's. Both are in multiples of 2.5 Gb/s.
-    fn encode_rate(rate: u32, port_rate: u32) -> u8;
-    fn decode_rate(code: u8, port_rate: u32) -> u32;
+    /// The code and Mb/s of each rate limit that a port of `full` Mb/s may have.
+    fn static_rates(full: u32) -> [(u8, u32); 3];
     fn destination(
         hardware: &Hca<Self>,
         vector: AddressVector,
@@ -205,8 +204,8 @@ impl<G: Generation> Memory for InfiniHost<G> {
         Ok(Arc::new(region, GFP_KERNEL)?)
     }
 
-    fn keys(hardware: &Hca<G>, index: u32) -> (u32, u32) {
-        G::keys(hardware, index)
+    fn keys(hardware: &Hca<G>, name: u32) -> (u32, u32) {
+        G::keys(hardware, name)
     }
 
     fn amend_mpt(mpt: Mpt, page_shift: u8) -> Mpt {

@@ -63,6 +63,7 @@ use hca::{
         ReceiveDoorbell,
         TavorCqDoorbell,
         TavorDatagramSegment,
+        TavorRate,
         TavorSendDoorbell,
         TavorSrqContext,
         LINK_SHIFT, //
@@ -97,9 +98,6 @@ use support::{
 
 /// Keeps every key from being the one that ends a scatter list.
 const KEY_TAG: u32 = 1 << 31;
-
-/// The static rates other than the port's, with their multiples of 2.5 Gb/s.
-const RATES: [(u8, u32); 3] = [(1, 1), (3, 2), (2, 4)];
 
 type Chip = InfiniHost<Tavor>;
 
@@ -182,8 +180,8 @@ impl Generation for Tavor {
         })
     }
 
-    fn keys(_hardware: &Hca<Self>, index: u32) -> (u32, u32) {
-        (index | KEY_TAG, index | KEY_TAG)
+    fn keys(_hardware: &Hca<Self>, name: u32) -> (u32, u32) {
+        (name | KEY_TAG, name | KEY_TAG)
     }
 
     fn records(_hardware: &Hca<Self>, _queue: Queue, number: u32) -> Result<CqDoorbell> {
@@ -290,14 +288,12 @@ impl Generation for Tavor {
         Some(*flushed.words())
     }
 
-    fn encode_rate(rate: u32, _port_rate: u32) -> u8 {
-        let known = RATES.iter().rfind(|&&(_, multiple)| multiple <= rate);
-        known.map_or(0, |&(code, _)| code)
-    }
-
-    fn decode_rate(code: u8, port_rate: u32) -> u32 {
-        let known = RATES.iter().find(|&&(known, _)| known == code);
-        known.map_or(port_rate, |&(_, multiple)| multiple)
+    fn static_rates(_full: u32) -> [(u8, u32); 3] {
+        [
+            (TavorRate::GBPS_2_5.0, 2_500),
+            (TavorRate::GBPS_5.0, 5_000),
+            (TavorRate::GBPS_10.0, 10_000),
+        ]
     }
 
     fn destination(
@@ -395,7 +391,7 @@ impl Generation for Tavor {
 
     /// The context has no size: the ring ends where its region does.
     fn grow_srq(hardware: &Hca<Self>, ring: &Region, length: u32, list: &PageList) -> Result {
-        let command = Command::on(Opcode::MODIFY_MPT, ring.key & !KEY_TAG)
+        let command = Command::on(Opcode::MODIFY_MPT, ring.key % hardware.limits().mpts.end)
             .with_modifier(wire::modifier::RESIZE_REGION);
         let mpt = Mpt::zeroed()
             .with_length(length.next_multiple_of(PAGE_SIZE as u32).into())

@@ -25,6 +25,7 @@ pub(crate) struct Command {
     parameter: u64,
     output_mailbox: bool,
     expected: Status,
+    optional: bool,
 }
 
 impl Command {
@@ -41,6 +42,7 @@ impl Command {
             parameter: 0,
             output_mailbox: false,
             expected: Status::OK,
+            optional: false,
         }
     }
 
@@ -67,8 +69,14 @@ impl Command {
         self
     }
 
+    /// Makes every refusal one that is expected.
+    pub(crate) const fn optional(mut self) -> Self {
+        self.optional = true;
+        self
+    }
+
     pub(super) fn expects(&self, status: Status) -> bool {
-        status == self.expected
+        self.optional || status == self.expected
     }
 
     pub(super) fn timeout(&self) -> Delta {
@@ -178,7 +186,7 @@ impl Undo {
 
 impl Drop for Undo {
     fn drop(&mut self) {
-        // `OK` is no refusal, so this cannot fail.
+        // `OK` is no refusal, so only an optional command can fail.
         let _ = self.run_unless(Status::OK);
     }
 }

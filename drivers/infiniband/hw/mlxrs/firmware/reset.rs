@@ -9,6 +9,10 @@ use hca::registers::{
 use kernel::{
     io::poll::read_poll_timeout,
     prelude::*,
+    sync::atomic::{
+        Atomic,
+        Relaxed, //
+    },
     time::{
         delay::fsleep,
         Delta, //
@@ -44,6 +48,7 @@ pub(super) struct Control {
     pub(super) registers: Registers,
     pub(super) function: Function,
     quirks: Quirks,
+    released: Atomic<bool>,
 }
 
 impl Control {
@@ -60,6 +65,7 @@ impl Control {
             registers,
             function: function.clone(),
             quirks,
+            released: Atomic::new(false),
         })
     }
 
@@ -98,8 +104,12 @@ impl Control {
         Ok(())
     }
 
-    /// Stops DMA, and lets another driver claim the adapter.
+    /// Stops DMA, and lets another driver claim the adapter. Only the first call does, as by the
+    /// second the adapter may have a new owner.
     pub(super) fn release(&self) {
+        if self.released.xchg(true, Relaxed) {
+            return;
+        }
         self.function.set_bus_master(false);
         if let Some(ownership) = self.quirks.ownership {
             self.registers.write32(ownership, 0);

@@ -29,6 +29,10 @@ pub(crate) enum Kind {
     Cmpt,
     /// InfiniHost: firmware's own state for each UAR.
     UarScratch,
+    /// Arbel: the contexts of reliable datagrams.
+    EndToEnd,
+    /// Arbel: more state for each of those.
+    ExtendedEndToEnd,
     /// Arbel: the doorbell records of each UAR.
     UarContext,
 }

@@ -42,7 +42,7 @@ impl Entry {
 
     /// The key as requests give it.
     pub(super) fn key<C: Chip>(&self, hardware: &Hardware<C>) -> u32 {
-        C::keys(hardware, self.number.get()).1
+        C::keys(hardware, self.number.name()).1
     }
 
     /// Replaces the entry by `mpt`, under the same key.
@@ -75,7 +75,7 @@ impl Entry {
 
     fn lend<C: Chip>(&mut self, hardware: &Hardware<C>, mpt: Mpt) -> Result {
         let (firmware, index) = (&hardware.firmware, self.number.get());
-        let (table_key, _) = C::keys(hardware, index);
+        let (table_key, _) = C::keys(hardware, self.number.name());
         firmware.send(
             Command::on(Opcode::SW2HW_MPT, index),
             &mpt.with_key(table_key),

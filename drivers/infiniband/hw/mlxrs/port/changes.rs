@@ -77,8 +77,10 @@ pub(crate) fn announce<C: Chip>(hardware: &Hardware<C>, eqe: &ManagementEqe) {
     let Ok(port) = hardware.port(eqe.port()) else {
         return;
     };
-    if eqe.attribute() != Attribute::PORT_INFO {
-        return raise(hardware, port, &table_events(eqe.attribute()));
+    match eqe.attribute() {
+        Attribute::PORT_INFO => {}
+        Attribute::SL_TO_VL_TABLE => return port.seen.lanes.set(eqe.sl_to_vl()),
+        table => return raise(hardware, port, &table_events(table)),
     }
     if eqe.sm_lid_changed() || eqe.sm_service_level_changed() {
         port.seen.sm_lid.set(eqe.sm_lid().into());

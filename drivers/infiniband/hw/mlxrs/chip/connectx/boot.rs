@@ -26,23 +26,29 @@ use crate::{
     },
     log2, //
 };
+use core::ops::Range;
 use hca::{
     command::{
         modifier::NO_OUTPUT,
         Opcode, //
     },
     connectx::{
+        modifier,
+        MadDemux,
+        QueryFunc,
         StaticConfig,
         EQS_PER_UAR,
         EQ_UARS,
         INIT_HCA_VERSION,
-        LOG_CMPT_PART_ENTRIES, //
+        LOG_CMPT_PART_ENTRIES,
+        LOG_EQS_OF_SYSTEM, //
     },
     firmware::{
         DeviceCaps,
         InitHca,
         QueryFw, //
     },
+    mad::Class,
     registers::UAR_BAR, //
 };
 use kernel::{
@@ -59,6 +65,25 @@ use support::{
 /// The revision of the command interface that this driver speaks.
 const INTERFACE_REVISION: u16 = 3;
 
+/// This function's share of the `system_eqs`, as far as a context can name them.
+#[inline(never)]
+fn own_eqs(firmware: &Firmware, system_eqs: u32) -> Result<Range<u32>> {
+    let share: QueryFunc = firmware.query(Command::new(Opcode::QUERY_FUNC))?;
+    let end = u32::from(share.max_eqs())
+        .min(system_eqs)
+        .min(1 << u8::BITS);
+    Ok(share.reserved_eqs().into()..end)
+}
+
+/// Leaves firmware the subnet management datagrams that it insists on, and returns which those are.
+#[inline(never)]
+fn divide_mads(firmware: &Firmware) -> Result<MadDemux> {
+    let command = Command::on(Opcode::MAD_DEMUX, Class::SUBNET.bits());
+    let kept = firmware.query(command.with_modifier(modifier::QUERY_DEMUX_RESTRICTIONS))?;
+    firmware.send(command.with_modifier(modifier::CONFIGURE_DEMUX), &kept)?;
+    Ok(kept)
+}
+
 impl Boot for ConnectX {
     const PROFILE: Profile = Profile {
         qps: 18,
@@ -70,6 +95,7 @@ impl Boot for ConnectX {
     };
 
     const HAS_TRANSPORT_COUNTERS: bool = true;
+    const TELLING_ERROR_WORDS: usize = 1;
 
     fn start(firmware: &Arc<Firmware>) -> Result<Started> {
         let info: QueryFw = firmware.query(Command::new(Opcode::QUERY_FW))?;
@@ -92,9 +118,13 @@ impl Boot for ConnectX {
     }
 
     fn amend_limits(caps: &DeviceCaps, limits: &mut Limits) {
-        // An EQ's doorbell lies in one of the first pages, and firmware may have kept that page.
         let kept = u32::from(caps.reserved_uars());
-        limits.eqs.start = limits.eqs.start.max(kept * EQS_PER_UAR as u32);
+        limits.eqs = match caps.system_eqs() {
+            // An EQ's doorbell lies in one of the first pages, which firmware may have kept.
+            0 => limits.eqs.start.max(kept * EQS_PER_UAR as u32)..limits.eqs.end,
+            // This function learns its share after INIT_HCA.
+            all => 0..all.into(),
+        };
         limits.uars.start = kept.max(EQ_UARS as u32).div_ceil(1 << LOG_UARS_PER_PAGE);
 
         // Enough to register all of memory twice over, in small pages.
@@ -116,7 +146,7 @@ impl Boot for ConnectX {
         }
     }
 
-    fn own_tables(caps: &DeviceCaps, limits: &Limits) -> [(Kind, u32, u32); 4] {
+    fn own_tables(caps: &DeviceCaps, limits: &Limits) -> impl Iterator<Item = (Kind, u32, u32)> {
         let responder = u32::from(caps.responder_entry_size()) * limits.responder_depth;
         [
             (Kind::Responder, responder, limits.qps.end),
@@ -132,6 +162,7 @@ impl Boot for ConnectX {
                 4 << LOG_CMPT_PART_ENTRIES,
             ),
         ]
+        .into_iter()
     }
 
     fn mtt_origin(_base: u64) -> u64 {
@@ -144,18 +175,43 @@ impl Boot for ConnectX {
 
     fn amend_init_hca(init_hca: InitHca, about: &Description) -> InitHca {
         let (plan, limits, caps) = (&about.plan, &about.limits, &about.caps);
+        let init_hca = match caps.system_eqs() {
+            0 => init_hca,
+            all => init_hca
+                .with_log_eqs(LOG_EQS_OF_SYSTEM)
+                .with_system_eqs(all),
+        };
         init_hca
             .with_version(INIT_HCA_VERSION)
-            .with_log_cache_line(log2(system::CACHE_LINE_SIZE as u32 / 16))
+            .with_log_cache_line(log2(system::cache_line_size() / 16))
             .with_cache_line_valid(true)
             .with_ipoib_checksum(caps.ipoib_checksum())
             .with_cqe_64(caps.cqe_64())
+            .with_eqe_64(caps.eqe_64())
+            .with_recoverable_error_events(caps.recoverable_error_events())
             .with_windows(caps.windows() || caps.type_2_windows())
             .with_aux_base(plan[Kind::Auxiliary].base)
             .with_log_responder_depth(log2(limits.responder_depth))
             .with_log_group_hash_size(log2(limits.groups / 2))
             .with_cmpt_base(plan[Kind::Cmpt].base)
             .with_log_uars(log2(limits.uars.end) + LOG_UARS_PER_PAGE)
+    }
+
+    fn amend_description(firmware: &Firmware, about: &mut Description) -> Result {
+        if about.caps.system_eqs() != 0 {
+            about.limits.eqs = own_eqs(firmware, about.limits.eqs.end)?;
+            if let Some(what) = about.limits.absurdity() {
+                dev_err!(firmware, "firmware offers too few {}\n", what);
+                return Err(ENODEV);
+            }
+        }
+        if about.caps.mad_demux() {
+            about.secure_host = divide_mads(firmware)?.is_secure_host();
+        }
+        if about.secure_host {
+            dev_info!(firmware, "firmware is in secure-host mode\n");
+        }
+        Ok(())
     }
 
     fn new(firmware: &Arc<Firmware>, about: &Description, _tables: &Tables) -> Result<Self> {

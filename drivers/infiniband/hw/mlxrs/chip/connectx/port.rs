@@ -36,10 +36,13 @@ use hca::{
     qp::AddressVector, //
 };
 use kernel::prelude::*;
-use rdma::device::NodeDesc;
+use rdma::{
+    ah::rate_to_mbps,
+    device::NodeDesc, //
+};
 
-/// `IB_RATE_2_5_GBPS`, the lowest value of `enum ib_rate` that names a rate.
-const SLOWEST_RATE: u8 = 2;
+/// The code of 2.5 Gb/s, which every adapter has.
+const SLOWEST_RATE: u8 = 2 + STATIC_RATE_OFFSET;
 
 /// A dual-protocol port runs InfiniBand unless firmware senses, or else suggests, Ethernet.
 fn runs_infiniband(firmware: &Firmware, port: &QueryPort, number: u8, can_sense: bool) -> bool {
@@ -63,6 +66,7 @@ fn runs_infiniband(firmware: &Firmware, port: &QueryPort, number: u8, can_sense:
 
 impl Ports for ConnectX {
     const VENDOR_SMPS: bool = true;
+    const CONGESTION_MADS: bool = true;
     const SOFTWARE_VL: bool = true;
 
     fn describe_port(
@@ -140,19 +144,11 @@ impl Ports for ConnectX {
 impl Addressing for ConnectX {
     type Destination = AddressVector;
 
-    fn encode_rate(hardware: &Hardware<Self>, _port: &Port, rate: u8) -> u8 {
-        if rate == 0 {
-            return 0;
-        }
-        let supported = u32::from(hardware.about.caps.static_rates());
-        let slowest = SLOWEST_RATE + STATIC_RATE_OFFSET;
-        (slowest..=rate.saturating_add(STATIC_RATE_OFFSET).min(15))
-            .rfind(|&code| supported & 1 << code != 0)
-            .unwrap_or(slowest)
-    }
-
-    fn decode_rate(_port: &Port, rate: u8) -> u8 {
-        rate.saturating_sub(STATIC_RATE_OFFSET)
+    fn static_rates(hardware: &Hardware<Self>, _port: &Port) -> impl Iterator<Item = (u8, u32)> {
+        let supported = hardware.about.caps.static_rates() | 1 << SLOWEST_RATE;
+        (SLOWEST_RATE..16)
+            .filter(move |code| supported & 1 << code != 0)
+            .filter_map(|code| Some((code, rate_to_mbps(code - STATIC_RATE_OFFSET)?)))
     }
 
     fn destination(

@@ -15,8 +15,8 @@ use crate::{
     firmware::Command,
     hardware::Hardware,
     log2,
-    module_parameters,
     mtt::PageList,
+    parameters,
     qp::{
         wqe,
         Geometry,
@@ -211,7 +211,7 @@ impl SharedQueues for ConnectX {
     }
 
     fn grows_srqs(hardware: &Hardware<Self>) -> bool {
-        hardware.about.caps.resize_srq() && module_parameters::srq_resize.value()
+        hardware.about.caps.resize_srq() && parameters::srq_resize.value()
     }
 
     fn grow_srq(

@@ -64,6 +64,7 @@ impl<G: Generation> Boot for InfiniHost<G> {
     };
 
     const HAS_TRANSPORT_COUNTERS: bool = false;
+    const TELLING_ERROR_WORDS: usize = usize::MAX;
 
     fn start(firmware: &Arc<Firmware>) -> Result<Started> {
         G::start(firmware)
@@ -95,11 +96,11 @@ impl<G: Generation> Boot for InfiniHost<G> {
         };
     }
 
-    fn own_tables(caps: &DeviceCaps, limits: &Limits) -> [(Kind, u32, u32); 4] {
+    fn own_tables(caps: &DeviceCaps, limits: &Limits) -> impl Iterator<Item = (Kind, u32, u32)> {
         let responder = RESPONDER_ENTRY_SIZE as u32 * limits.responder_depth;
-        let (mpt, uar_context) = match G::MEM_FREE {
-            true => (caps.mpt_entry_size().into(), UAR_CONTEXT_SIZE),
-            false => (Mpt::SIZE as u32, 0),
+        let (mpt, uar_context, unused) = match G::MEM_FREE {
+            true => (caps.mpt_entry_size().into(), UAR_CONTEXT_SIZE, 1),
+            false => (Mpt::SIZE as u32, 0, 0),
         };
         [
             (Kind::Responder, responder, limits.qps.end),
@@ -110,7 +111,11 @@ impl<G: Generation> Boot for InfiniHost<G> {
                 limits.uars.end,
             ),
             (Kind::UarContext, uar_context, limits.uars.end),
+            // Reliable datagrams are not used, but their tables must not lie in any other.
+            (Kind::EndToEnd, hca::PAGE_SIZE as u32, unused),
+            (Kind::ExtendedEndToEnd, hca::PAGE_SIZE as u32, unused),
         ]
+        .into_iter()
     }
 
     fn mtt_origin(base: u64) -> u64 {
@@ -140,6 +145,8 @@ impl<G: Generation> Boot for InfiniHost<G> {
             })
             .with_log_uar_context_pages(log2(UAR_CONTEXT_SIZE) - hca::PAGE_SHIFT)
             .with_log_uars(log2(limits.uars.end))
+            .with_eec_base(plan[Kind::EndToEnd].base)
+            .with_aux_base(plan[Kind::ExtendedEndToEnd].base)
             .with_uar_context_base(plan[Kind::UarContext].base)
     }
 

@@ -8,7 +8,10 @@ use super::{
     InfiniHost, //
 };
 use crate::{
-    ah::Addressing,
+    ah::{
+        Addressing,
+        FULL_RATE, //
+    },
     chip::Model,
     firmware::{
         Command,
@@ -17,7 +20,8 @@ use crate::{
     },
     port::{
         Port,
-        Ports, //
+        Ports,
+        SDR_MBPS, //
     }, //
 };
 use hca::{
@@ -26,20 +30,17 @@ use hca::{
         DeviceCaps,
         InitPort, //
     },
-    infinihost::modifier::{
-        CONFIGURE_QP0,
-        CONFIGURE_QP1, //
+    infinihost::{
+        modifier::{
+            CONFIGURE_QP0,
+            CONFIGURE_QP1, //
+        },
+        ALL_STATIC_RATES,
+        BASIC_STATIC_RATES, //
     },
     qp::AddressVector, //
 };
 use kernel::prelude::*;
-
-/// The values of `enum ib_rate` that these chips can have, with their multiples of 2.5 Gb/s.
-const RATES: [(u8, u32); 7] = [(2, 1), (5, 2), (3, 4), (6, 8), (4, 12), (7, 16), (8, 24)];
-
-/// Every chip has the port's own rate and one that is slower. Old firmware reports neither.
-const BASIC_RATES: u16 = 0b11;
-const SLOW_RATE: u8 = 1;
 
 /// [`AddressVector::max_message`] for datagrams of up to 2048 bytes.
 const MESSAGE_2048: u8 = 3;
@@ -49,6 +50,7 @@ const NO_GID: [u8; 16] = 2u128.to_be_bytes();
 
 impl<G: Generation> Ports for InfiniHost<G> {
     const VENDOR_SMPS: bool = false;
+    const CONGESTION_MADS: bool = false;
     const SOFTWARE_VL: bool = false;
 
     fn describe_port(
@@ -104,30 +106,21 @@ impl<G: Generation> Ports for InfiniHost<G> {
 impl<G: Generation> Addressing for InfiniHost<G> {
     type Destination = G::Destination;
 
-    fn encode_rate(hardware: &Hca<G>, port: &Port, rate: u8) -> u8 {
-        let port_rate = port.seen.rate.get();
-        let slower = RATES
-            .iter()
-            .find(|&&(name, multiple)| name == rate && multiple < port_rate);
-        let Some(code) = slower.map(|&(_, multiple)| G::encode_rate(multiple, port_rate)) else {
-            return 0;
-        };
+    fn static_rates(hardware: &Hca<G>, port: &Port) -> impl Iterator<Item = (u8, u32)> {
         let supported = match hardware.about.caps.static_rates() {
-            0 if hardware.about.model.sinai => 0b1111,
-            0 => BASIC_RATES,
-            reported => reported,
+            0 if hardware.about.model.sinai => ALL_STATIC_RATES,
+            reported => reported | BASIC_STATIC_RATES,
         };
-        if supported & 1 << code != 0 {
-            code
-        } else {
-            SLOW_RATE
-        }
-    }
-
-    fn decode_rate(port: &Port, code: u8) -> u8 {
-        let rate = G::decode_rate(code, port.seen.rate.get());
-        let known = RATES.iter().find(|&&(_, multiple)| multiple == rate);
-        known.map_or(0, |&(name, _)| name)
+        let full = port.seen.rate.get();
+        let slower = G::static_rates(full)
+            .into_iter()
+            .filter(move |(code, _)| supported & 1 << code != 0)
+            .map(move |(code, mbps)| match supported {
+                BASIC_STATIC_RATES => (code, SDR_MBPS),
+                _ => (code, mbps),
+            })
+            .filter(move |&(_, mbps)| mbps < full);
+        Iterator::chain(slower, [(FULL_RATE, full)])
     }
 
     fn destination(

@@ -217,6 +217,7 @@ impl<G: Generation> QueuePairs for InfiniHost<G> {
         };
 
         let responder = &hardware.about.plan[Kind::Responder];
+        let responder = responder.base + responder.offset(hardware.limits().qp_index(setup.qpn));
         let initiates = change.max_rd_atomic.is_some_and(|depth| depth != 0);
         let mut context = QpContext::zeroed()
             .with_shared(shared)
@@ -232,7 +233,7 @@ impl<G: Generation> QueuePairs for InfiniHost<G> {
             .with_signal_all_sends(setup.signal_all)
             .with_signal_all_receives(true)
             // CAST: INIT_HCA has given the upper half.
-            .with_responder_address((responder.base + responder.offset(setup.qpn)) as u32);
+            .with_responder_address(responder as u32);
         if G::MEM_FREE {
             let [receive_record, send_record] = setup.doorbells.records;
             context = context
