@@ -105,8 +105,8 @@ pub(crate) trait Posting: DoorbellRecords + Addressing {
     where
         Self: Chip;
 
-    /// Writes receive request `counter` into `slot`.
-    fn put_receive(receive: &WorkQueue<1>, counter: u32, slot: &[Unit], sges: &[Sge]);
+    /// Writes receive request `counter` into `slot`, and returns how many entries that took.
+    fn put_receive(receive: &WorkQueue<1>, counter: u32, slot: &[Unit], sges: &[Sge]) -> usize;
 
     /// Announces `count` receive requests from `counter` on, the first with `first_sges` entries.
     fn ring_receive(queues: &Queues<Self>, counter: u32, count: u32, first_sges: usize)
@@ -441,9 +441,9 @@ impl<C: Chip> Queues<C> {
                     |wr, counter, _| {
                         receive.admit(counter, wr.sges.len())?;
                         let slot = receive.slot(counter);
-                        C::put_receive(receive, counter, slot.units, wr.sges);
+                        let entries = C::put_receive(receive, counter, slot.units, wr.sges);
                         receive.commit(counter, slot.note, wr.wr_id);
-                        Ok(wr.sges.len())
+                        Ok(entries)
                     },
                     #[inline(always)]
                     |counter, count, &sges| C::ring_receive(self, counter, count, sges),

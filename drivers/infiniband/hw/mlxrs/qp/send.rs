@@ -110,8 +110,8 @@ impl<C: Chip> Queues<C> {
         header: usize,
         immediate: u32,
     ) -> Request {
-        wqe::gather(slot.units, header, wr.sges(), C::READS_AHEAD);
-        self.describe(wr, opcode, header.wrapping_add(wr.sges().len()), immediate)
+        let list = wqe::gather(slot.units, header, wr.sges(), C::READS_AHEAD);
+        self.describe(wr, opcode, header.wrapping_add(list), immediate)
     }
 
     #[inline(always)]
@@ -192,8 +192,8 @@ impl<C: Chip> Queues<C> {
             let header = 2 + size_of_val(operands) / UNIT;
             target.set(*remote_segment(remote).words());
             wqe::put(rest, operands, false);
-            wqe::gather(units, header, wr.sges(), C::READS_AHEAD);
-            self.describe(wr, opcode, header + wr.sges().len(), 0)
+            let list = wqe::gather(units, header, wr.sges(), C::READS_AHEAD);
+            self.describe(wr, opcode, header + list, 0)
         };
         let local = |opcode, segment: &[u32]| {
             wqe::put(body, segment, false);
@@ -220,8 +220,8 @@ impl<C: Chip> Queues<C> {
             ),
             _ if !C::EXTENDED => return Err(EINVAL),
             SendOp::SendWithInvalidate(key) if reliable => {
-                wqe::gather(units, 1, wr.sges(), C::READS_AHEAD);
-                self.describe(wr, SendOpcode::SEND_INVALIDATE, 1 + wr.sges().len(), key)
+                let list = wqe::gather(units, 1, wr.sges(), C::READS_AHEAD);
+                self.describe(wr, SendOpcode::SEND_INVALIDATE, 1 + list, key)
             }
             SendOp::MaskedCompareSwap {
                 remote,
@@ -298,7 +298,7 @@ impl<C: Chip> Queues<C> {
         let (segment, size) = large_send_segment(header, mss)?;
         let segment = segment.get(..size.div_ceil(4)).ok_or(EINVAL)?;
         let list = 1 + DATAGRAM_UNITS + size.div_ceil(UNIT);
-        let total = list + wr.sges().len();
+        let total = list + wqe::list_size(wr.sges());
         let request = units.get(..total).filter(|_| total <= wqe::MAX_UNITS);
         let body = request
             .and_then(|units| units.get(1 + DATAGRAM_UNITS..))
@@ -334,7 +334,7 @@ impl<C: Chip> Queues<C> {
 
         let units = self.send.slot(counter).units;
         let list = 1 + segments.words().len().div_ceil(4);
-        let end = list + wr.sges().len();
+        let end = list + wqe::list_size(wr.sges());
         // Room for the invariant CRC, which the adapter fills in.
         let crc = InlineSegment::zeroed()
             .with_is_inline(true)

@@ -51,29 +51,51 @@ fn data_segment(sge: &Sge) -> [u32; 4] {
     *segment.words()
 }
 
-/// Writes a list of buffers after the first `skipped` of `units`.
+/// The buffers that get a segment. To the adapter a length of zero would mean 2 GiB.
 #[inline(always)]
-pub(crate) fn gather(units: &[Unit], skipped: usize, sges: &[Sge], reads_ahead: bool) {
-    if let (Some(unit), [sge]) = (units.get(skipped), sges) {
-        return put_unit(unit, data_segment(sge), reads_ahead);
+fn nonempty(sges: &[Sge]) -> impl DoubleEndedIterator<Item = &Sge> {
+    sges.iter().filter(|sge| sge.length != 0)
+}
+
+/// How many units a list of buffers takes.
+#[inline(always)]
+pub(crate) fn list_size(sges: &[Sge]) -> usize {
+    nonempty(sges).count()
+}
+
+/// Writes a list of buffers after the first `skipped` of `units`, and returns its size.
+#[inline(always)]
+pub(crate) fn gather(units: &[Unit], skipped: usize, sges: &[Sge], reads_ahead: bool) -> usize {
+    if let (Some(unit), [sge @ Sge { length: 1.., .. }]) = (units.get(skipped), sges) {
+        put_unit(unit, data_segment(sge), reads_ahead);
+        return 1;
     }
     rarely();
-    let mut rest = sges;
-    while let [earlier @ .., sge] = rest {
-        if let Some(unit) = units.get(skipped.wrapping_add(earlier.len())) {
+    let size = list_size(sges);
+    let mut index = skipped.wrapping_add(size);
+    for sge in nonempty(sges).rev() {
+        index = index.wrapping_sub(1);
+        if let Some(unit) = units.get(index) {
             put_unit(unit, data_segment(sge), reads_ahead);
         }
-        rest = earlier;
     }
+    size
 }
 
 /// The same for a receive request, whose list must be ended unless it fills `units`.
 #[inline(always)]
-pub(crate) fn scatter(units: &[Unit], skipped: usize, sges: &[Sge]) {
-    if let Some(end) = units.get(skipped.wrapping_add(sges.len())) {
+pub(crate) fn scatter(units: &[Unit], skipped: usize, sges: &[Sge]) -> usize {
+    let mut index = skipped;
+    for sge in nonempty(sges) {
+        if let Some(unit) = units.get(index) {
+            unit.set(data_segment(sge));
+        }
+        index = index.wrapping_add(1);
+    }
+    if let Some(end) = units.get(index) {
         end.set(*DataSegment::zeroed().with_key(END_OF_LIST_KEY).words());
     }
-    gather(units, skipped, sges, false);
+    index.wrapping_sub(skipped)
 }
 
 /// The destination of a datagram, on chips that take a copy of its address.

@@ -166,8 +166,8 @@ impl Posting for ConnectX {
     }
 
     #[inline(always)]
-    fn put_receive(_receive: &WorkQueue<1>, _counter: u32, slot: &[Unit], sges: &[Sge]) {
-        wqe::scatter(slot, 0, sges);
+    fn put_receive(_receive: &WorkQueue<1>, _counter: u32, slot: &[Unit], sges: &[Sge]) -> usize {
+        wqe::scatter(slot, 0, sges)
     }
 
     #[inline(always)]

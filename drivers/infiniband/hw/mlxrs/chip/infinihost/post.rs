@@ -130,11 +130,12 @@ impl<G: Generation> Posting for InfiniHost<G> {
     }
 
     #[inline(always)]
-    fn put_receive(receive: &WorkQueue<1>, counter: u32, slot: &[Unit], sges: &[Sge]) {
-        wqe::scatter(slot, 1, sges);
+    fn put_receive(receive: &WorkQueue<1>, counter: u32, slot: &[Unit], sges: &[Sge]) -> usize {
+        let entries = wqe::scatter(slot, 1, sges);
         if let Some(header) = slot.first() {
-            G::chain_receive(header, receive.header(counter.wrapping_sub(1)), sges.len());
+            G::chain_receive(header, receive.header(counter.wrapping_sub(1)), entries);
         }
+        entries
     }
 
     #[inline(always)]
