@@ -239,24 +239,19 @@ unsafe extern "C" fn create_cq<T: Provider>(
         let keeper = Keeper::new()?;
         // SAFETY: The arguments are valid. `keeper` is dropped before the CQ is freed: on the way
         // out if this fails, and otherwise when the CQ is destroyed.
-        let (provider, init, vectors) = unsafe {
+        let (provider, init) = unsafe {
+            let vectors = (*(*cq).device).num_comp_vectors.unsigned_abs();
             let init = CqInit {
                 cqe: (*attr).cqe,
-                comp_vector: (*attr).comp_vector,
+                // `ib_uverbs` checks a process's choice. Kernel consumers may pass a CPU's number.
+                comp_vector: (*attr).comp_vector.checked_rem(vectors).ok_or(EINVAL)?,
                 flags: CqFlags::from_bits((*attr).flags)?,
                 handle: CqHandle(keeper.link(cq)),
                 owner: object::owner(&raw const (*cq).res),
                 user: User::from_raw(bundle.cast())?,
             };
-            (
-                object::provider::<T, _>(cq),
-                init,
-                (*(*cq).device).num_comp_vectors,
-            )
+            (object::provider::<T, _>(cq), init)
         };
-        if init.comp_vector >= u32::try_from(vectors)? {
-            return Err(EINVAL);
-        }
         init.handle.set_cqe(init.cqe)?;
 
         let data = provider.create_cq(&init);

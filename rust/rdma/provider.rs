@@ -222,7 +222,7 @@ pub trait Provider: Sized + Send + Sync + 'static {
     /// Like [`Self::post_send`], for the receive queue.
     fn post_recv(&self, qp: &Self::Qp, wrs: &mut RecvWrs<'_>) -> Result;
 
-    /// Attaches a UD queue pair to a multicast group.
+    /// Attaches a UD queue pair to a multicast group. `lid` is a multicast LID.
     fn attach_mcast(&self, _qp: &Self::Qp, _gid: &Gid, _lid: u16) -> Result {
         Err(EOPNOTSUPP)
     }

@@ -27,7 +27,10 @@ use crate::{
     wr,
     Provider, //
 };
-use core::ptr::NonNull;
+use core::{
+    ops::RangeInclusive,
+    ptr::NonNull, //
+};
 use kernel::prelude::*;
 
 mod attr;
@@ -40,6 +43,8 @@ pub use self::attr::{
     QpChange,
     QpState, //
 };
+
+const MULTICAST_LIDS: RangeInclusive<u16> = 0xc000..=0xfffe;
 
 c_enum! {
     /// The service that a queue pair gives.
@@ -349,6 +354,11 @@ unsafe extern "C" fn multicast<T: Provider, const ATTACH: bool>(
     let gid = port::gid_bytes(gid);
     errno(|| {
         if ATTACH {
+            // On a device with an Ethernet port, `ib_core` only checks the LID of a QP that has
+            // left reset. It would then refuse to detach this one, and could never destroy it.
+            if !MULTICAST_LIDS.contains(&lid) {
+                return Err(EINVAL);
+            }
             provider.attach_mcast(data, &gid, lid)
         } else {
             provider.detach_mcast(data, &gid, lid)

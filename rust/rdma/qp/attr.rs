@@ -192,11 +192,11 @@ impl QpChange {
             .then(|| unsafe { AhAttr::from_raw(device, &raw const (*attr).ah_attr) });
         // SAFETY: Likewise, and this bit covers all four fields.
         let alt_path = (mask & bindings::IB_QP_ALT_PATH != 0).then(|| unsafe {
-            let path = AhAttr::from_raw(device, &raw const (*attr).alt_ah_attr)?;
-            if (*attr).alt_port_num != u32::from(path.port) {
-                return Err(EINVAL);
-            }
-            Ok(AltPath {
+            let path = AhAttr {
+                port: port::checked(device, (*attr).alt_port_num)?,
+                ..AhAttr::from_raw(device, &raw const (*attr).alt_ah_attr)?
+            };
+            Ok::<_, Error>(AltPath {
                 path,
                 pkey_index: check_pkey(path.port.into(), (*attr).alt_pkey_index)?,
                 timeout: (*attr).alt_timeout,

@@ -134,29 +134,21 @@ impl Transition<'_> {
             .with_log_rq_stride(receive.log_stride.saturating_sub(wire::LOG_STRIDE_BASE))
     }
 
+    /// Timers and retry counts are not checked. Old programs pass too many bits, of which each
+    /// field keeps the low ones.
     fn check<C: Chip>(&self, hardware: &Hardware<C>) -> Result {
         let (change, limits) = (self.change, hardware.limits());
         let within =
             |value: Option<u8>, limit: u32| value.is_none_or(|value| u32::from(value) <= limit);
         let port = hardware.port(self.port)?;
         if let Some(alternate) = &change.alt_path {
-            if alternate.pkey_index >= hardware.port(alternate.path.port)?.pkeys
-                || alternate.timeout > 31
-            {
+            if alternate.pkey_index >= hardware.port(alternate.path.port)?.pkeys {
                 return Err(EINVAL);
             }
         }
         let valid = change.pkey_index.is_none_or(|index| index < port.pkeys)
-            && change
-                .path_mtu
-                .is_none_or(|mtu| mtu as u32 <= port.max_mtu.into())
             && within(change.max_rd_atomic, limits.initiator_depth)
-            && within(change.max_dest_rd_atomic, limits.responder_depth)
-            && within(change.timeout, 31)
-            && within(change.min_rnr_timer, 31)
-            && within(change.retry_count, 7)
-            && within(change.rnr_retry, 7)
-            && !(self.setup.transport.is_special() && change.port.is_some());
+            && within(change.max_dest_rd_atomic, limits.responder_depth);
         valid.then_some(()).ok_or(EINVAL)
     }
 

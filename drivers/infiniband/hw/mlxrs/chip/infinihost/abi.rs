@@ -117,9 +117,7 @@ impl<G: Generation> UserAbi for InfiniHost<G> {
     }
 
     fn mmap(_hardware: &Hca<G>, context: &Context, request: Mmap<'_>) -> Result {
-        if request.page_offset() != 0 {
-            return Err(EINVAL);
-        }
+        // There is only one page to map, and the ABI gives the offset no meaning.
         context.map_page(request, 0, Caching::Uncached)
     }
 

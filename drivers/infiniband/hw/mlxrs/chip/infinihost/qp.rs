@@ -197,6 +197,9 @@ impl<G: Generation> QueuePairs for InfiniHost<G> {
                 .with_mtu(Mtu::Bytes2048 as u8)
                 .with_log_max_message(11);
         } else if let Some(mtu) = change.path_mtu {
+            if mtu > Mtu::Bytes2048 {
+                return Err(EINVAL);
+            }
             shared = shared.with_mtu(mtu as u8).with_log_max_message(31);
         }
 
