@@ -19,14 +19,23 @@ use crate::{
         self,
         errno, //
     },
+    umem::Umem,
     user::User,
     wc,
     Provider, //
+};
+use core::{
+    cell::Cell,
+    ptr, //
 };
 use kernel::{
     prelude::*,
     sync::SpinLockIrq, //
 };
+
+mod events;
+
+pub(crate) use self::events::Events;
 
 c_flags! {
     /// The options of a completion queue.
@@ -53,6 +62,9 @@ pub struct CqInit<'a, T: Provider> {
     pub owner: Option<&'a CStr>,
     /// The caller, unless that is the kernel.
     pub user: Option<User<'a, T>>,
+    /// The memory for its ring, if the caller names it in the general way and not in the provider's
+    /// own ABI. It is pinned for writing. Unless the provider takes it, the verb gives `EOPNOTSUPP`.
+    pub buffer: Cell<Option<Umem>>,
 }
 
 /// A request for a completion event.
@@ -69,18 +81,14 @@ pub struct Notify {
 pub struct CqHandle(Link<bindings::ib_cq>);
 
 impl CqHandle {
-    /// Runs the consumer's completion handler.
+    /// Runs the consumer's completion handler, or for user space has a bottom half run it.
     ///
     /// Consumers rely on it not running twice at once. If it is running, this returns and the
     /// other caller runs it again.
     #[inline]
     pub fn completion_event(&self) {
-        // SAFETY: The CQ is valid, and its handler was set for good before a QP could use it.
-        self.0.signal_serially(|cq| unsafe {
-            if let Some(handler) = (*cq).comp_handler {
-                handler(cq, (*cq).cq_context);
-            }
-        });
+        // SAFETY: The gate admits one caller at a time.
+        self.0.signal_serially(|cq| unsafe { Events::raise(cq) });
     }
 
     /// Tells the consumer that the queue has overrun, or cannot be written.
@@ -196,7 +204,7 @@ pub(crate) unsafe fn attach<'a, T: Provider>(
     let data = unsafe { object::related::<T, _>(device, cq) }?;
     if data.is_some() {
         // SAFETY: It is a live CQ of `device`.
-        unsafe { &*object::private_ptr(cq) }.admit_events();
+        unsafe { &*object::private_ptr(cq) }.keeper.admit_events();
     }
     Ok(data)
 }
@@ -205,7 +213,7 @@ pub(crate) fn install<T: Provider>(ops: &mut bindings::ib_device_ops, info: &Dev
     ops.size_ib_cq = object::size::<T, bindings::ib_cq>();
     ops.create_cq = Some(create_cq::<T>);
     ops.pre_destroy_cq = Some(pre_destroy_cq);
-    ops.destroy_cq = Some(object::destroy::<T, _, _>);
+    ops.destroy_cq = Some(destroy_cq::<T>);
     ops.poll_cq = Some(wc::poll_cq::<T>);
     ops.req_notify_cq = Some(req_notify_cq::<T>);
     if T::HAS_MODERATE_CQ && info.supports(Feature::CqModeration) {
@@ -249,6 +257,7 @@ unsafe extern "C" fn create_cq<T: Provider>(
                 handle: CqHandle(keeper.link(cq)),
                 owner: object::owner(&raw const (*cq).res),
                 user: User::from_raw(bundle.cast())?,
+                buffer: Cell::new(given_buffer((*cq).device, bundle)?),
             };
             (object::provider::<T, _>(cq), init)
         };
@@ -256,8 +265,36 @@ unsafe extern "C" fn create_cq<T: Provider>(
 
         let data = provider.create_cq(&init);
         // SAFETY: The CQ is being created, and `ib_core` destroys it before freeing it.
-        unsafe { object::init::<T, _>(cq, keeper, data) }
+        unsafe {
+            object::init::<T, _>(cq, Events::new(keeper, cq), data)?;
+            Events::prepare(cq);
+        }
+        if init.buffer.take().is_some() {
+            // SAFETY: The CQ is initialised, and nothing else knows of it yet.
+            unsafe { destroy_cq::<T>(cq, ptr::null_mut()) };
+            return Err(EOPNOTSUPP);
+        }
+        Ok(())
     })
+}
+
+/// Pins the buffer that the attributes of a request for a CQ name, if they name one.
+///
+/// # Safety
+///
+/// `bundle` is null or that request, for `device`, which is one of this crate's.
+unsafe fn given_buffer(
+    device: *mut bindings::ib_device,
+    bundle: *mut bindings::uverbs_attr_bundle,
+) -> Result<Option<Umem>> {
+    const ACCESS: c_int = bindings::IB_ACCESS_LOCAL_WRITE as c_int;
+    // SAFETY: By the safety requirements. Without a bundle it returns null.
+    unsafe {
+        Umem::adopt(
+            device,
+            bindings::ib_umem_get_cq_buf(device, bundle, 1, ACCESS),
+        )
+    }
 }
 
 /// Stops events before `ib_free_cq()` cancels the polling that one of them could start again.
@@ -267,8 +304,24 @@ unsafe extern "C" fn create_cq<T: Provider>(
 /// The [callback contract](crate::object#callback-contract) holds.
 unsafe extern "C" fn pre_destroy_cq(cq: *mut bindings::ib_cq) -> c_int {
     // SAFETY: The CQ is still initialised.
-    unsafe { &*object::private_ptr(cq) }.revoke();
+    unsafe { &*object::private_ptr(cq) }.stop();
     0
+}
+
+/// Destroys a CQ. Only `ib_free_cq()` has stopped its events by now.
+///
+/// # Safety
+///
+/// The [callback contract](crate::object#callback-contract) holds.
+unsafe extern "C" fn destroy_cq<T: Provider>(
+    cq: *mut bindings::ib_cq,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: The CQ is being destroyed.
+    unsafe {
+        pre_destroy_cq(cq);
+        object::destroy::<T, _, _>(cq, udata)
+    }
 }
 
 /// Calls [`Provider::arm_cq`].

@@ -31,10 +31,18 @@ use kernel::{
     impl_flags,
     module::this_module,
     prelude::*,
-    sync::aref::ARef, //
+    sync::{
+        aref::ARef,
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        Arc, //
+    }, //
 };
 
 mod attr;
+pub(crate) mod census;
 mod counters;
 mod handle;
 mod sysfs;
@@ -50,6 +58,7 @@ pub use self::{
         KernelCaps,
         NodeDesc, //
     },
+    census::Census,
     handle::{
         DeviceHandle,
         PortEvent, //
@@ -148,6 +157,7 @@ impl DeviceInfo<'_> {
 pub(crate) struct Common {
     pub(crate) parent: ARef<Device>,
     pub(crate) resize_kernel_cq: Option<cq::ResizeFn>,
+    pub(crate) census: Arc<Census>,
     handle: DeviceHandle,
     identity: sysfs::Identity,
     device_counters: counters::Names,
@@ -263,7 +273,7 @@ fn dma_device(parent: &Device<Bound>) -> Result<*mut bindings::device> {
 }
 
 /// Returns where the `struct device` is in `device`.
-pub(crate) fn embedded_device(device: *mut bindings::ib_device) -> *mut bindings::device {
+fn embedded_device(device: *mut bindings::ib_device) -> *mut bindings::device {
     // CAST: Both members of the union begin with it.
     device
         .wrapping_byte_add(core::mem::offset_of!(bindings::ib_device, __bindgen_anon_1))
@@ -278,7 +288,9 @@ pub(crate) fn embedded_device(device: *mut bindings::ib_device) -> *mut bindings
 /// `visible` says whether it is registered.
 struct Registered<T: Provider> {
     device: Allocation,
-    visible: bool,
+    visible: Atomic<bool>,
+    /// Whether any object was left at the end of unregistration.
+    outlived: Atomic<bool>,
     _trap_client: mad::TrapClient,
     _provider: PhantomData<T>,
 }
@@ -286,7 +298,7 @@ struct Registered<T: Provider> {
 // SAFETY: A device may be unregistered from any thread, and `T` is `Send`.
 unsafe impl<T: Provider> Send for Registered<T> {}
 
-// SAFETY: There are no methods on a shared reference.
+// SAFETY: The only method on a shared reference may be called from any thread.
 unsafe impl<T: Provider> Sync for Registered<T> {}
 
 impl<T: Provider> Registered<T> {
@@ -313,6 +325,7 @@ impl<T: Provider> Registered<T> {
             device_counters: counters::Names::new(info.device_counters)?,
             port_counters: counters::Names::new(info.port_counters)?,
             has_local_dma_lkey: info.local_dma_lkey.is_some(),
+            census: Census::new()?,
             traps <- mad::TrapAgents::new(),
             // Last, so that no failure here leaves it claimed.
             handle: handle.claim()?,
@@ -327,9 +340,10 @@ impl<T: Provider> Registered<T> {
         }
 
         // INVARIANT: Both parts are initialised, and the handle is claimed.
-        let mut this = Self {
+        let this = Self {
             device,
-            visible: false,
+            visible: Atomic::new(false),
+            outlived: Atomic::new(false),
             _trap_client: trap_client,
             _provider: PhantomData,
         };
@@ -340,43 +354,65 @@ impl<T: Provider> Registered<T> {
             bindings::ib_register_device(raw, info.name.as_char_ptr(), dma_device)
         })?;
         // INVARIANT: It has just been registered.
-        this.visible = true;
+        this.visible.store(true, Relaxed);
         Ok(this)
+    }
+
+    fn common(&self) -> &Common {
+        // SAFETY: By the invariant.
+        unsafe { Common::of(self.device.0.as_ptr()) }
+    }
+
+    /// Removes the device from `ib_core` if it is registered, and returns whether it was.
+    fn unregister(&self) -> bool {
+        let common = self.common();
+        // Queued events point to the device without holding it, so they must stop before the
+        // flush. Clients still send MADs as they leave, so the caches must stay readable.
+        common.handle.begin_leaving(&common.census);
+        // INVARIANT: It is unregistered next.
+        let visible = self.visible.xchg(false, Relaxed);
+        if visible {
+            // SAFETY: The device is registered. The call ends with a flush of the events.
+            unsafe { bindings::ib_unregister_device(self.device.0.as_ptr()) };
+            self.outlived.store(common.census.objects() != 0, Relaxed);
+        }
+        visible
     }
 }
 
 impl<T: Provider> Drop for Registered<T> {
     fn drop(&mut self) {
-        let raw = self.device.0.as_ptr();
-        // SAFETY: The object is initialised until `finish` below.
-        let handle = unsafe { &Common::of(raw).handle };
-
-        // Queued events point to the device without holding it, so they must stop before the
-        // flush. Clients still send MADs as they leave, so the caches must stay readable.
-        handle.stop_events();
-        if self.visible {
-            // SAFETY: The device is registered. The call ends with a flush of the events.
-            unsafe { bindings::ib_unregister_device(raw) };
-        } else {
+        if !self.unregister() {
             // SAFETY: `ib_core` is loaded, so its workqueue exists.
             unsafe { bindings::ib_flush_events() };
         }
-        handle.release();
+        let (raw, census) = (self.device.0.as_ptr(), self.common().census.clone());
+        census.objects.wait_for_none();
+        if self.outlived.load(Relaxed) {
+            // SAFETY: It may be called wherever sleeping is allowed. It lets the task that
+            // destroyed the last object finish with the device, and return from this module's code.
+            unsafe { bindings::wait_for_running_tasks() };
+        }
+        self.common().handle.release();
 
-        // SAFETY: The device has no client, user context, sysfs file or queued event left, so no
-        // callback is running or will run.
-        unsafe { object::finish::<T, _>(raw) };
+        // SAFETY: The device has no client, object, sysfs file or queued event left, so no callback
+        // is running or will run.
+        unsafe {
+            object::private_ptr(raw).drop_in_place();
+            object::data_ptr::<T, _>(raw).drop_in_place();
+        }
+        census.umems.wait_for_none();
     }
 }
 
 /// A registered RDMA device.
 ///
-/// Dropping it unregisters the device: kernel clients are removed, user contexts are torn down
-/// without waiting for their processes, and then the provider is dropped. That uses the verbs, so
-/// the hardware should still work. If the registration is leaked, or kept for too long, all of
-/// this happens when the parent's driver is unbound, unless the provider itself holds that up.
+/// Dropping it does [`Self::unregister`], waits until consumers have destroyed every object, drops
+/// the provider, and waits until that has dropped every [`Umem`](crate::umem::Umem). If the
+/// registration is leaked, or kept for too long, all of this happens when the parent's driver is
+/// unbound, unless the provider itself holds that up.
 pub struct Registration<T: Provider> {
-    _registered: Devres<Registered<T>>,
+    registered: Devres<Registered<T>>,
 }
 
 impl<T: Provider> Registration<T> {
@@ -403,7 +439,21 @@ impl<T: Provider> Registration<T> {
     {
         let registered = Registered::new(parent, info, handle, provider)?;
         Ok(Self {
-            _registered: Devres::new::<Error>(parent, Ok(registered))?,
+            registered: Devres::new::<Error>(parent, Ok(registered))?,
         })
+    }
+
+    /// Removes the kernel's clients, and tears user contexts down without waiting for their
+    /// processes. That uses the verbs, and takes as long as the slowest client does.
+    ///
+    /// A client may destroy objects even later, as [`DeviceHandle::leaving`] shows. The device keeps
+    /// its name until the registration is dropped.
+    ///
+    /// # Errors
+    ///
+    /// `EINVAL` unless `parent` is the device's.
+    pub fn unregister(&mut self, parent: &Device<Bound>) -> Result {
+        self.registered.access(parent)?.unregister();
+        Ok(())
     }
 }

@@ -199,13 +199,22 @@ type Storage<T> = KBox<MaybeUninit<Object<bindings::ib_mr, <T as Provider>::Mr>>
 struct NewMr(*mut bindings::ib_mr);
 
 impl NewMr {
-    fn new<T: Provider>(data: impl PinInit<T::Mr, Error>) -> Result<Self> {
+    /// # Safety
+    ///
+    /// `pd` is an initialised PD of a device of `T`.
+    unsafe fn new<T: Provider>(
+        pd: *mut bindings::ib_pd,
+        data: impl PinInit<T::Mr, Error>,
+    ) -> Result<Self> {
         let mut storage: Storage<T> = KBox::new_uninit(GFP_KERNEL | __GFP_ZERO)?;
-        // SAFETY: The storage is new and of that size. It is leaked until `dereg_mr`.
+        let mr = storage.as_mut_ptr().cast::<bindings::ib_mr>();
+        // SAFETY: The storage is new and of that size, and is leaked until `dereg_mr`. A device
+        // that has a PD is initialised.
         unsafe {
-            object::init::<T, bindings::ib_mr>(storage.as_mut_ptr().cast(), ptr::null_mut(), data)
-        }?;
-        // INVARIANT: It has just been initialised, and its C part is zeroed.
+            (*mr).device = (*pd).device;
+            object::init::<T, _>(mr, ptr::null_mut(), data)?;
+        }
+        // INVARIANT: It has just been initialised, and the rest of its C part is zeroed.
         Ok(Self(KBox::into_raw(storage).cast()))
     }
 
@@ -244,8 +253,12 @@ unsafe extern "C" fn get_dma_mr<T: Provider>(
     access: c_int,
 ) -> *mut bindings::ib_mr {
     // SAFETY: The PD is initialised.
-    let (provider, pd) = unsafe { object::borrow::<T, _>(pd) };
-    create(|keys| NewMr::new::<T>(provider.get_dma_mr(pd, Access::of_region(access)?, keys)))
+    let (provider, domain) = unsafe { object::borrow::<T, _>(pd) };
+    create(|keys| {
+        let data = provider.get_dma_mr(domain, Access::of_region(access)?, keys);
+        // SAFETY: The PD is initialised.
+        unsafe { NewMr::new::<T>(pd, data) }
+    })
 }
 
 /// Calls [`Provider::reg_user_mr`].
@@ -264,7 +277,7 @@ unsafe extern "C" fn reg_user_mr<T: Provider>(
 ) -> *mut bindings::ib_mr {
     create(|keys| {
         // SAFETY: The PD is initialised, and `udata` is null or this system call's.
-        let ((provider, pd), user) =
+        let ((provider, domain), user) =
             unsafe { (object::borrow::<T, _>(pd), User::from_raw(udata)?) };
         // The kernel registers user memory only for on-demand paging.
         let (Some(user), true) = (user, dma_handle.is_null()) else {
@@ -275,7 +288,9 @@ unsafe extern "C" fn reg_user_mr<T: Provider>(
             length,
             iova,
         };
-        NewMr::new::<T>(provider.reg_user_mr(pd, region, Access::of_region(access)?, user, keys))
+        let data = provider.reg_user_mr(domain, region, Access::of_region(access)?, user, keys);
+        // SAFETY: The PD is initialised.
+        unsafe { NewMr::new::<T>(pd, data) }
     })
 }
 
@@ -290,10 +305,14 @@ unsafe extern "C" fn alloc_mr<T: Provider>(
     max_pages: u32,
 ) -> *mut bindings::ib_mr {
     // SAFETY: The PD is initialised.
-    let (provider, pd) = unsafe { object::borrow::<T, _>(pd) };
-    create(|keys| match mr_type {
-        bindings::IB_MR_TYPE_MEM_REG => NewMr::new::<T>(provider.alloc_mr(pd, max_pages, keys)),
-        _ => Err(EINVAL),
+    let (provider, domain) = unsafe { object::borrow::<T, _>(pd) };
+    create(|keys| {
+        if mr_type != bindings::IB_MR_TYPE_MEM_REG {
+            return Err(EINVAL);
+        }
+        let data = provider.alloc_mr(domain, max_pages, keys);
+        // SAFETY: The PD is initialised.
+        unsafe { NewMr::new::<T>(pd, data) }
     })
 }
 

@@ -8,7 +8,7 @@
 //! called as that operation of a device registered for the provider `T`, under the rules of the
 //! verbs. For the duration of the call:
 //!
-//! - The device's [`Object`] is initialised.
+//! - The device's [`Object`] is initialised. It stays so after unregistration while it has objects.
 //! - Each verbs object passed is the C part of an [`Object`] of that device. An object being
 //!   created is [`size`] zeroed bytes in which `ib_core` has set its own fields, and nothing else
 //!   uses it. So it is with an object being destroyed, except that it is initialised. Any other
@@ -19,7 +19,11 @@
 
 use crate::{
     bindings,
-    device::Common,
+    cq::Events,
+    device::{
+        census::Owner,
+        Common, //
+    },
     gate::Keeper,
     mr::PageSink,
     Provider, //
@@ -62,10 +66,10 @@ macro_rules! impl_kind {
 
 impl_kind! {
     ib_ah => (), Ah;
-    ib_cq => Keeper, Cq;
+    ib_cq => Events, Cq;
     ib_mr => PageSink, Mr;
     ib_mw => (), Mw;
-    ib_pd => (), Pd;
+    ib_pd => Option<Owner>, Pd;
     ib_qp => Keeper, Qp;
     ib_srq => Keeper, Srq;
     ib_ucontext => (), Context;
@@ -157,12 +161,12 @@ pub(crate) unsafe fn related<'a, T: Provider, K: Kind>(
     Ok(Some(unsafe { &*data_ptr::<T, K>(this) }))
 }
 
-/// Initialises the Rust parts of an object, or neither of them.
+/// Initialises the Rust parts of a verbs object, or neither of them.
 ///
 /// # Safety
 ///
-/// `this` heads [`size`] bytes whose Rust parts nothing else uses. After success they are neither
-/// moved nor freed before [`finish`].
+/// `this` heads [`size`] bytes whose device is set and initialised, and whose Rust parts nothing
+/// else uses. After success they are neither moved nor freed before [`finish`].
 pub(crate) unsafe fn init<T: Provider, K: Kind>(
     this: *mut K,
     private: K::Private,
@@ -172,20 +176,23 @@ pub(crate) unsafe fn init<T: Provider, K: Kind>(
     unsafe {
         pin_init::raw_try_init(data_ptr::<T, K>(this), data)?;
         private_ptr(this).write(private);
+        Common::of(K::device(this)).census.objects.add();
     }
     Ok(())
 }
 
-/// Drops the Rust parts of an object: first this crate's, which revokes the handles.
+/// Drops the Rust parts of a verbs object: first this crate's, which revokes the handles.
 ///
 /// # Safety
 ///
-/// `this` heads an initialised [`Object`] of `T`, whose Rust parts nothing uses any more.
+/// [`init`] has succeeded for `this`, whose Rust parts nothing uses any more. The caller does not
+/// use the device's afterwards.
 pub(crate) unsafe fn finish<T: Provider, K: Kind>(this: *mut K) {
-    // SAFETY: By the safety requirements.
+    // SAFETY: By the safety requirements. The device stays initialised while it has objects.
     unsafe {
         private_ptr(this).drop_in_place();
         data_ptr::<T, K>(this).drop_in_place();
+        Common::of(K::device(this)).census.objects.remove();
     }
 }
 

@@ -5,6 +5,7 @@
 use crate::{
     bindings,
     device::{
+        Common,
         DeviceInfo,
         Feature, //
     },
@@ -41,9 +42,19 @@ unsafe extern "C" fn alloc_pd<T: Provider>(
     errno(|| {
         // SAFETY: The device is initialised, and `udata` is null or this system call's.
         let (provider, user) = unsafe { (object::provider::<T, _>(pd), User::from_raw(udata)?) };
+        // SAFETY: The device is initialised, and this is the verb that creates the PD.
+        let (common, module) = unsafe {
+            (
+                Common::of((*pd).device),
+                object::owner(&raw const (*pd).res),
+            )
+        };
+        let owner = module
+            .map(|name| common.census.list_owner(name))
+            .transpose()?;
         let data = provider.alloc_pd(user);
         // SAFETY: The PD is being created, and `ib_core` destroys it before freeing it.
-        unsafe { object::init::<T, _>(pd, (), data) }
+        unsafe { object::init::<T, _>(pd, owner, data) }
     })
 }
 

@@ -215,6 +215,14 @@ impl<T: Provider> QpInit<'_, T> {
             qp_num: 0,
         };
 
+        if let Some(user) = &init.user {
+            user.refuse(&[
+                bindings::UVERBS_ATTR_CREATE_QP_BUF_UMEM,
+                bindings::UVERBS_ATTR_CREATE_QP_RQ_BUF_UMEM,
+                bindings::UVERBS_ATTR_CREATE_QP_SQ_BUF_UMEM,
+            ])?;
+        }
+
         // `ib_core` unlinks an XRC target from everything else, so nothing would keep those alive.
         if qp_type == QpType::XrcTarget {
             // SAFETY: The caller holds the domain during the verb.

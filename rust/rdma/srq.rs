@@ -162,6 +162,10 @@ unsafe extern "C" fn create_srq<T: Provider>(
             (provider, init)
         };
 
+        if let Some(user) = &init.user {
+            user.refuse(&[bindings::UVERBS_ATTR_CREATE_SRQ_BUF_UMEM])?;
+        }
+
         let data = provider.create_srq(&mut init);
         // SAFETY: The SRQ is being created, and `ib_core` destroys it before freeing it. Its
         // number and the sizes are outputs.

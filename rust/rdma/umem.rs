@@ -7,21 +7,19 @@
 use crate::{
     bindings,
     device::{
-        embedded_device,
+        Census,
         Common, //
-    },
-    mr::Access, //
+    }, //
 };
 use core::{
     marker::PhantomData,
     ptr::NonNull, //
 };
 use kernel::{
-    device::Device,
     error::from_err_ptr,
     page::PAGE_SIZE,
     prelude::*,
-    sync::aref::ARef, //
+    sync::Arc, //
 };
 
 /// User memory that is pinned and mapped for DMA, from [`User::pin`].
@@ -30,13 +28,14 @@ use kernel::{
 ///
 /// # Invariants
 ///
-/// This owns `raw`, which is from `ib_umem_get_va()`. `_devices` holds its RDMA device and that
-/// device's DMA device. Its `iova` and `address` have the same offset in a page.
+/// This owns `raw`, which is pinned and mapped. `census` is that of its device and counts it, which
+/// keeps the device allocated and its parent bound. Its `iova` and `address` have the same offset
+/// in a page.
 ///
 /// [`User::pin`]: crate::user::User::pin
 pub struct Umem {
     raw: NonNull<bindings::ib_umem>,
-    _devices: [ARef<Device>; 2],
+    census: Arc<Census>,
 }
 
 // SAFETY: A umem holds the address space that it came from, so any task may release it.
@@ -46,34 +45,26 @@ unsafe impl Send for Umem {}
 unsafe impl Sync for Umem {}
 
 impl Umem {
+    /// Takes over the result of one of the `ib_umem_get` functions, which may be null.
+    ///
     /// # Safety
     ///
-    /// `device` is one of this crate's and registered, and the current task is in a system call.
-    pub(crate) unsafe fn pin(
+    /// `device` is one of this crate's and registered, and `raw` has just been made for it.
+    pub(crate) unsafe fn adopt(
         device: *mut bindings::ib_device,
-        address: usize,
-        length: usize,
-        access: Access,
-    ) -> Result<Self> {
-        if length == 0 {
-            return Err(EINVAL);
-        }
-        let access = u32::from(access).try_into()?;
-        // SAFETY: The device is registered, and the task has an address space.
-        let raw = unsafe { bindings::ib_umem_get_va(device, address, length, access) };
-        let raw = from_err_ptr(raw)?;
-        // SAFETY: The device is registered, so it is initialised and has a reference.
-        let devices = unsafe {
-            [
-                Device::get_device(embedded_device(device)),
-                Common::of(device).parent.clone(),
-            ]
+        raw: *mut bindings::ib_umem,
+    ) -> Result<Option<Self>> {
+        let Some(raw) = NonNull::new(from_err_ptr(raw)?) else {
+            return Ok(None);
         };
-        // INVARIANT: It has just been made, with `iova` equal to `address`.
-        Ok(Self {
-            raw: NonNull::new(raw).ok_or(ENOMEM)?,
-            _devices: devices,
-        })
+        // SAFETY: The device is initialised, and the umem is ours. A DMA buffer's has no `iova` yet.
+        let census = unsafe {
+            (*raw.as_ptr()).iova = (*raw.as_ptr()).address as u64;
+            Common::of(device).census.clone()
+        };
+        census.umems.add();
+        // INVARIANT: It has just been counted, and given its `iova`.
+        Ok(Some(Self { raw, census }))
     }
 
     fn as_raw(&self) -> &bindings::ib_umem {
@@ -81,7 +72,7 @@ impl Umem {
         unsafe { self.raw.as_ref() }
     }
 
-    /// Returns the address of the first byte in the process.
+    /// Returns the address of the first byte in the process, or its offset in a DMA buffer.
     pub fn address(&self) -> u64 {
         self.as_raw().address as u64
     }
@@ -173,9 +164,9 @@ impl Umem {
 
 impl Drop for Umem {
     fn drop(&mut self) {
-        // SAFETY: This owns the umem, and still holds the devices that it points to. The provider
-        // is trusted to drop it while the parent is bound.
+        // SAFETY: This owns the umem, and by the invariant its devices are still there.
         unsafe { bindings::ib_umem_release(self.raw.as_ptr()) };
+        self.census.umems.remove();
     }
 }
 

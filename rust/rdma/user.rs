@@ -179,8 +179,30 @@ impl<T: Provider> User<'_, T> {
     /// `EINVAL` for an empty or overflowing range, `EFAULT` if it is not mapped for that access,
     /// `ENOMEM` or `EPERM` beyond the limit of locked memory.
     pub fn pin(&self, address: u64, length: u64, access: Access) -> Result<Umem> {
-        // SAFETY: By the invariant.
-        unsafe { Umem::pin(self.device, address.try_into()?, length.try_into()?, access) }
+        if length == 0 {
+            return Err(EINVAL);
+        }
+        let (address, length) = (address.try_into()?, length.try_into()?);
+        let access = u32::from(access).try_into()?;
+        // SAFETY: By the invariant the device is registered, and the task has an address space.
+        let umem = unsafe {
+            let raw = bindings::ib_umem_get_va(self.device, address, length, access);
+            Umem::adopt(self.device, raw)
+        };
+        umem?.ok_or(ENOMEM)
+    }
+
+    /// Returns `EOPNOTSUPP` if the request has one of the `attributes`, which are its method's.
+    ///
+    /// `ib_uverbs` accepts them for every provider, and leaves it to each to look.
+    pub(crate) fn refuse(&self, attributes: &[u32]) -> Result {
+        for &id in attributes {
+            // SAFETY: Driver data is always part of a bundle.
+            if unsafe { bindings::rdma_udata_has_attr(self.udata.raw.as_ptr(), id.try_into()?) } {
+                return Err(EOPNOTSUPP);
+            }
+        }
+        Ok(())
     }
 }
 

@@ -3,7 +3,9 @@
 #include <linux/mm.h>
 #include <linux/mutex.h>
 #include <linux/pci.h>
+#include <linux/rcupdate.h>
 #include <rdma/ib_umem.h>
+#include <rdma/ib_user_ioctl_cmds.h>
 #include <rdma/ib_verbs.h>
 #include <rdma/iter.h>
 #include <rdma/uverbs_ioctl.h>
@@ -78,4 +80,14 @@ bool rust_helper_pci_resource_is_mem(struct pci_dev *pdev, unsigned int bar)
 	return bar < PCI_STD_NUM_BARS &&
 	       (pci_resource_flags(pdev, bar) &
 		(IORESOURCE_MEM | IORESOURCE_UNSET)) == IORESOURCE_MEM;
+}
+
+void rust_helper_wait_for_running_tasks(void)
+{
+	synchronize_rcu_tasks();
+}
+
+bool rust_helper_rdma_udata_has_attr(struct ib_udata *udata, u16 id)
+{
+	return uverbs_attr_is_valid(rdma_udata_to_uverbs_attr_bundle(udata), id);
 }

@@ -2,7 +2,10 @@
 
 //! Access to a device from outside its verbs.
 
-use super::Common;
+use super::{
+    Census,
+    Common, //
+};
 use crate::{
     bindings,
     macros::c_enum,
@@ -51,6 +54,7 @@ struct State {
     claimed: bool,
     events: bool,
     device: Option<NonNull<bindings::ib_device>>,
+    leaving: Option<Arc<Census>>,
 }
 
 // SAFETY: An `ib_device` may be used from any thread.
@@ -77,12 +81,20 @@ impl DeviceHandle {
         Ok(self.clone())
     }
 
-    pub(super) fn stop_events(&self) {
-        self.0.lock().events = false;
+    pub(super) fn begin_leaving(&self, census: &Arc<Census>) {
+        let mut state = self.0.lock();
+        state.events = false;
+        state.leaving = Some(census.clone());
     }
 
     pub(super) fn release(&self) {
         *self.0.lock() = State::default();
+    }
+
+    /// Returns what consumers hold of a device whose unregistration has begun, until that has no
+    /// object left and its registration is dropped.
+    pub fn leaving(&self) -> Option<Arc<Census>> {
+        self.0.lock().leaving.clone()
     }
 
     /// Tells clients of a change to `port`, unless the device has no such port.

@@ -25,6 +25,7 @@ use crate::{
 use kernel::prelude::*;
 use rdma::{
     device::DriverId,
+    umem::Umem,
     user::{
         Mmap,
         Udata, //
@@ -66,9 +67,12 @@ pub(crate) trait UserAbi: Memory {
     fn mmap(hardware: &Hardware<Self>, context: &Context, request: Mmap<'_>) -> Result;
 
     /// Holds a new CQ's ring of `size` bytes, and its records.
+    ///
+    /// `buffer` replaces the ring in the library's request. `EOPNOTSUPP` if the chip cannot use it.
     fn user_cq(
         hardware: &Hardware<Self>,
         user: User<'_, Self>,
+        buffer: Option<Umem>,
         size: u64,
     ) -> Result<UserQueue<Self>>
     where

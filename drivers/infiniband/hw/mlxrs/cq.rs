@@ -257,7 +257,8 @@ impl<C: Chip> Cq<C> {
                 )
             }
             Some(user) => {
-                let queue = C::user_cq(hardware, user, ring_size(hardware, slots))?;
+                let size = ring_size(hardware, slots);
+                let queue = C::user_cq(hardware, user, init.buffer.take(), size)?;
                 let context = context_of(&queue.map, queue.records.doorbells);
                 let ring = UserRing {
                     map: queue.map,

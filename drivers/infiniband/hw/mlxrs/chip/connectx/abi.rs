@@ -49,6 +49,7 @@ use rdma::{
         Access,
         AccessFlag, //
     },
+    umem::Umem,
     user::{
         Caching,
         Mmap,
@@ -132,19 +133,16 @@ fn blueflame(hardware: &Hardware<ConnectX>) -> Option<(u16, u16)> {
     (caps.blueflame() && fits).then_some((size as u16, count as u16))
 }
 
-fn pin_ring(
-    hardware: &Hardware<ConnectX>,
-    user: &User<'_, ConnectX>,
-    address: u64,
-    size: u64,
-    access: Access,
-) -> Result<RingMap> {
-    if address % PAGE_SIZE as u64 != 0 {
+/// Makes a ring of the first `size` bytes of `pinned`, which must start a page.
+fn list_ring(hardware: &Hardware<ConnectX>, pinned: Umem, size: u64) -> Result<RingMap> {
+    if pinned.offset(PAGE_SIZE) != 0 || pinned.length() < size {
         return Err(EINVAL);
     }
-    let pinned = user.pin(address, size, access)?;
+    let pages = pinned
+        .blocks(PAGE_SIZE)?
+        .take(usize::try_from(size)?.div_ceil(PAGE_SIZE));
     Ok(RingMap {
-        list: hardware.tables.mtt.list(pinned.blocks(PAGE_SIZE)?)?,
+        list: hardware.tables.mtt.list(pages)?,
         _pinned: Some(pinned),
     })
 }
@@ -172,17 +170,17 @@ fn pin_record(user: &User<'_, ConnectX>, address: u64, size: usize) -> Result<Us
 }
 
 impl QueueRequest {
+    /// Holds a ring of work requests, and its record.
     fn pin(
         &self,
         hardware: &Hardware<ConnectX>,
         user: &User<'_, ConnectX>,
         ring_size: u64,
-        written_by_adapter: bool,
         record_size: usize,
     ) -> Result<UserQueue<ConnectX>> {
-        let access = Access::empty().with(AccessFlag::LocalWrite, written_by_adapter);
+        let pinned = user.pin(self.buf_addr, ring_size, Access::empty())?;
         Ok(UserQueue {
-            map: pin_ring(hardware, user, self.buf_addr, ring_size, access)?,
+            map: list_ring(hardware, pinned, ring_size)?,
             records: pin_record(user, self.db_addr, record_size)?,
         })
     }
@@ -282,10 +280,15 @@ impl UserAbi for ConnectX {
     fn user_cq(
         hardware: &Hardware<Self>,
         user: User<'_, Self>,
+        buffer: Option<Umem>,
         size: u64,
     ) -> Result<UserQueue<Self>> {
         let request: QueueRequest = user.udata.read()?;
-        request.pin(hardware, &user, size, true, CqRecord::SIZE)
+        let own = || user.pin(request.buf_addr, size, AccessFlag::LocalWrite.into());
+        Ok(UserQueue {
+            map: list_ring(hardware, buffer.map_or_else(own, Ok)?, size)?,
+            records: pin_record(&user, request.db_addr, CqRecord::SIZE)?,
+        })
     }
 
     fn resized_user_cq(
@@ -295,13 +298,8 @@ impl UserAbi for ConnectX {
         _current: &RingMap,
     ) -> Result<RingMap> {
         let address: u64 = user.udata.read()?;
-        pin_ring(
-            hardware,
-            &user,
-            address,
-            size,
-            AccessFlag::LocalWrite.into(),
-        )
+        let pinned = user.pin(address, size, AccessFlag::LocalWrite.into())?;
+        list_ring(hardware, pinned, size)
     }
 
     fn user_qp(
@@ -319,7 +317,7 @@ impl UserAbi for ConnectX {
         };
         let queue = request
             .queue
-            .pin(hardware, &user, shape.size.into(), false, record_size)?;
+            .pin(hardware, &user, shape.size.into(), record_size)?;
         Ok((shape, queue))
     }
 
@@ -330,6 +328,6 @@ impl UserAbi for ConnectX {
         size: u64,
     ) -> Result<UserQueue<Self>> {
         let request: QueueRequest = user.udata.read()?;
-        request.pin(hardware, &user, size, false, ReceiveRecord::SIZE)
+        request.pin(hardware, &user, size, ReceiveRecord::SIZE)
     }
 }

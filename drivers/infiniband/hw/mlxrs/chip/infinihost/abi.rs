@@ -36,6 +36,7 @@ use kernel::{
 use rdma::{
     device::DriverId,
     mr::AccessFlag,
+    umem::Umem,
     user::{
         Caching,
         Mmap,
@@ -121,7 +122,16 @@ impl<G: Generation> UserAbi for InfiniHost<G> {
         context.map_page(request, 0, Caching::Uncached)
     }
 
-    fn user_cq(hardware: &Hca<G>, user: User<'_, Self>, size: u64) -> Result<UserQueue<Self>> {
+    fn user_cq(
+        hardware: &Hca<G>,
+        user: User<'_, Self>,
+        buffer: Option<Umem>,
+        size: u64,
+    ) -> Result<UserQueue<Self>> {
+        // A ring is named by the key of a region, and bare memory has none.
+        if buffer.is_some() {
+            return Err(EOPNOTSUPP);
+        }
         let request: CqRequest = user.udata.read()?;
         let consumer = (request.set_db_page, request.set_db_index);
         let arm = (request.arm_db_page, request.arm_db_index);
