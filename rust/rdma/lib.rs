@@ -53,7 +53,6 @@
 //! - It reports each work request at most once, with its true length, its own ID, and the handle
 //!   of the QP that it was posted to.
 //! - It does not use a request, or anything borrowed from one, once the device can complete it.
-//! - It drops every [`Umem`] no later than it is dropped itself.
 //!
 //! # Examples
 //!

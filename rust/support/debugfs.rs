@@ -4,13 +4,14 @@
 //!
 //! The files of [`kernel::debugfs`] have a `release` operation and no owner, so closing one after
 //! its module has gone calls into freed memory. These have no state for an open file, and debugfs
-//! never calls their operations once they are removed. A [`File`] must be dropped, and not leaked,
-//! before its module goes.
+//! never calls their operations once they are removed. Each belongs to a [`Function`], so a file
+//! that is leaked keeps its module loaded.
 //!
 //! As is usual with debugfs, a file that cannot be created is silently absent.
 //!
 //! C header: [`include/linux/debugfs.h`](srctree/include/linux/debugfs.h)
 
+use crate::pci::Function;
 use core::{
     fmt::Write as _,
     ptr, //
@@ -59,14 +60,18 @@ impl Drop for Entry {
     }
 }
 
-/// A directory. It is removed once it and all that is in it have been dropped.
+/// A directory of directories. It is removed once it and all that is in it have been dropped.
 #[derive(Clone)]
 pub struct Dir(Arc<Entry>);
 
 impl Dir {
-    /// Creates a directory in `parent`, or else at the top of debugfs.
+    /// Creates a directory at the top of debugfs.
+    pub fn new(name: &CStr) -> Result<Self> {
+        Self::create(None, name)
+    }
+
     #[cfg_attr(not(CONFIG_DEBUG_FS), expect(unused_variables))]
-    pub fn new(parent: Option<&Self>, name: &CStr) -> Result<Self> {
+    fn create(parent: Option<&Self>, name: &CStr) -> Result<Self> {
         #[cfg(not(CONFIG_DEBUG_FS))]
         let dentry = ptr::null_mut();
         #[cfg(CONFIG_DEBUG_FS)]
@@ -81,6 +86,43 @@ impl Dir {
             _parent: parent.cloned(),
         };
         Ok(Self(Arc::new(entry, GFP_KERNEL)?))
+    }
+
+    /// Creates a directory in this one, whose files keep `function` bound.
+    pub fn of_function(&self, function: &Function, name: &CStr) -> Result<DeviceDir> {
+        Ok(DeviceDir {
+            dir: Self::create(Some(self), name)?,
+            function: function.clone(),
+        })
+    }
+}
+
+/// A directory that can hold files. It is removed once it and all that is in it have been dropped.
+#[derive(Clone)]
+pub struct DeviceDir {
+    dir: Dir,
+    function: Function,
+}
+
+impl DeviceDir {
+    /// Creates a directory in this one.
+    pub fn subdir(&self, name: &CStr) -> Result<Self> {
+        self.dir.of_function(&self.function, name)
+    }
+
+    /// Gives the directory another name, unless that is taken.
+    #[cfg_attr(not(CONFIG_DEBUG_FS), expect(unused_variables))]
+    pub fn rename(&self, name: &CStr) {
+        // SAFETY: The dentry came from debugfs, which ignores errors and null. The format matches
+        // its argument.
+        #[cfg(CONFIG_DEBUG_FS)]
+        unsafe {
+            bindings::debugfs_change_name(
+                self.dir.0.dentry,
+                c"%s".as_char_ptr(),
+                name.as_char_ptr(),
+            )
+        };
     }
 
     /// Creates a file about `data`, for root alone. It can be written if there is a `store`.
@@ -98,13 +140,14 @@ impl Dir {
         #[cfg(not(CONFIG_DEBUG_FS))]
         let dentry = ptr::null_mut();
         // SAFETY: The name is a C string and the parent came from debugfs. The data is what the
-        // operations expect, and `File` keeps it in place until the file has been removed.
+        // operations expect. Until the file has been removed, `File` keeps that in place and the
+        // function bound, and so this code loaded.
         #[cfg(CONFIG_DEBUG_FS)]
         let dentry = unsafe {
             bindings::debugfs_create_file_short(
                 name.as_char_ptr(),
                 if store.is_some() { 0o600 } else { 0o400 },
-                self.0.dentry,
+                self.dir.0.dentry,
                 ptr::from_ref::<KBox<dyn Contents>>(&contents)
                     .cast_mut()
                     .cast(),
@@ -116,9 +159,10 @@ impl Dir {
             // INVARIANT: It has just been created.
             _entry: Entry {
                 dentry,
-                _parent: Some(self.clone()),
+                _parent: Some(self.dir.clone()),
             },
             _contents: contents,
+            _function: self.function.clone(),
         })
     }
 }
@@ -128,6 +172,7 @@ pub struct File {
     // First, so that nothing uses the contents by the time that they go.
     _entry: Entry,
     _contents: KBox<KBox<dyn Contents>>,
+    _function: Function,
 }
 
 trait Contents: fmt::Display + Send + Sync {

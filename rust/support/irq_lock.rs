@@ -6,12 +6,12 @@
 //! be dropped in any order, and is reached through C helpers. Closures always nest, so this is
 //! `spin_lock_irqsave()` itself.
 
+use core::cell::UnsafeCell;
 use kernel::{
+    bindings,
     prelude::*,
-    sync::{
-        lock::Lock,
-        LockClassKey, //
-    }, //
+    sync::LockClassKey,
+    types::Opaque, //
 };
 
 /// Creates an [`IrqLock`] initialiser with a lock class of its own.
@@ -27,13 +27,24 @@ macro_rules! new_irq_lock {
 }
 
 /// Guards a `T` that interrupt handlers use too.
+///
+/// # Invariants
+///
+/// `lock` is initialised, and `value` is only used while it is held.
 #[pin_data]
 pub struct IrqLock<T> {
     #[pin]
-    lock: Lock<T, backend::Chosen>,
+    lock: Opaque<bindings::spinlock_t>,
+    value: UnsafeCell<T>,
 }
 
-impl<T: Unpin> IrqLock<T> {
+// SAFETY: A spinlock that is not held is not tied to a thread.
+unsafe impl<T: Send> Send for IrqLock<T> {}
+
+// SAFETY: By the invariant, one thread at a time uses the value.
+unsafe impl<T: Send> Sync for IrqLock<T> {}
+
+impl<T> IrqLock<T> {
     /// Prefer [`new_irq_lock!`].
     pub fn new(
         value: T,
@@ -41,7 +52,12 @@ impl<T: Unpin> IrqLock<T> {
         key: Pin<&'static LockClassKey>,
     ) -> impl PinInit<Self> {
         pin_init!(Self {
-            lock <- Lock::new(value, name, key),
+            // INVARIANT: Initialised here.
+            lock <- Opaque::ffi_init(|slot| {
+                // SAFETY: `slot` is valid for writes, and the name and key are static.
+                unsafe { bindings::__spin_lock_init(slot, name.as_char_ptr(), key.as_ptr()) }
+            }),
+            value: UnsafeCell::new(value),
         })
     }
 
@@ -49,7 +65,13 @@ impl<T: Unpin> IrqLock<T> {
     /// takes must be released by then, or it may deadlock.
     #[inline(always)]
     pub fn with<R>(&self, f: impl FnOnce(&mut T) -> R) -> R {
-        f(&mut self.lock.lock())
+        // SAFETY: The lock is initialised. Without `PREEMPT_RT` it is a `raw_spinlock_t`.
+        let flags = unsafe { calls::lock(self.lock.get().cast()) };
+        // SAFETY: The lock is held.
+        let result = f(unsafe { &mut *self.value.get() });
+        // SAFETY: The lock is held, and `flags` are from taking it.
+        unsafe { calls::unlock(self.lock.get().cast(), flags) };
+        result
     }
 }
 
@@ -60,8 +82,11 @@ impl<T: Unpin> IrqLock<T> {
     CONFIG_INLINE_SPIN_LOCK_IRQSAVE,
     CONFIG_INLINE_SPIN_UNLOCK_IRQRESTORE
 ))]
-mod backend {
-    pub(super) type Chosen = kernel::sync::lock::spinlock::SpinLockIrqBackend;
+mod calls {
+    pub(super) use module_bindings::{
+        spin_lock_saving_irq as lock,
+        spin_unlock_restoring_irq as unlock, //
+    };
 }
 
 #[cfg(not(any(
@@ -70,46 +95,9 @@ mod backend {
     CONFIG_INLINE_SPIN_LOCK_IRQSAVE,
     CONFIG_INLINE_SPIN_UNLOCK_IRQRESTORE
 )))]
-mod backend {
-    use kernel::{
-        bindings,
-        prelude::*,
-        sync::lock::Backend, //
+mod calls {
+    pub(super) use kernel::bindings::{
+        _raw_spin_lock_irqsave as lock,
+        _raw_spin_unlock_irqrestore as unlock, //
     };
-
-    pub(super) struct Chosen;
-
-    // SAFETY: The `spinlock_t` ensures mutual exclusion, and `relock` is the default one.
-    unsafe impl Backend for Chosen {
-        type State = bindings::spinlock_t;
-        type GuardState = c_ulong;
-
-        unsafe fn init(
-            lock: *mut Self::State,
-            name: *const c_char,
-            key: *mut bindings::lock_class_key,
-        ) {
-            // SAFETY: The caller passes a lock that is valid for writes, and a static name and key.
-            unsafe { bindings::__spin_lock_init(lock, name, key) }
-        }
-
-        #[inline(always)]
-        unsafe fn lock(lock: *mut Self::State) -> c_ulong {
-            // SAFETY: The lock is initialised. Without `PREEMPT_RT` it is a `raw_spinlock_t`.
-            unsafe { bindings::_raw_spin_lock_irqsave(lock.cast()) }
-        }
-
-        unsafe fn try_lock(_lock: *mut Self::State) -> Option<c_ulong> {
-            None
-        }
-
-        #[inline(always)]
-        unsafe fn unlock(lock: *mut Self::State, flags: &c_ulong) {
-            // SAFETY: The caller holds the lock, and `flags` are from taking it.
-            unsafe { bindings::_raw_spin_unlock_irqrestore(lock.cast(), *flags) }
-        }
-
-        #[inline(always)]
-        unsafe fn assert_is_held(_lock: *mut Self::State) {}
-    }
 }

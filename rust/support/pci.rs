@@ -7,6 +7,7 @@
 mod config;
 mod doorbells;
 mod driver;
+mod power;
 mod recovery;
 mod registers;
 

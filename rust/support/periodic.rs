@@ -7,6 +7,7 @@
 //! C header: [`include/linux/workqueue.h`](srctree/include/linux/workqueue.h)
 
 use crate::pci::Function;
+use core::cell::UnsafeCell;
 use kernel::{
     bindings,
     container_of,
@@ -21,16 +22,16 @@ use kernel::{
 };
 
 /// Something that is done from time to time.
-pub trait Task: Send + Sync + 'static {
+pub trait Task: Send + 'static {
     /// Does it once, and returns how long to wait until the next time. May sleep.
-    fn run(&self) -> Delta;
+    fn run(&mut self) -> Delta;
 }
 
 #[pin_data]
 struct Item<T> {
     #[pin]
     work: Opaque<bindings::delayed_work>,
-    task: T,
+    task: UnsafeCell<T>,
     /// If the item is leaked, this keeps the module that has its code loaded.
     _function: Function,
 }
@@ -45,7 +46,7 @@ pub struct Periodic<T: Task>(Pin<KBox<Item<T>>>);
 // SAFETY: A work item may be cancelled from any thread, and `T` is `Send`.
 unsafe impl<T: Task> Send for Periodic<T> {}
 
-// SAFETY: A shared reference gives access to nothing.
+// SAFETY: A shared reference can only queue the work, which any thread may do.
 unsafe impl<T: Task> Sync for Periodic<T> {}
 
 impl<T: Task> Item<T> {
@@ -70,11 +71,12 @@ impl<T: Task> Item<T> {
     ///
     /// `work` was queued by [`Item::queue`].
     unsafe extern "C" fn run(work: *mut bindings::work_struct) {
-        // SAFETY: `work` is part of an item, and `Periodic::drop` waits for this call.
+        // SAFETY: `work` is part of an item, and `Periodic::drop` waits for this call. Only this
+        // uses the task, and a work item that keeps to one queue never runs twice at once.
         unsafe {
             let work = container_of!(work, bindings::delayed_work, work);
             let item = container_of!(Opaque::cast_from(work).cast_mut(), Self, work);
-            Self::queue(work, (*item).task.run());
+            Self::queue(work, (*(*item).task.get()).run());
         }
     }
 }
@@ -106,13 +108,26 @@ impl<T: Task> Periodic<T> {
                     );
                 }
             }),
-            task,
+            task: UnsafeCell::new(task),
             _function: function.clone(),
         });
         let periodic = Self(KBox::pin_init(item, GFP_KERNEL)?);
         // SAFETY: The work is that of `periodic`.
         unsafe { Item::<T>::queue(periodic.0.work.get(), Delta::ZERO) };
         Ok(periodic)
+    }
+
+    /// Has the next run start now, or as soon as one in progress has ended.
+    pub fn hasten(&self) {
+        // SAFETY: The system's workqueues always exist, and the work is initialised.
+        unsafe {
+            bindings::mod_delayed_work_on(
+                bindings::wq_misc_consts_WORK_CPU_UNBOUND as c_int,
+                bindings::system_dfl_long_wq,
+                self.0.work.get(),
+                0,
+            )
+        };
     }
 }
 

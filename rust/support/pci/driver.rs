@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Registration of a PCI driver that has module-wide state, and callbacks for resets and shutdown.
+//! Registration of a PCI driver that has module-wide state, and callbacks for resets, sleep and
+//! shutdown.
 
 use super::{
+    power::Operations,
     recovery::Handlers,
     Function,
     Lease, //
@@ -55,10 +57,13 @@ pub trait Driver: Sync + Sized + 'static {
     /// After an error its registers may read as all ones, and it may never come back.
     fn before_reset(data: &Self::Data);
 
-    /// Uses the function again, whose configuration space has been restored.
+    /// Uses the function again, after a reset or sleep. Its configuration space has been restored.
     ///
     /// A function that was bound during the reset gets this call without the other.
     fn after_reset(data: &Self::Data);
+
+    /// Stops using a function that is about to lose power. An error keeps the system awake.
+    fn suspend(data: &Self::Data) -> Result;
 
     /// Stops DMA and interrupts, ahead of a reboot or kexec.
     fn shutdown(data: &Self::Data);
@@ -74,14 +79,17 @@ struct Binding<T: Driver> {
 ///
 /// # Safety
 ///
-/// `device` is valid and bound to a [`Registration<T>`], and its lock is held. The PCI core sees to
-/// that for each callback but `probe`.
-pub(super) unsafe fn with_data<T: Driver>(device: *mut bindings::pci_dev, callback: fn(&T::Data)) {
+/// `device` is valid and bound to a [`Registration<T>`], and its lock is held. The PCI and PM cores
+/// see to that for each callback but `probe`.
+pub(super) unsafe fn with_data<T: Driver, R>(
+    device: *mut bindings::pci_dev,
+    callback: fn(&T::Data) -> R,
+) -> R {
     // SAFETY: The device is valid, and its lock is held.
     let device = unsafe { &*device.cast::<pci::Device<CoreInternal<'_>>>() };
     // SAFETY: Probing stored a `Binding<T>`, and the lock keeps the device bound.
     let binding = unsafe { device.as_ref().drvdata_borrow::<Binding<T>>() };
-    callback(&binding.data);
+    callback(&binding.data)
 }
 
 /// Adapts a [`Driver`] to the `kernel` crate's PCI adapter.
@@ -138,7 +146,7 @@ impl<T: Driver> Adapter<T> {
     /// As for [`with_data`].
     unsafe extern "C" fn shutdown_callback(device: *mut bindings::pci_dev) {
         // SAFETY: By the safety requirements.
-        unsafe { with_data::<T>(device, T::shutdown) }
+        unsafe { with_data::<T, _>(device, T::shutdown) }
     }
 }
 
@@ -162,6 +170,7 @@ unsafe impl<T: Driver> driver::RegistrationOps for Adapter<T> {
         unsafe {
             (*raw.get()).shutdown = Some(Self::shutdown_callback);
             (*raw.get()).err_handler = Handlers::<T>::TABLE;
+            (*raw.get()).driver.pm = Operations::<T>::TABLE;
         }
         // SAFETY: The requirements are the same as this function's.
         unsafe { pci::Adapter::<Self>::register(raw, name, module) }

@@ -30,7 +30,7 @@ impl<T: Driver> Handlers<T> {
         state: bindings::pci_channel_state_t,
     ) -> bindings::pci_ers_result_t {
         // SAFETY: By the safety requirements.
-        unsafe { with_data::<T>(device, T::before_reset) };
+        unsafe { with_data::<T, _>(device, T::before_reset) };
         if state == bindings::pci_channel_io_perm_failure {
             bindings::pci_ers_result_PCI_ERS_RESULT_DISCONNECT
         } else {
@@ -52,7 +52,7 @@ impl<T: Driver> Handlers<T> {
     /// As for [`with_data`].
     unsafe extern "C" fn reset_prepare(device: *mut bindings::pci_dev) {
         // SAFETY: By the safety requirements.
-        unsafe { with_data::<T>(device, T::before_reset) }
+        unsafe { with_data::<T, _>(device, T::before_reset) }
     }
 
     /// # Safety
@@ -60,6 +60,6 @@ impl<T: Driver> Handlers<T> {
     /// As for [`with_data`].
     unsafe extern "C" fn reset_done(device: *mut bindings::pci_dev) {
         // SAFETY: By the safety requirements.
-        unsafe { with_data::<T>(device, T::after_reset) }
+        unsafe { with_data::<T, _>(device, T::after_reset) }
     }
 }

@@ -20,27 +20,63 @@ use crate::{
     verbs::Verbs, //
 };
 use kernel::{
+    device::Device,
+    io::poll::read_poll_timeout,
     prelude::*,
-    sync::Arc, //
+    str::CString,
+    sync::Arc,
+    time::Delta, //
+};
+use rdma::{
+    device::DeviceHandle,
+    Registration, //
 };
 use support::{
-    debugfs::Dir,
+    debugfs::{
+        DeviceDir,
+        Dir, //
+    },
     pci::Function,
     periodic::Periodic,
     system, //
 };
 
-/// An adapter in service. The fields are in the order of teardown.
-struct Running<C: Chip> {
-    _registration: rdma::Registration<Verbs<C>>,
-    _watchdog: Periodic<Watchdog>,
+/// How long the objects of an adapter that has been unregistered may keep its successor waiting.
+const GRACE: Delta = Delta::from_secs(10);
+const POLL_INTERVAL: Delta = Delta::from_millis(10);
+
+fn name(function: &Function) -> &CStr {
+    let device: &Device = function.as_ref();
+    device.name()
+}
+
+/// The registration of any chip.
+trait Registered: Send + Sync {
+    fn unregister(&mut self, function: &Function);
+}
+
+impl<C: Chip> Registered for Registration<Verbs<C>> {
+    fn unregister(&mut self, function: &Function) {
+        // It only fails for another function.
+        let _ = Registration::unregister(self, function.as_ref());
+    }
+}
+
+/// What only one adapter at a time can have. The fields are in the order of teardown.
+struct Wiring<C: Chip> {
     _special_qps: [Option<Undo>; 2],
     _interrupts: Interrupts<C>,
 }
 
-/// An adapter of any chip, from one reset to the next.
+/// An adapter of any chip, from one reset to the next. The fields are in the order of teardown.
+///
+/// Dropping it waits until consumers have destroyed every object.
 pub(crate) struct Adapter {
-    _running: KBox<dyn Send + Sync>,
+    registration: KBox<dyn Registered>,
+    _watchdog: Periodic<Watchdog>,
+    wiring: Option<KBox<dyn Send + Sync>>,
+    directory: DeviceDir,
+    device: DeviceHandle,
     pub(crate) firmware: Arc<Firmware>,
 }
 
@@ -80,18 +116,48 @@ impl Adapter {
         for port in hardware.about.ports.iter().filter(|port| port.infiniband) {
             port.prepare(&hardware)?;
         }
-        let watchdog = Watchdog::start(&hardware, &listeners)?;
-        let registration = Verbs::register(&hardware, listeners, interrupts.numbers()?, debugfs)
-            .inspect_err(|error| dev_err!(function, "cannot register: {:?}\n", error))?;
-        let running = Running {
-            _registration: registration,
-            _watchdog: watchdog,
+        let eqs = interrupts.numbers()?;
+        let wiring = Wiring {
             _special_qps: special_qps,
             _interrupts: interrupts,
         };
+        let wiring = KBox::new(wiring, GFP_KERNEL)?;
+        let watchdog = Watchdog::start(&hardware, &listeners)?;
+        let directory = debugfs.of_function(function, name(function))?;
+        let registration = Verbs::register(&hardware, listeners, eqs, &directory)
+            .inspect_err(|error| dev_err!(function, "cannot register: {:?}\n", error))?;
         Ok(Self {
-            _running: KBox::new(running, GFP_KERNEL)?,
+            registration: KBox::new(registration, GFP_KERNEL)?,
+            _watchdog: watchdog,
+            wiring: Some(wiring),
+            directory,
+            device: hardware.device.clone(),
             firmware: hardware.firmware.clone(),
         })
+    }
+
+    /// Whether consumers still have objects, although the adapter has been unregistered.
+    pub(crate) fn is_held(&self) -> bool {
+        let census = self.device.leaving();
+        census.is_some_and(|census| census.objects() != 0)
+    }
+
+    /// Unregisters the adapter, and makes way for another on the same function.
+    ///
+    /// If consumers keep objects, it returns what those need. That has been cut off from the
+    /// hardware, and has `serial` in the name of its directory.
+    pub(crate) fn retire(mut self, serial: u32) -> Option<Self> {
+        let function = self.firmware.function();
+        self.registration.unregister(function);
+        let is_held = || Ok(self.is_held());
+        read_poll_timeout(is_held, |held| !held, POLL_INTERVAL, GRACE).err()?;
+
+        self.firmware.abandon();
+        self.wiring = None;
+        self.firmware.release();
+        if let Ok(hidden) = CString::try_from_fmt(fmt!(".{}.{}", name(function), serial)) {
+            self.directory.rename(&hidden);
+        }
+        Some(self)
     }
 }

@@ -13,21 +13,20 @@ use crate::{
     srq::KernelSrq, //
 };
 use kernel::{
-    device,
     prelude::*,
     str::CString,
     sync::Arc, //
 };
 use support::debugfs::{
-    Dir,
+    DeviceDir,
     File, //
 };
 
 /// The files of one adapter.
 pub(crate) struct Files {
     _files: [File; 3],
-    cqs: Dir,
-    srqs: Dir,
+    cqs: DeviceDir,
+    srqs: DeviceDir,
 }
 
 /// The files of one kernel CQ. Dropping them waits for reads and writes in progress.
@@ -38,12 +37,10 @@ pub(crate) type SrqFiles = [File; 2];
 
 impl Files {
     pub(crate) fn new<C: Chip>(
-        root: &Dir,
+        dir: &DeviceDir,
         hardware: &Arc<Hardware<C>>,
         resizes: &Arc<Statistics>,
     ) -> Result<Self> {
-        let device: &device::Device = (**hardware).as_ref();
-        let dir = Dir::new(Some(root), device.name())?;
         Ok(Self {
             _files: [
                 dir.file(
@@ -60,8 +57,8 @@ impl Files {
                     None,
                 )?,
             ],
-            cqs: Dir::new(Some(&dir), c"cq")?,
-            srqs: Dir::new(Some(&dir), c"srq")?,
+            cqs: dir.subdir(c"cq")?,
+            srqs: dir.subdir(c"srq")?,
         })
     }
 
@@ -104,8 +101,8 @@ impl Files {
 }
 
 /// Creates the directory of queue `number`, and the file in it that names its `owner`.
-fn queue_dir(parent: &Dir, number: u32, owner: Option<&CStr>) -> Result<(Dir, File)> {
-    let dir = Dir::new(Some(parent), &CString::try_from_fmt(fmt!("{}", number))?)?;
+fn queue_dir(parent: &DeviceDir, number: u32, owner: Option<&CStr>) -> Result<(DeviceDir, File)> {
+    let dir = parent.subdir(&CString::try_from_fmt(fmt!("{}", number))?)?;
     let file = dir.file(
         c"owner",
         CString::try_from(owner.unwrap_or_default())?,

@@ -95,7 +95,7 @@ impl Driver {
             pr_err!("log_mtt_entries must be 0, or from 12 to 31\n");
             return Err(EINVAL);
         }
-        let debugfs = Dir::new(None, <Self as support::pci::Driver>::NAME)?;
+        let debugfs = Dir::new(<Self as support::pci::Driver>::NAME)?;
         Ok(Self { debugfs })
     }
 }
@@ -121,11 +121,15 @@ impl support::pci::Driver for Driver {
     }
 
     fn before_reset(supervisor: &Supervisor) {
-        supervisor.take_down();
+        supervisor.abandon();
     }
 
     fn after_reset(supervisor: &Supervisor) {
         supervisor.restart();
+    }
+
+    fn suspend(supervisor: &Supervisor) -> Result {
+        supervisor.suspend()
     }
 
     fn shutdown(supervisor: &Supervisor) {

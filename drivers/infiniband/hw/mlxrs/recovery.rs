@@ -4,12 +4,17 @@
 //!
 //! A reset takes all objects with it. So a failed [`Adapter`] is taken down as if it were unbound,
 //! and a new one is probed in its place.
+//!
+//! Taking one down lasts as long as its slowest consumer does, which may be for ever. So only a work
+//! item does it, with no lock held, and the PCI callbacks wait for that within a limit.
 
 use crate::{
     adapter::Adapter,
-    chip::Model, //
+    chip::Model,
+    firmware::Firmware, //
 };
 use kernel::{
+    io::poll::read_poll_timeout,
     prelude::*,
     static_lock_class,
     sync::{
@@ -30,16 +35,48 @@ use support::{
 
 const CHECK_INTERVAL: Delta = Delta::from_secs(1);
 
+/// How long a reset or the system's sleep waits for the adapter to be taken down.
+const TAKE_DOWN_TIMEOUT: Delta = Delta::from_secs(60);
+const POLL_INTERVAL: Delta = Delta::from_millis(10);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Goal {
+    Serve,
+    /// Have no adapter, during a reset or sleep.
+    Pause,
+    /// Leave everything as it is, since the kernel is about to end.
+    ShutDown,
+}
+
+/// The fields are in the order of teardown.
 struct State {
-    /// Unset during a reset of the bus, and after a failure to start again.
+    goal: Goal,
+    /// Unset from the start of its teardown, and after a failure to start again.
     adapter: Option<Adapter>,
-    shut_down: bool,
+    /// That of the adapter, until the end of its teardown.
+    firmware: Option<Arc<Firmware>>,
+    /// Earlier adapters whose objects consumers have kept.
+    retired: KVec<Adapter>,
 }
 
 impl State {
-    fn take_down(&mut self) {
-        if let Some(adapter) = self.adapter.take() {
-            adapter.firmware.abandon();
+    fn serve(&mut self, adapter: Adapter) {
+        self.firmware = Some(adapter.firmware.clone());
+        self.adapter = Some(adapter);
+    }
+
+    /// Takes the adapter out, if it is to go.
+    fn take_unwanted(&mut self) -> Option<Adapter> {
+        self.adapter.take_if(|adapter| match self.goal {
+            Goal::Serve => adapter.firmware.is_stopped(),
+            Goal::Pause => true,
+            Goal::ShutDown => false,
+        })
+    }
+
+    fn aim_for(&mut self, goal: Goal) {
+        if self.goal != Goal::ShutDown {
+            self.goal = goal;
         }
     }
 }
@@ -54,14 +91,14 @@ struct Service {
 }
 
 impl Service {
-    fn restart(&self, state: &mut State) {
-        if state.shut_down {
+    /// Probes a new adapter, if one is wanted and the last has made way.
+    fn start(&self, state: &mut State) {
+        if state.goal != Goal::Serve || state.firmware.is_some() {
             return;
         }
-        state.take_down();
         match Adapter::new(&self.function, self.model, &self.debugfs) {
             Ok(adapter) => {
-                state.adapter = Some(adapter);
+                state.serve(adapter);
                 dev_notice!(self.function, "recovered\n");
             }
             Err(error) => dev_err!(
@@ -74,31 +111,55 @@ impl Service {
 }
 
 /// Not part of the watchdog, which must go on flushing requests while consumers are removed.
-struct Restarter(Arc<Service>);
+struct Replacer {
+    service: Arc<Service>,
+    /// How many adapters it has taken down.
+    serial: u32,
+}
 
-impl Task for Restarter {
-    fn run(&self) -> Delta {
-        let mut state = self.0.state.lock();
-        let failed = |adapter: &Adapter| adapter.firmware.is_stopped();
-        if state.adapter.as_ref().is_some_and(failed) {
-            self.0.restart(&mut state);
+impl Task for Replacer {
+    fn run(&mut self) -> Delta {
+        let service = &*self.service;
+        let unwanted = service.state.lock().take_unwanted();
+        if let Some(adapter) = unwanted {
+            self.serial = self.serial.wrapping_add(1);
+            let held = adapter.retire(self.serial);
+            let mut state = service.state.lock();
+            // With no memory to list it in, there is nothing for it but to wait.
+            if let Some(Err(unlisted)) = held.map(|held| keep(&mut state.retired, held)) {
+                drop(state);
+                drop(unlisted);
+                state = service.state.lock();
+            }
+            state.firmware = None;
+            service.start(&mut state);
         }
+        service.state.lock().retired.retain(|old| old.is_held());
         CHECK_INTERVAL
     }
 }
 
+/// Adds `adapter` to `list`, or else gives it back.
+fn keep(list: &mut KVec<Adapter>, adapter: Adapter) -> Result<(), Adapter> {
+    let _ = list.reserve(1, GFP_KERNEL);
+    list.push_within_capacity(adapter).map_err(|full| full.0)
+}
+
 /// A bound function. The fields are in the order of teardown.
 pub(crate) struct Supervisor {
-    _restarter: Periodic<Restarter>,
+    replacer: Periodic<Replacer>,
     service: Arc<Service>,
 }
 
 impl Supervisor {
     pub(crate) fn new(function: Function, model: Model, debugfs: &Dir) -> Result<Self> {
-        let state = State {
-            adapter: Some(Adapter::new(&function, model, debugfs)?),
-            shut_down: false,
+        let mut state = State {
+            goal: Goal::Serve,
+            adapter: None,
+            firmware: None,
+            retired: KVec::new(),
         };
+        state.serve(Adapter::new(&function, model, debugfs)?);
         let service = pin_init!(Service {
             state <- new_mutex!(state),
             model,
@@ -106,29 +167,61 @@ impl Supervisor {
             function,
         });
         let service = Arc::pin_init(service, GFP_KERNEL)?;
+        let replacer = Replacer {
+            service: service.clone(),
+            serial: 0,
+        };
         Ok(Self {
-            _restarter: Periodic::new(
-                &service.function,
-                Restarter(service.clone()),
-                static_lock_class!(),
-            )?,
+            replacer: Periodic::new(&service.function, replacer, static_lock_class!())?,
             service,
         })
     }
 
-    pub(crate) fn take_down(&self) {
-        self.service.state.lock().take_down();
+    /// Has the adapter taken down, after `prepare`. `ETIMEDOUT` if that is still going on.
+    fn pause(&self, prepare: fn(&Firmware)) -> Result {
+        let mut state = self.service.state.lock();
+        state.aim_for(Goal::Pause);
+        if let Some(firmware) = &state.firmware {
+            prepare(firmware);
+        }
+        drop(state);
+        self.replacer.hasten();
+        let is_down = || Ok(self.service.state.lock().firmware.is_none());
+        read_poll_timeout(is_down, |&down| down, POLL_INTERVAL, TAKE_DOWN_TIMEOUT).map(drop)
     }
 
+    /// Stops the adapter at once. A reset is safe from then on, whatever consumers still hold.
+    pub(crate) fn abandon(&self) {
+        let _ = self.pause(Firmware::abandon);
+    }
+
+    /// Takes the adapter down in good order. After `EBUSY` it comes back once consumers let go.
+    pub(crate) fn suspend(&self) -> Result {
+        self.pause(|_| {}).map_err(|_| {
+            self.resume();
+            EBUSY
+        })
+    }
+
+    /// Replaces the adapter, which has been reset.
     pub(crate) fn restart(&self) {
-        self.service.restart(&mut self.service.state.lock());
+        if self.service.state.lock().goal == Goal::Serve {
+            self.abandon();
+        }
+        self.resume();
+    }
+
+    fn resume(&self) {
+        let mut state = self.service.state.lock();
+        state.aim_for(Goal::Serve);
+        self.service.start(&mut state);
     }
 
     pub(crate) fn shutdown(&self) {
         let mut state = self.service.state.lock();
-        state.shut_down = true;
-        if let Some(adapter) = &state.adapter {
-            adapter.firmware.release();
+        state.aim_for(Goal::ShutDown);
+        if let Some(firmware) = &state.firmware {
+            firmware.release();
         }
     }
 }

@@ -59,7 +59,7 @@ use rdma::{
     mr::MwType,
     Registration, //
 };
-use support::debugfs::Dir;
+use support::debugfs::DeviceDir;
 
 impl<C: Chip> Verbs<C> {
     /// Makes the adapter an RDMA device. ib_core's clients start using it before this returns.
@@ -67,7 +67,7 @@ impl<C: Chip> Verbs<C> {
         hardware: &Arc<Hardware<C>>,
         listeners: Arc<Listeners>,
         eqs: QueueNumbers,
-        debugfs: &Dir,
+        debugfs: &DeviceDir,
     ) -> Result<Registration<Self>> {
         let (about, function) = (&hardware.about, hardware.function());
         let port = about
