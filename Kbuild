@@ -2,30 +2,18 @@
 
 obj-m := mlxrs.o
 
-ccflags-y := -I$(src)/include
+ccflags-y := -I$(src)/include -DMLXRS_TRACEPOINTS
 
-# $(call rust-crate,NAME,ROOT,DEPENDENCIES) links the crate whose root is ROOT.rs
-# into the module. A crate comes after those that it depends on.
-rust-crate = $(eval $(rust-crate-rules))
-define rust-crate-rules
-mlxrs-y += $2.o
-crate-object-$1 := $(obj)/$2.o
-clean-files += rust/lib$1.rmeta
-RUSTFLAGS_$2.o += --crate-name $1 --emit=metadata=$(obj)/rust/lib$1.rmeta \
-	-L dependency=$(obj)/rust \
-	$(foreach crate,$3,--extern $(crate)=$(obj)/rust/lib$(crate).rmeta)
-$(obj)/$2.o: $(foreach crate,$3,$(crate-object-$(crate)))
-endef
+include $(src)/rust/Kbuild.include
 
-$(call rust-crate,module_bindings,rust/bindings/lib)
+# The exported function and the tracepoints, which another provider must not have.
+mlxrs-y += rust/bindings/exports.o rust/bindings/trace.o
+
 $(call rust-crate,support,rust/support/lib,module_bindings)
 $(call rust-crate,trace,rust/trace/lib,module_bindings)
 $(call rust-crate,ring,rust/ring/lib)
 $(call rust-crate,hca,rust/hca/src/lib)
-$(call rust-crate,rdma,rust/rdma/lib,module_bindings)
 $(call rust-crate,mlxrs,drivers/infiniband/hw/mlxrs/mlxrs,hca rdma ring support trace)
-
-include $(src)/rust/bindings/Makefile
 
 # Renders rust/rdma, and compiles the example that it shows.
 ifdef RUSTDOC_OUTPUT

@@ -1,12 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0
 #
-# Included by the root Kbuild, so paths are relative to that.
+# Included by rust/Kbuild.include. Objects are relative to the module's directory.
 
 bindings-dir := rust/bindings
 bindings-generated := $(bindings-dir)/bindings_generated.rs
 layout-generated := $(bindings-dir)/layout_generated.h
 
-mlxrs-y += $(addprefix $(bindings-dir)/, exports.o helpers/helpers.o layout.o trace.o)
+$(rust-module)-y += $(addprefix $(bindings-dir)/, helpers/helpers.o layout.o)
 targets += $(bindings-generated) $(layout-generated)
 
 # Only Rust calls the helpers, so they have no prototypes.
@@ -22,13 +22,13 @@ bindgen-c-flags = -Wp,-MMD,$(depfile) -w -fno-builtin -D__BINDGEN__ -DMODULE \
 
 quiet_cmd_bindgen = BINDGEN $@
       cmd_bindgen = \
-	$(BINDGEN) $< $(shell grep -Ev '^$(pound)|^$$' $(src)/$(bindings-dir)/bindgen_parameters) \
+	$(BINDGEN) $< $(shell grep -Ev '^$(pound)|^$$' $(rust-dir)/bindings/bindgen_parameters) \
 		-o $@ -- $(bindgen-c-flags); \
 	sed -Ei -e 's/pub const RUST_CONST_HELPER_/pub const /g' \
 		-e 's/pub fn rust_helper_(\w+)/$(pound)[link_name = "rust_helper_\1"] pub fn \1/g' $@
 
-$(obj)/$(bindings-generated): $(src)/$(bindings-dir)/helpers/helpers.c \
-		$(src)/$(bindings-dir)/bindgen_parameters FORCE
+$(obj)/$(bindings-generated): $(rust-dir)/bindings/helpers/helpers.c \
+		$(rust-dir)/bindings/bindgen_parameters FORCE
 	$(call if_changed_dep,bindgen)
 
 $(obj)/$(bindings-dir)/lib.o: export BINDINGS_GENERATED := $(abspath $(obj)/$(bindings-generated))
@@ -37,7 +37,7 @@ $(obj)/$(bindings-dir)/lib.o: $(obj)/$(bindings-generated)
 quiet_cmd_layout = GEN     $@
       cmd_layout = $(AWK) -f $(real-prereqs) > $@
 
-$(obj)/$(layout-generated): $(src)/$(bindings-dir)/layout.awk $(obj)/$(bindings-generated) FORCE
+$(obj)/$(layout-generated): $(rust-dir)/bindings/layout.awk $(obj)/$(bindings-generated) FORCE
 	$(call if_changed,layout)
 
 CFLAGS_$(bindings-dir)/layout.o := -I$(obj)/$(bindings-dir)

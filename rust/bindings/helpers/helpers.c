@@ -13,4 +13,7 @@
 
 #include "rdma.c"
 #include "support.c"
+
+#ifdef MLXRS_TRACEPOINTS
 #include "trace.c"
+#endif

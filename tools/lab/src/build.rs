@@ -159,7 +159,10 @@ fn own_source(
         .arg(target);
     run_build(&source.display().to_string(), &mut refresh)?;
 
-    let mut variables = vec![format!("KCPPFLAGS=-I{PROJECT_FOR_KBUILD}/include")];
+    let mut variables = vec![
+        format!("KCPPFLAGS=-I{PROJECT_FOR_KBUILD}/include"),
+        format!("MLXRS={PROJECT_FOR_KBUILD}"),
+    ];
     if with_mlxrs {
         variables.push(format!(
             "KBUILD_EXTRA_SYMBOLS={PROJECT_FOR_KBUILD}/build/{kernel}/mlxrs/Module.symvers"

@@ -2,6 +2,8 @@
 
 //! The lab with a user's own kernel, modules, tools and adapter. Only `make test-full` runs these.
 
+mod provider;
+
 use crate::command_line::{expect_failure, expect_status};
 use crate::lab;
 use mlxrs_lab::build;
