@@ -3,6 +3,7 @@
 //! The scenarios. Each is written once, says where it applies, and leaves the guests as it found
 //! them.
 
+mod admin;
 mod debugfs;
 mod exhaustion;
 mod fabric_faults;
@@ -139,6 +140,7 @@ pub fn guest_files() -> Result<Vec<PathBuf>> {
     for script in scripts.read_dir()? {
         files.push(script?.path());
     }
+    files.push(build::project()?.join("packaging/dkms/mlxrs-admin"));
     Ok(files)
 }
 
@@ -158,6 +160,7 @@ pub fn all() -> Vec<Scenario> {
         firmware_faults::scenarios(),
         exhaustion::scenarios(),
         lifecycle::scenarios(),
+        admin::scenarios(),
         fabric_faults::scenarios(),
         recovery::scenarios(),
     ]
