@@ -16,6 +16,11 @@
 //!
 //! A resize is [`offer`], the firmware command, [`carry`] until it is finished, and [`reclaim`].
 //!
+//! Removing a QP's completions with [`clean`] is done in steps too. It works from the newest entry
+//! to the oldest, moving those that stay towards the producer, and so leaves one gap in the stream
+//! that travels towards the consumer. Whoever gets there first steps over it.
+//!
+//! [`clean`]: CompletionRing::clean
 //! [`offer`]: CompletionRing::offer
 //! [`carry`]: CompletionRing::carry
 //! [`reclaim`]: CompletionRing::reclaim
@@ -96,6 +101,14 @@ struct Resize<S> {
     had_pending: bool,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Cleaning {
+    /// The ring was seen to hold completions up to `seen`, in this many `looks`.
+    Seeking { seen: u32, looks: u32 },
+    /// The entries before `counter` have yet to be judged, and `gap` slots from there on are empty.
+    Compacting { counter: u32, gap: u32 },
+}
+
 /// The consumer of a completion queue, with at most one resize in progress.
 ///
 /// After any call that takes `&mut self`, pass [`CompletionRing::take_progress`] on to the device
@@ -104,12 +117,17 @@ struct Resize<S> {
 pub struct CompletionRing<P, S> {
     live: Consumer<P, S>,
     resize: Option<Resize<S>>,
+    cleaning: Option<Cleaning>,
 }
 
 impl<P: Protocol, S: Slots> CompletionRing<P, S> {
     /// Wraps the consumer of a queue's first ring.
     pub fn new(live: Consumer<P, S>) -> Self {
-        Self { live, resize: None }
+        Self {
+            live,
+            resize: None,
+            cleaning: None,
+        }
     }
 
     /// The ring being read.
@@ -118,19 +136,19 @@ impl<P: Protocol, S: Slots> CompletionRing<P, S> {
         self.live.slots()
     }
 
-    /// The next entry's counter in [`CompletionRing::slots`], crossing the seam if need be.
+    /// The next entry's counter in [`CompletionRing::slots`], crossing a seam or a gap if need be.
     ///
     /// A marker that no resize accounts for is returned like any other entry.
     #[inline]
     pub fn peek(&mut self) -> Option<u32> {
         match self.live.ready_tag(self.live.counter) {
             Some(tag) if !P::is_marker(tag) => Some(self.live.counter),
-            None if P::HAS_MARKER || self.resize.is_none() => None,
+            None if self.ends_where_empty() => None,
             _ => self.peek_across_seam(),
         }
     }
 
-    /// Like [`CompletionRing::peek`], but finds only a completion on this side of any seam.
+    /// Like [`CompletionRing::peek`], but finds only a completion on this side of any seam or gap.
     #[inline(always)]
     pub fn peek_near(&self) -> Option<u32> {
         let counter = self.live.counter;
@@ -140,7 +158,13 @@ impl<P: Protocol, S: Slots> CompletionRing<P, S> {
     /// Whether [`CompletionRing::peek`] would find nothing, as far as one look can tell.
     #[inline(always)]
     pub fn is_settled_empty(&self) -> bool {
-        self.live.peek().is_none() && (P::HAS_MARKER || self.resize.is_none())
+        self.live.peek().is_none() && self.ends_where_empty()
+    }
+
+    /// Whether an empty slot is sure to be the end of the stream, and not a seam or a gap.
+    #[inline(always)]
+    fn ends_where_empty(&self) -> bool {
+        P::HAS_MARKER || (self.resize.is_none() && self.cleaning.is_none())
     }
 
     /// Steps past the entry that was just peeked at.
@@ -224,34 +248,94 @@ impl<P: Protocol, S: Slots> CompletionRing<P, S> {
         Some((resize.spare, report))
     }
 
-    /// Removes the pending completions that `unwanted` picks, keeping the order of the others.
+    /// Works towards removing the pending completions that `unwanted` picks, looking at or moving at
+    /// most `budget` entries. Returns `true` once none is left. The others keep their order.
     ///
-    /// The device must have stopped producing unwanted ones.
-    pub fn discard(&mut self, mut unwanted: impl FnMut(&S::Entry) -> bool) {
-        // Should the device have changed rings, closing the seam leaves one ring to sweep.
-        self.close_seam();
+    /// The device must have stopped producing unwanted ones. Until this returns `true`, a poller
+    /// may still get some, and no call may be made for a resize or for another clean-up. The total
+    /// budget needed is within four times the size of the larger ring.
+    pub fn clean(&mut self, budget: u32, mut unwanted: impl FnMut(&S::Entry) -> bool) -> bool {
+        for _ in 0..budget {
+            let (consumer, count) = (self.live.counter, self.slots().count());
+            self.cleaning = match self.cleaning {
+                // Should the device have changed rings, closing the seam leaves one ring to sweep.
+                None => self.close_seam().then_some(Cleaning::Seeking {
+                    seen: self.live.counter,
+                    looks: 0,
+                }),
+                Some(Cleaning::Seeking { seen, looks }) => {
+                    // The poller may have overtaken the search.
+                    let overtaken = self.live.distance(seen) > count;
+                    Some(self.seek(if overtaken { consumer } else { seen }, looks))
+                }
+                Some(Cleaning::Compacting { counter, gap })
+                    if (1..=count).contains(&self.live.distance(counter)) =>
+                {
+                    Some(self.compact(counter.wrapping_sub(1), gap, &mut unwanted))
+                }
+                Some(Cleaning::Compacting { .. }) => {
+                    self.cross_gap();
+                    self.cleaning = None;
+                    return true;
+                }
+            };
+        }
+        false
+    }
 
-        let live = &mut self.live;
-        let (start, count) = (live.counter, live.slots.count());
-        let pending = (0..count)
-            .find(|&n| !live.holds_completion(start.wrapping_add(n)))
-            .unwrap_or(count);
-
-        // Entries can only move towards the producer, which keeps its place.
-        let mut gap = 0u32;
-        for from in (0..pending).rev().map(|n| start.wrapping_add(n)) {
-            let entry = live.slots.load(from);
-            if unwanted(&entry) {
-                gap = gap.wrapping_add(1);
-            } else if gap != 0 {
-                let to = from.wrapping_add(gap);
-                let tag = P::ready_at(live.slots.tag(from), to, count);
-                live.slots.store(to, entry, tag);
+    /// Looks at one more slot for the newest entry. Those that come a lap later are all wanted.
+    fn seek(&self, counter: u32, looks: u32) -> Cleaning {
+        if looks < self.slots().count() && self.live.holds_completion(counter) {
+            Cleaning::Seeking {
+                seen: counter.wrapping_add(1),
+                looks: looks.wrapping_add(1),
             }
+        } else {
+            Cleaning::Compacting { counter, gap: 0 }
         }
-        for _ in 0..gap {
-            live.consume();
+    }
+
+    /// Adds the entry at `counter` to the `gap` that follows it, or moves it to the far end of that.
+    fn compact(
+        &mut self,
+        counter: u32,
+        gap: u32,
+        unwanted: impl FnOnce(&S::Entry) -> bool,
+    ) -> Cleaning {
+        let slots = &mut self.live.slots;
+        let (entry, count) = (slots.load(counter), slots.count());
+        let gap = if unwanted(&entry) {
+            gap.wrapping_add(1)
+        } else if gap == 0 {
+            return Cleaning::Compacting { counter, gap };
+        } else {
+            let to = counter.wrapping_add(gap);
+            slots.store(to, entry, P::ready_at(slots.tag(counter), to, count));
+            gap
+        };
+        slots.set_tag(counter, P::end_at(counter, count));
+        Cleaning::Compacting { counter, gap }
+    }
+
+    /// Steps over a gap that the consumer has reached, whose slots have been released already.
+    fn cross_gap(&mut self) -> bool {
+        match self.cleaning {
+            Some(Cleaning::Compacting { counter, gap })
+                if gap != 0 && counter == self.live.counter =>
+            {
+                self.live.counter = counter.wrapping_add(gap);
+                self.end_cleaning_here();
+                true
+            }
+            _ => false,
         }
+    }
+
+    fn end_cleaning_here(&mut self) {
+        let counter = self.live.counter;
+        self.cleaning = self
+            .cleaning
+            .map(|_| Cleaning::Compacting { counter, gap: 0 });
     }
 
     fn stage(&self) -> Option<Stage> {
@@ -264,17 +348,22 @@ impl<P: Protocol, S: Slots> CompletionRing<P, S> {
         }
     }
 
-    /// Swaps the rings if they show a switch. If not, the resizer's search keeps its place.
-    fn close_seam(&mut self) {
-        if let Some(stage) = self.stage() {
-            if self.carry(Verdict::Unknown, u32::MAX) != Carry::Finished {
-                self.set_stage(stage);
-            }
-        }
+    /// Takes one step towards swapping the rings if they show a switch. Returns `true` at the end.
+    fn close_seam(&mut self) -> bool {
+        // With a marker the verdict only limits the search, which could otherwise follow traffic.
+        let verdict = match P::HAS_MARKER {
+            true => Verdict::Switched,
+            false => Verdict::Unknown,
+        };
+        self.carry(verdict, 1) != Carry::Unfinished
     }
 
     #[cold]
     fn peek_across_seam(&mut self) -> Option<u32> {
+        if self.cross_gap() {
+            // What follows may be the seam. There is no second gap, so this recurses once.
+            return self.peek();
+        }
         if let Some(shift) = self.seam_at(self.live.counter) {
             self.swap(shift, Switcher::Poller);
         }
@@ -359,6 +448,8 @@ impl<P: Protocol, S: Slots> CompletionRing<P, S> {
         mem::swap(&mut self.live.slots, &mut resize.spare);
         resize.stage = Stage::Swapped(switcher);
         self.live.counter = self.live.counter.wrapping_add(shift);
+        // A clean-up that is past the seam's closing had all of its entries in the old ring.
+        self.end_cleaning_here();
         // A marker is a slot freed, which the device must hear of. Any other shift only renames
         // the position.
         if !P::HAS_MARKER {

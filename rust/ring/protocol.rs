@@ -24,7 +24,7 @@ pub trait Protocol {
     /// Returns `tag` changed so that its entry is ready at `counter`.
     fn ready_at(tag: u8, counter: u32, slots: u32) -> u8;
 
-    /// The tag that sends a consumer at `counter` on to the new ring.
+    /// The tag that stops a consumer at `counter`, to go on in the new ring or after a gap.
     fn end_at(counter: u32, slots: u32) -> u8;
 
     /// What to add to an old-ring counter to get its new-ring counter, given that the device

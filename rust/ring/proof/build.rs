@@ -34,7 +34,22 @@ const MUTATIONS: &[Mutation] = &[
     Mutation {
         defect: "CleanUpMissesNewRing",
         right: "self.close_seam()",
+        wrong: "true",
+    },
+    Mutation {
+        defect: "GapNotMarked",
+        right: "slots.set_tag(counter, P::end_at(counter, count))",
         wrong: "",
+    },
+    Mutation {
+        defect: "GapTakenForTheEnd",
+        right: "self.cleaning.is_none()",
+        wrong: "true",
+    },
+    Mutation {
+        defect: "CleanUpFollowsTraffic",
+        right: "looks < self.slots().count()",
+        wrong: "self.live.distance(counter) < self.slots().count()",
     },
     Mutation {
         defect: "MarkerNotReported",

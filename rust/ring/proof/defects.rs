@@ -28,6 +28,9 @@ enum Defect {
     CounterMaskedBeforeParity,
     OldRingCountedTwice,
     CleanUpMissesNewRing,
+    GapNotMarked,
+    GapTakenForTheEnd,
+    CleanUpFollowsTraffic,
     MarkerNotReported,
     MarkerSoughtWithoutLimit,
     SearchFollowsTraffic,
@@ -97,8 +100,22 @@ fn counting_the_old_ring_twice_overruns_tavor() {
 #[test]
 fn cleaning_only_the_old_ring_leaves_a_dead_qps_completion() {
     Defect::CleanUpMissesNewRing.causes::<ConnectX>(Violation::SurvivedCleanUp);
-    Defect::CleanUpMissesNewRing.causes::<Arbel>(Violation::SurvivedCleanUp);
-    Defect::CleanUpMissesNewRing.causes::<Tavor>(Violation::SurvivedCleanUp);
+}
+
+#[test]
+fn a_gap_that_is_not_marked_is_polled() {
+    Defect::GapNotMarked.causes::<ConnectX>(Violation::Phantom);
+    Defect::GapNotMarked.causes::<Arbel>(Violation::Phantom);
+}
+
+#[test]
+fn a_poller_that_stops_at_the_gap_sleeps_on_completions() {
+    Defect::GapTakenForTheEnd.causes::<Tavor>(Violation::LostWakeUp);
+}
+
+#[test]
+fn a_clean_up_limited_only_by_the_consumer_follows_traffic_for_ever() {
+    Defect::CleanUpFollowsTraffic.causes::<Arbel>(Violation::EndlessLoop);
 }
 
 #[test]

@@ -43,7 +43,11 @@ fn prove_queue<P: Subject>() {
         ..Bounds::up_to(8)
     };
     let quick = vec![Bounds::up_to(4), across_last_wrap];
-    for bounds in quick_or_full(quick, vec![Bounds::up_to(16)]) {
+    let interleaved = Bounds {
+        interleaves_clean_up_to: 8,
+        ..across_last_wrap
+    };
+    for bounds in quick_or_full(quick, vec![Bounds::up_to(16), interleaved]) {
         prove::<P>(bounds);
     }
 }

@@ -18,7 +18,7 @@ use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-/// The finest steps that a resizer can take, and those that the driver takes.
+/// The finest steps that a resizer or a clean-up can take, and those that the driver takes.
 const BUDGETS: [u32; 2] = [1, 32];
 
 /// The longest poll takes all that is pending, and this many that arrive meanwhile. Each of those
@@ -57,6 +57,8 @@ pub struct Bounds {
     /// one lap after it. Laps are those of the largest ring.
     pub wraps: &'static [u32],
     pub schedules: Schedules,
+    /// On rings larger than this, nothing comes between the steps of a clean-up.
+    pub interleaves_clean_up_to: u32,
     /// Whether the driver is a faulty one, which does not reset the device after a timeout.
     pub skips_reset: bool,
 }
@@ -68,6 +70,7 @@ impl Bounds {
             largest,
             wraps: &[1 << 24, 1 << 31, 0],
             schedules: Schedules::Conflicting,
+            interleaves_clean_up_to: 4,
             skips_reset: false,
         }
     }
@@ -145,16 +148,25 @@ fn doomed_sets(pending: u8) -> Vec<u64> {
 
 impl<P: Subject> Queue<P> {
     fn steps(&self, driver: &Driver<P>, hardware: &Hardware) -> Vec<Step> {
+        if driver.clean_up.is_some() && driver.largest() > self.bounds.interleaves_clean_up_to {
+            return vec![Step::CleanUp(4 * self.bounds.largest)];
+        }
         let mut steps = Vec::with_capacity(24);
         steps.push(Step::Arm);
         let longest = u32::from(hardware.memory.pending) + LATE_ARRIVALS;
         steps.extend([1, 2, longest].map(Step::Poll));
-        let doomed = doomed_sets(hardware.memory.pending);
-        steps.extend(doomed.into_iter().map(Step::CleanUp));
 
         let device = hardware.device;
         steps.extend(device.filter(|d| d.burst() > 0).map(|_| Step::Complete));
         steps.extend(device.and_then(Device::switched).map(|_| Step::Switch));
+        if driver.clean_up.is_some() {
+            steps.extend(BUDGETS.map(Step::CleanUp));
+            return steps;
+        }
+        if matches!(driver.phase, Phase::Idle | Phase::KeepingBoth) {
+            let doomed = doomed_sets(hardware.memory.pending);
+            steps.extend(doomed.into_iter().map(Step::Doom));
+        }
         match driver.phase {
             Phase::Idle if device.is_none() => {}
             Phase::Idle => {

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::ring::{Carry, CompletionRing, Consumer, Protocol, Refusal, Slots, Switcher, Verdict};
 
-/// The most slot accesses that `offer`, or one unit of `carry`'s budget, may make.
+/// The most slot accesses that `offer`, or one unit of a budget, may make.
 const ACCESSES_PER_UNIT: u32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,8 +23,10 @@ pub enum Step {
     Poll(u32),
     /// The queue is armed, and then checked for missed events.
     Arm,
-    /// A QP is destroyed, which owns this bit set of the pending completions.
-    CleanUp(u64),
+    /// A QP is reset, which owns this bit set of the pending completions.
+    Doom(u64),
+    /// They are removed with this budget.
+    CleanUp(u32),
     /// The resizer offers a ring of this size, and issues the command.
     Offer(u32),
     Succeed,
@@ -56,10 +58,21 @@ pub enum Phase {
     Reclaiming,
 }
 
+/// A QP's clean-up. It has the resizer's mutex, so it only comes between resizes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CleanUp {
+    /// The bit set of its pending completions.
+    doomed: u64,
+    /// How many slots those that it has removed may still take up.
+    removed: u8,
+    calls: u8,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Driver<P> {
     queue: CompletionRing<P, Ring>,
     pub phase: Phase,
+    pub clean_up: Option<CleanUp>,
     /// The sum of the sizes of the rings that it has allocated and not freed.
     held: u32,
     /// Whether the rings were swapped since the offer.
@@ -86,11 +99,21 @@ fn within_budget(units: u32) {
     Violation::OverBudget.unless(bus::with(|bus| bus.accesses) <= units * ACCESSES_PER_UNIT);
 }
 
+/// Renumbers a bit set of ranks, as [`Memory::renumber`](super::memory::Memory::renumber) does.
+fn without(ranks: u64, gone: u64) -> u64 {
+    let kept = (0..u64::BITS - ranks.leading_zeros()).filter(|rank| gone >> rank & 1 == 0);
+    (0..)
+        .zip(kept)
+        .map(|(new, old)| (ranks >> old & 1) << new)
+        .sum()
+}
+
 impl<P: Protocol> Driver<P> {
     pub fn new(size: u32, counter: u32) -> Self {
         Self {
             queue: CompletionRing::new(Consumer::new(allocate::<P>(size), counter)),
             phase: Phase::Idle,
+            clean_up: None,
             held: size,
             swapped: false,
         }
@@ -122,7 +145,14 @@ impl<P: Protocol> Driver<P> {
             }),
             Step::Poll(limit) => gone = self.poll(limit),
             Step::Arm => self.arm(),
-            Step::CleanUp(doomed) => gone = self.clean_up(doomed),
+            Step::Doom(doomed) => {
+                self.clean_up = Some(CleanUp {
+                    doomed,
+                    removed: 0,
+                    calls: 0,
+                })
+            }
+            Step::CleanUp(budget) => gone = self.clean(budget),
             Step::Offer(size) => self.offer(size),
             Step::Succeed | Step::Retry => self.start_carrying(),
             Step::Refuse => {
@@ -142,6 +172,9 @@ impl<P: Protocol> Driver<P> {
             device(|device| device.hear(progress.counter, progress.freed));
         }
         bus::with(|bus| bus.hardware.memory.renumber(gone));
+        if let Some(clean_up) = &mut self.clean_up {
+            clean_up.doomed = without(clean_up.doomed, gone);
+        }
         if self.size() != old_size {
             // The old ring is freed later, but nothing has any business there from now on.
             bus::with(|bus| bus.hardware.memory.unmap(old_size));
@@ -149,10 +182,8 @@ impl<P: Protocol> Driver<P> {
             self.note_fruit();
         }
 
-        let pending = u32::from(pending());
-        device(|device| {
-            Violation::FalseOverrun.unless(pending + device.room() >= device.ring() - 1)
-        });
+        let taken = u32::from(pending() + self.clean_up.map_or(0, |clean_up| clean_up.removed));
+        device(|device| Violation::FalseOverrun.unless(taken + device.room() >= device.ring() - 1));
         Violation::Leak.unless(self.phase != Phase::Idle || self.held == self.size());
         switcher
     }
@@ -188,17 +219,26 @@ impl<P: Protocol> Driver<P> {
         self.peek(0);
     }
 
-    fn clean_up(&mut self, doomed: u64) -> u64 {
-        let mut removed = 0;
-        self.queue.discard(|entry| {
-            let unwanted = doomed & (1 << entry.rank) != 0;
+    fn clean(&mut self, budget: u32) -> u64 {
+        let largest = self.largest();
+        let clean_up = self.clean_up.as_mut().expect("a QP has been reset");
+        let mut removed = 0u64;
+        let finished = self.queue.clean(budget, |entry| {
+            let unwanted = clean_up.doomed & (1 << entry.rank) != 0;
             if unwanted {
                 removed |= 1 << entry.rank;
                 bus::with(|bus| bus.hardware.memory.wipe(entry.rank));
             }
             unwanted
         });
-        Violation::SurvivedCleanUp.unless(removed == doomed);
+        within_budget(budget);
+        clean_up.removed += removed.count_ones() as u8;
+        clean_up.calls += 1;
+        Violation::EndlessLoop.unless(u32::from(clean_up.calls) <= 4 * largest);
+        if finished {
+            Violation::SurvivedCleanUp.unless(removed == clean_up.doomed);
+            self.clean_up = None;
+        }
         removed
     }
 

@@ -51,8 +51,12 @@ use support::{
     barrier::dma_release,
     new_irq_lock,
     rarely,
+    system,
     IrqLock, //
 };
+
+/// The most entries that a resize or a QP's clean-up handles with interrupts off at a time.
+pub(super) const STEP_BUDGET: u32 = 16;
 
 pub(super) type Ring<C> = CompletionRing<<C as crate::mr::Memory>::Protocol, Entries<C>>;
 
@@ -65,7 +69,7 @@ struct Locked<C: Chip> {
 pub(crate) struct KernelCq<C: Chip> {
     #[pin]
     locked: IrqLock<Locked<C>>,
-    /// The size that the owner last asked for. Also serialises resizes.
+    /// The size that the owner last asked for. Also serialises resizes and clean-ups.
     #[pin]
     pub(super) requested: Mutex<u32>,
     pub(crate) statistics: Statistics,
@@ -350,16 +354,21 @@ impl<C: Chip> Attachment<C> {
     /// Removes the completions of the QP, which is in reset.
     pub(crate) fn sweep(&self) {
         let queues = &self.queues;
-        self.cq.with_ring(|ring, _| {
-            ring.discard(|cqe| {
-                let origin = C::origin(cqe);
-                let ours = origin.qpn == queues.qpn;
-                if let Some(srq) = queues.srq.as_ref().filter(|_| ours && !origin.is_send) {
-                    srq.complete(origin.position);
-                }
-                ours
-            });
-        });
+        let is_ours = |cqe: &Entry| {
+            let origin = C::origin(cqe);
+            let ours = origin.qpn == queues.qpn;
+            if let Some(srq) = queues.srq.as_ref().filter(|_| ours && !origin.is_send) {
+                srq.complete(origin.position);
+            }
+            ours
+        };
+        let _no_resize = self.cq.requested.lock();
+        while !self
+            .cq
+            .with_ring(|ring, _| ring.clean(STEP_BUDGET, is_ours))
+        {
+            system::yield_if_needed();
+        }
     }
 }
 

@@ -5,6 +5,7 @@
 //! `Documentation/resize.md` describes the protocols, which are in the `ring` crate.
 
 use super::{
+    kernel_cq::STEP_BUDGET,
     ring_size,
     Identity,
     KernelCq,
@@ -41,9 +42,6 @@ use ring::{
     Verdict, //
 };
 use support::system;
-
-/// The most entries that a resize handles with interrupts off at a time.
-const CARRY_BUDGET: u32 = 16;
 
 /// Who wants a kernel CQ resized.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -245,9 +243,9 @@ impl<C: Chip> KernelCq<C> {
     }
 
     fn carry(&self, verdict: Verdict) -> Carry {
-        self.identity.trace("carrying", ("budget", CARRY_BUDGET));
+        self.identity.trace("carrying", ("budget", STEP_BUDGET));
         loop {
-            match self.with_ring(|ring, _| ring.carry(verdict, CARRY_BUDGET)) {
+            match self.with_ring(|ring, _| ring.carry(verdict, STEP_BUDGET)) {
                 Carry::Unfinished => system::yield_if_needed(),
                 end => return end,
             }
