@@ -46,13 +46,13 @@
 //!
 //! # What a provider is trusted with
 //!
-//! A provider directs DMA, which no type can check: it must stop the device from using a
-//! [`Umem`] or a work request's buffers before giving them up. The same goes for these, on
-//! which kernel consumers hang pointers:
+//! It cannot make this crate or `ib_core` follow a pointer of its choosing: it never sees the ID of
+//! a [work request](wq), reports each at most once and only for the QP and CQ that it belongs to,
+//! and cannot read it after posting. A [`Umem`] or an object that is kept holds unregistration up.
 //!
-//! - It reports each work request at most once, with its true length, its own ID, and the handle
-//!   of the QP that it was posted to.
-//! - It does not use a request, or anything borrowed from one, once the device can complete it.
+//! What remains is the device, which no type can check. As with any driver that programs DMA, the
+//! provider must stop it from using a [`Umem`] or a request's buffers before giving them up, and
+//! say truly what it has done: which requests have ended, and how many bytes came.
 //!
 //! # Examples
 //!
@@ -85,6 +85,7 @@ pub mod srq;
 pub mod umem;
 pub mod user;
 pub mod wc;
+pub mod wq;
 pub mod wr;
 
 pub use device::Registration;

@@ -24,8 +24,9 @@ use crate::{
         census::Owner,
         Common, //
     },
-    gate::Keeper,
     mr::PageSink,
+    qp,
+    srq,
     Provider, //
 };
 use kernel::{
@@ -70,8 +71,8 @@ impl_kind! {
     ib_mr => PageSink, Mr;
     ib_mw => (), Mw;
     ib_pd => Option<Owner>, Pd;
-    ib_qp => Keeper, Qp;
-    ib_srq => Keeper, Srq;
+    ib_qp => qp::Private, Qp;
+    ib_srq => srq::Private, Srq;
     ib_ucontext => (), Context;
     ib_xrcd => (), Xrcd;
 }

@@ -206,7 +206,8 @@ pub trait Provider: Sized + Send + Sync + 'static {
 
     /// Changes a queue pair's state and attributes, once [`QpChange::transition`] allows it.
     ///
-    /// `ib_core` does not serialise changes to one queue pair.
+    /// `ib_core` does not serialise changes to one queue pair. A move to reset must
+    /// [clear](crate::wq::Poster::clear) the work queues, or else it fails and they report no more.
     fn modify_qp(&self, qp: &Self::Qp, change: &QpChange) -> Result;
 
     /// Reports a queue pair's attributes.
@@ -216,7 +217,7 @@ pub trait Provider: Sized + Send + Sync + 'static {
 
     /// Posts a chain of requests to the send queue of a kernel QP.
     ///
-    /// An error refers to the request last taken from `wrs`. Those before it count as posted.
+    /// An error refers to the first request that is left in `wrs`.
     fn post_send(&self, qp: &Self::Qp, wrs: &mut SendWrs<'_, Self>) -> Result;
 
     /// Like [`Self::post_send`], for the receive queue.

@@ -24,14 +24,29 @@ use crate::{
     },
     port,
     user::User,
+    wq::{
+        Completer,
+        Direction,
+        Poster,
+        QueueKey,
+        Requests,
+        Route, //
+    },
     wr,
     Provider, //
 };
 use core::{
+    cell::Cell,
     ops::RangeInclusive,
-    ptr::NonNull, //
+    ptr::{
+        self,
+        NonNull, //
+    }, //
 };
-use kernel::prelude::*;
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
 
 mod attr;
 
@@ -132,9 +147,21 @@ pub struct QpInit<'a, T: Provider> {
     pub cap: QpCap,
     /// The number that consumers see, which the provider sets: 0 for QP0 and 1 for QP1.
     pub qp_num: u32,
+    /// One for each [`Direction`].
+    routes: [Route; 2],
+    queues: Cell<WorkQueues>,
 }
 
-/// Raises a queue pair's events and names it in completions. See [Handles](crate#handles).
+/// One for each [`Direction`], if the provider has made it.
+type WorkQueues = [Option<Arc<Requests>>; 2];
+
+/// This crate's part of a queue pair.
+pub(crate) struct Private {
+    keeper: Keeper,
+    queues: WorkQueues,
+}
+
+/// Raises a queue pair's events. See [Handles](crate#handles).
 #[derive(Clone)]
 pub struct QpHandle(Link<bindings::ib_qp>);
 
@@ -176,6 +203,29 @@ pub(crate) fn install<T: Provider>(ops: &mut bindings::ib_device_ops, info: &Dev
 }
 
 impl<T: Provider> QpInit<'_, T> {
+    /// Makes the record of a kernel QP's work queue, whose `slots` hold up to `capacity` requests.
+    ///
+    /// # Errors
+    ///
+    /// - `EINVAL` unless `slots` is zero or a power of two, and `capacity` no more.
+    /// - `EBUSY` the second time for one queue.
+    /// - `ENOMEM`.
+    pub fn work_queue(
+        &self,
+        direction: Direction,
+        slots: u32,
+        capacity: u32,
+    ) -> Result<(Poster, Completer)> {
+        // PANIC: There is one of each for each direction.
+        let route = self.routes[direction as usize];
+        let (poster, completer) = Requests::ends(self.handle.clone(), route, slots, capacity)?;
+        let mut queues = self.queues.take();
+        let listed = queues[direction as usize].get_or_insert_with(|| poster.requests.clone());
+        let is_first = Arc::ptr_eq(listed, &poster.requests);
+        self.queues.set(queues);
+        is_first.then_some((poster, completer)).ok_or(EBUSY)
+    }
+
     /// # Safety
     ///
     /// These are the arguments of `create_qp` on a device of `T`, which the result does not
@@ -213,6 +263,12 @@ impl<T: Provider> QpInit<'_, T> {
             user: unsafe { User::from_raw(udata) }?,
             cap: QpCap::from_raw(&attr.cap),
             qp_num: 0,
+            routes: [Direction::Send, Direction::Receive].map(|direction| Route {
+                key: QueueKey::new(qp, direction),
+                cq: ptr::null_mut(),
+                srq: None,
+            }),
+            queues: Cell::default(),
         };
 
         if let Some(user) = &init.user {
@@ -230,13 +286,17 @@ impl<T: Provider> QpInit<'_, T> {
             return Ok(init);
         }
 
-        // SAFETY: The caller holds each of these objects during the verb.
+        let [send, receive] = &mut init.routes;
+        (send.cq, receive.cq) = (attr.send_cq, attr.recv_cq);
+        // SAFETY: The caller holds each of these objects during the verb. An SRQ that has been
+        // found to be this device's is initialised.
         unsafe {
             init.pd = Some(object::related::<T, _>(device, pd)?.ok_or(EINVAL)?);
             init.local_dma_lkey = (*pd).local_dma_lkey;
             init.send_cq = Some(cq::attach::<T>(device, attr.send_cq)?.ok_or(EINVAL)?);
             init.recv_cq = cq::attach::<T>(device, attr.recv_cq)?;
             init.srq = object::related::<T, _>(device, attr.srq)?;
+            receive.srq = init.srq.map(|_| (*object::private_ptr(attr.srq)).serial);
         }
         if init.recv_cq.is_none() && qp_type != QpType::XrcInitiator {
             return Err(EINVAL);
@@ -268,7 +328,9 @@ unsafe extern "C" fn create_qp<T: Provider>(
         // SAFETY: The QP is being created, and `ib_core` destroys it before freeing it. Its number
         // and the sizes are outputs.
         unsafe {
-            object::init::<T, _>(qp, keeper, data)?;
+            let queues = WorkQueues::default();
+            object::init::<T, _>(qp, Private { keeper, queues }, data)?;
+            (*object::private_ptr(qp)).queues = init.queues.take();
             (*qp).qp_num = init.qp_num;
             init.cap.store(&mut (*attr).cap);
         }
@@ -289,7 +351,7 @@ unsafe extern "C" fn modify_qp<T: Provider>(
 ) -> c_int {
     errno(|| {
         // SAFETY: The QP is initialised, and these are the verb's arguments.
-        let ((provider, data), keeper, change) = unsafe {
+        let ((provider, data), private, change) = unsafe {
             (
                 object::borrow::<T, _>(qp),
                 &*object::private_ptr(qp),
@@ -298,8 +360,25 @@ unsafe extern "C" fn modify_qp<T: Provider>(
         };
         // A QP in reset has no events, and `ib_core` replaces an XRC target's handler after
         // `create_qp` has returned.
-        keeper.admit_events();
-        provider.modify_qp(data, &change)
+        private.keeper.admit_events();
+        if change.state != Some(QpState::Reset) {
+            return provider.modify_qp(data, &change);
+        }
+
+        // After a reset the consumer frees what its requests' IDs point to.
+        let eras = private.queues.each_ref().map(|queue| queue.as_ref()?.era());
+        provider.modify_qp(data, &change)?;
+        let mut result = Ok(());
+        for (queue, era) in private.queues.iter().zip(eras) {
+            if let Some(kept) = queue
+                .as_ref()
+                .filter(|queue| era.is_some() && queue.era() == era)
+            {
+                kept.silence();
+                result = Err(EIO);
+            }
+        }
+        result
     })
 }
 

@@ -20,10 +20,17 @@ use crate::{
         errno, //
     },
     user::User,
+    wq::SrqSerial,
     wr,
     Provider, //
 };
-use kernel::prelude::*;
+use kernel::{
+    prelude::*,
+    sync::atomic::{
+        Atomic,
+        Relaxed, //
+    }, //
+};
 
 c_enum! {
     /// An asynchronous event of a shared receive queue.
@@ -104,6 +111,22 @@ impl SrqHandle {
     }
 }
 
+/// This crate's part of a shared receive queue.
+pub(crate) struct Private {
+    keeper: Keeper,
+    pub(crate) serial: SrqSerial,
+}
+
+impl Private {
+    fn new(keeper: Keeper) -> Self {
+        static CREATED: Atomic<u64> = Atomic::new(0);
+        Self {
+            keeper,
+            serial: SrqSerial::MIN.saturating_add(CREATED.fetch_add(1, Relaxed)),
+        }
+    }
+}
+
 pub(crate) fn install<T: Provider>(ops: &mut bindings::ib_device_ops, info: &DeviceInfo<'_>) {
     if T::HAS_CREATE_SRQ && info.supports(Feature::Srq) {
         ops.size_ib_srq = object::size::<T, bindings::ib_srq>();
@@ -170,11 +193,11 @@ unsafe extern "C" fn create_srq<T: Provider>(
         // SAFETY: The SRQ is being created, and `ib_core` destroys it before freeing it. Its
         // number and the sizes are outputs.
         unsafe {
-            object::init::<T, _>(srq, keeper, data)?;
+            object::init::<T, _>(srq, Private::new(keeper), data)?;
             (*srq).ext.__bindgen_anon_1.xrc.srq_num = init.srq_num;
             (*attr).attr.max_wr = init.attr.max_wr;
             (*attr).attr.max_sge = init.attr.max_sge;
-            (*object::private_ptr(srq)).admit_events();
+            (*object::private_ptr(srq)).keeper.admit_events();
         }
         Ok(())
     })

@@ -9,10 +9,12 @@ use crate::{
         c_flags, //
     },
     object,
-    qp::QpHandle,
     Provider, //
 };
-use core::marker::PhantomData;
+use core::{
+    marker::PhantomData,
+    ptr::NonNull, //
+};
 use kernel::prelude::*;
 
 c_enum! {
@@ -118,8 +120,6 @@ c_flags! {
 /// A work completion. Leave what does not apply at its default.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Wc {
-    /// The ID of the work request.
-    pub wr_id: u64,
     /// How it ended.
     pub status: WcStatus,
     /// What it did.
@@ -150,8 +150,9 @@ pub struct Wc {
 ///
 /// # Invariants
 ///
-/// `next` points to `room` entries that only this may write to during `'a`.
+/// `next` points to `room` entries that only this may write to during `'a`, for a poll of `cq`.
 pub struct Completions<'a> {
+    cq: *mut bindings::ib_cq,
     next: *mut bindings::ib_wc,
     room: u32,
     _array: PhantomData<&'a mut [bindings::ib_wc]>,
@@ -183,7 +184,9 @@ impl<'a> Completions<'a> {
     }
 }
 
-/// A free entry of [`Completions`]. It stays free if this is dropped.
+/// A free entry of [`Completions`], for [`Outstanding::report`](crate::wq::Outstanding::report).
+///
+/// It stays free if this is dropped.
 ///
 /// # Invariants
 ///
@@ -191,23 +194,27 @@ impl<'a> Completions<'a> {
 pub struct Slot<'s, 'a>(&'s mut Completions<'a>);
 
 impl Slot<'_, '_> {
-    /// Reports a completion of `qp`.
+    /// Reports a completion of `qp`, if it is `cq` that is being polled.
     ///
-    /// If `qp` is being destroyed the completion is discarded, as its consumer expects.
+    /// The consumer may follow both `qp` and `wr_id` after the poll. By the rules of the verbs, it
+    /// keeps a QP until it has handled the completions that it polled.
     #[inline(always)]
-    pub fn fill(self, qp: &QpHandle, wc: Wc) {
-        // The consumer may follow the pointer after the poll. By the rules of the verbs it is
-        // the consumer that keeps a QP until it has handled the completions that it polled, and the
-        // provider is trusted to name a QP that uses this CQ.
-        let Some(qp) = qp.peek() else {
-            return;
-        };
+    pub(crate) fn fill(
+        self,
+        cq: *mut bindings::ib_cq,
+        qp: NonNull<bindings::ib_qp>,
+        wr_id: u64,
+        wc: Wc,
+    ) {
         let array = self.0;
+        if cq != array.cq {
+            return;
+        }
         // SAFETY: There is room, so `next` is an entry of the array. The fields that are left out
         // are RoCE's, which no consumer reads without their flags.
         unsafe {
             let raw = array.next;
-            (*raw).__bindgen_anon_1.wr_id = wc.wr_id;
+            (*raw).__bindgen_anon_1.wr_id = wr_id;
             (*raw).status = wc.status as u32;
             (*raw).opcode = wc.opcode as u32;
             (*raw).vendor_err = wc.vendor_err;
@@ -245,6 +252,7 @@ pub(crate) unsafe extern "C" fn poll_cq<T: Provider>(
     let (provider, data) = unsafe { object::borrow::<T, _>(cq) };
     // INVARIANT: The array is the output, and has that many entries.
     let mut out = Completions {
+        cq,
         next: array,
         room,
         _array: PhantomData,

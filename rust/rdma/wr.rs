@@ -7,6 +7,13 @@ use crate::{
     macros::c_flags,
     mr::Access,
     object,
+    wq::{
+        Direction,
+        Place,
+        QueueKey,
+        SharedRequest,
+        SrqSerial, //
+    },
     Provider, //
 };
 use core::{
@@ -60,11 +67,15 @@ fn no_entries() -> &'static [Sge] {
     &[]
 }
 
-/// A position in a chain of requests.
+/// The part of a chain of requests that has not been posted.
+///
+/// # Invariants
+///
+/// `first` is null, or heads a chain that is being posted to the queue `key`. Its requests are valid
+/// and do not change.
 struct Cursor<W> {
-    /// The request last yielded, or else the first.
-    current: *const W,
-    next: *const W,
+    first: *const W,
+    key: QueueKey,
     /// The chain is known to be one request with one entry, as most are.
     ///
     /// Each verb is compiled for both values, which leaves the usual case without a loop.
@@ -72,26 +83,22 @@ struct Cursor<W> {
 }
 
 impl<W> Cursor<W> {
-    #[inline]
-    fn new(first: *const W, plain: bool) -> Self {
-        Self {
-            current: first,
-            next: first,
-            plain,
+    /// Removes the first request if the chain is for `key`, and returns its ID.
+    ///
+    /// `fields` returns a request's ID and successor. Once it can complete, it may be freed.
+    #[inline(always)]
+    fn pop(
+        &mut self,
+        key: QueueKey,
+        fields: impl FnOnce(*const W) -> (u64, *const W),
+    ) -> Option<u64> {
+        if self.first.is_null() || key != self.key {
+            return None;
         }
-    }
-
-    /// Yields the next request, whose successor `link` returns.
-    #[inline]
-    fn advance(&mut self, link: impl FnOnce(*const W) -> *const W) -> Option<NonNull<W>> {
-        let wr = NonNull::new(self.next.cast_mut())?;
-        self.current = self.next;
-        self.next = if self.plain {
-            ptr::null()
-        } else {
-            link(self.next)
-        };
-        Some(wr)
+        let (wr_id, next) = fields(self.first);
+        // INVARIANT: It is the rest of the chain.
+        self.first = if self.plain { ptr::null() } else { next };
+        Some(wr_id)
     }
 
     /// Returns the outcome of a posting verb, and names the first request that it did not post.
@@ -101,53 +108,61 @@ impl<W> Cursor<W> {
     /// `bad_wr` is valid for writes.
     #[inline]
     unsafe fn finish(self, result: Result, bad_wr: *mut *const W) -> c_int {
-        let (error, wr) = match result {
-            Ok(()) if self.next.is_null() => return 0,
-            Ok(()) => (EINVAL, self.next),
-            Err(error) => (error, self.current),
-        };
+        if self.first.is_null() {
+            return 0;
+        }
         // SAFETY: By the safety requirements.
-        unsafe { bad_wr.write(wr) };
-        error.to_errno()
+        unsafe { bad_wr.write(self.first) };
+        result.err().unwrap_or(EINVAL).to_errno()
     }
 }
 
-/// A request to receive a message.
-#[derive(Clone, Copy)]
-pub struct RecvWr<'a> {
-    /// The ID to report in the completion.
-    pub wr_id: u64,
-    /// Where to put the message.
-    pub sges: &'a [Sge],
-}
-
-/// A chain of receive requests.
-///
-/// # Invariants
-///
-/// The cursor is in a chain whose requests are valid, and do not change, until the device can
-/// complete them. The provider is [trusted](crate#what-a-provider-is-trusted-with) from then on.
+/// The receive requests of a chain that have not been posted.
 pub struct RecvWrs<'a> {
     cursor: Cursor<bindings::ib_recv_wr>,
+    /// Set if the chain is for an SRQ.
+    srq: Option<SrqSerial>,
     _chain: PhantomData<&'a mut &'a ()>,
 }
 
-impl<'a> Iterator for RecvWrs<'a> {
-    type Item = RecvWr<'a>;
+impl RecvWrs<'_> {
+    /// Returns where the first request is to put a message.
+    #[inline(always)]
+    pub fn first(&self) -> Option<&[Sge]> {
+        let wr = NonNull::new(self.cursor.first.cast_mut())?.as_ptr();
+        // SAFETY: By the cursor's invariant the request is valid, and so is its list.
+        Some(unsafe {
+            sges(
+                (*wr).sg_list,
+                if self.cursor.plain { 1 } else { (*wr).num_sge },
+            )
+        })
+    }
 
     #[inline(always)]
-    fn next(&mut self) -> Option<RecvWr<'a>> {
-        // SAFETY: By the invariant each request is valid, and so is its list.
-        unsafe {
-            let wr = self.cursor.advance(|wr| (*wr).next)?.as_ptr();
-            Some(RecvWr {
-                wr_id: (*wr).__bindgen_anon_1.wr_id,
-                sges: sges(
-                    (*wr).sg_list,
-                    if self.cursor.plain { 1 } else { (*wr).num_sge },
-                ),
-            })
-        }
+    fn pop(&mut self, key: QueueKey) -> Option<u64> {
+        // SAFETY: By the cursor's invariant the request is valid.
+        self.cursor.pop(key, |wr| unsafe {
+            ((*wr).__bindgen_anon_1.wr_id, (*wr).next.cast_const())
+        })
+    }
+
+    /// Moves the first request to `place`. Do this before the device can complete it.
+    ///
+    /// # Errors
+    ///
+    /// `EINVAL` if there is none, or `place` is not in the queue that the chain is for.
+    #[inline(always)]
+    pub fn post(&mut self, place: Place<'_>) -> Result {
+        place.fill(|key| self.pop(key))
+    }
+
+    /// Removes the first request of a chain for an SRQ. It then counts as posted.
+    #[inline(always)]
+    pub fn take(&mut self) -> Option<SharedRequest> {
+        let srq = self.srq?;
+        let wr_id = self.pop(QueueKey::SHARED)?;
+        Some(SharedRequest { wr_id, srq })
     }
 }
 
@@ -273,9 +288,8 @@ pub struct Datagram<'a, T: Provider> {
 ///
 /// # Invariants
 ///
-/// `raw` is being posted to a `qp_type` QP of a device of `T`. It is valid and does not change until
-/// the device can complete it, when the provider is trusted to be done with it. The same goes for
-/// what it points to, whose objects are of that device.
+/// `raw` is being posted to a `qp_type` QP of a device of `T`. It is valid and does not change during
+/// `'a`. The same goes for what it points to, whose objects are of that device.
 ///
 /// By the rules of the verbs, `raw` heads the structure that its opcode calls for, and that is an
 /// `ib_ud_wr` for each kind of send on a datagram QP. `entries` is its `num_sge`, or zero.
@@ -295,13 +309,6 @@ impl<T: Provider> Clone for SendWr<'_, T> {
 impl<T: Provider> Copy for SendWr<'_, T> {}
 
 impl<'a, T: Provider> SendWr<'a, T> {
-    /// Returns the ID to report in the completion.
-    #[inline]
-    pub fn wr_id(&self) -> u64 {
-        // SAFETY: The request is valid.
-        unsafe { (*self.raw.as_ptr()).__bindgen_anon_1.wr_id }
-    }
-
     /// Returns the options.
     #[inline]
     pub fn flags(&self) -> SendFlags {
@@ -344,6 +351,10 @@ impl<'a, T: Provider> SendWr<'a, T> {
                 addr: (*atomic).remote_addr,
                 rkey: (*atomic).rkey,
             };
+            // Its list would hold virtual addresses, which no provider is told of.
+            if (*wr).send_flags & bindings::IB_SEND_INLINE != 0 {
+                return SendOp::Unsupported;
+            }
             match (*wr).opcode {
                 bindings::IB_WR_SEND => SendOp::Send,
                 bindings::IB_WR_SEND_WITH_IMM => SendOp::SendWithImm(imm()),
@@ -451,7 +462,7 @@ impl<'a, T: Provider> SendWr<'a, T> {
     }
 }
 
-/// A chain of send requests.
+/// The send requests of a chain that have not been posted.
 ///
 /// # Invariants
 ///
@@ -462,14 +473,12 @@ pub struct SendWrs<'a, T: Provider> {
     _chain: PhantomData<&'a mut &'a T>,
 }
 
-impl<'a, T: Provider> Iterator for SendWrs<'a, T> {
-    type Item = SendWr<'a, T>;
-
+impl<T: Provider> SendWrs<'_, T> {
+    /// Returns the first request.
     #[inline(always)]
-    fn next(&mut self) -> Option<SendWr<'a, T>> {
-        // SAFETY: Each request is valid.
-        let raw = self.cursor.advance(|wr| unsafe { (*wr).next })?;
-        // INVARIANT: By the invariant of `self`.
+    pub fn first(&self) -> Option<SendWr<'_, T>> {
+        let raw = NonNull::new(self.cursor.first.cast_mut())?;
+        // INVARIANT: By the invariant of `self`, which cannot post it while it is borrowed.
         Some(SendWr {
             raw,
             qp_type: self.qp_type,
@@ -481,11 +490,25 @@ impl<'a, T: Provider> Iterator for SendWrs<'a, T> {
             _chain: PhantomData,
         })
     }
+
+    /// Moves the first request to `place`. Do this before the device can complete it.
+    ///
+    /// # Errors
+    ///
+    /// `EINVAL` if there is none, or `place` is not in the queue that the chain is for.
+    #[inline(always)]
+    pub fn post(&mut self, place: Place<'_>) -> Result {
+        // SAFETY: By the cursor's invariant the request is valid.
+        let fields = |wr: *const bindings::ib_send_wr| unsafe {
+            ((*wr).__bindgen_anon_1.wr_id, (*wr).next.cast_const())
+        };
+        place.fill(|key| self.cursor.pop(key, fields))
+    }
 }
 
 /// Defines the callback `$verb`, which passes a chain of `$wr` to the provider's method of that name.
 macro_rules! posting_verb {
-    ($verb:ident, $object:ty, $wr:ty, |$raw:ident, $cursor:ident| $chain:expr) => {
+    ($verb:ident, $object:ty, $wr:ty, $key:expr, |$raw:ident, $cursor:ident| $chain:expr) => {
         #[doc = concat!("Calls [`Provider::", stringify!($verb), "`].")]
         ///
         /// # Safety
@@ -511,8 +534,12 @@ macro_rules! posting_verb {
                     // SAFETY: A plain chain has a request.
                     unsafe { hint::assert_unchecked(!first.is_null()) };
                 }
-                let $cursor = Cursor::new(first, PLAIN);
                 // INVARIANT: The chain is being posted, and `wrs` does not outlive the call.
+                let $cursor = Cursor {
+                    first,
+                    key: $key($raw),
+                    plain: PLAIN,
+                };
                 let mut wrs = $chain;
                 let result = provider.$verb(data, &mut wrs);
                 // SAFETY: `bad_wr` is the output.
@@ -535,6 +562,7 @@ posting_verb!(
     post_send,
     bindings::ib_qp,
     bindings::ib_send_wr,
+    |qp| QueueKey::new(qp, Direction::Send),
     |qp, cursor| SendWrs {
         cursor,
         // SAFETY: The QP is valid.
@@ -547,8 +575,10 @@ posting_verb!(
     post_recv,
     bindings::ib_qp,
     bindings::ib_recv_wr,
+    |qp| QueueKey::new(qp, Direction::Receive),
     |qp, cursor| RecvWrs {
         cursor,
+        srq: None,
         _chain: PhantomData,
     }
 );
@@ -557,8 +587,11 @@ posting_verb!(
     post_srq_recv,
     bindings::ib_srq,
     bindings::ib_recv_wr,
+    |_| QueueKey::SHARED,
     |srq, cursor| RecvWrs {
         cursor,
+        // SAFETY: The SRQ is initialised.
+        srq: Some(unsafe { (*object::private_ptr(srq)).serial }),
         _chain: PhantomData,
     }
 );

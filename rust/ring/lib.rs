@@ -15,7 +15,6 @@ mod consumer;
 mod protocol;
 pub mod shared;
 pub mod table;
-pub mod work;
 
 pub use completion::{
     Carry,

@@ -8,13 +8,15 @@
 //!
 //! The links are kept a second time in [`Slot`]s, so nothing is read back from device memory.
 
+use core::mem;
+
 /// Software's record of one slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Slot {
+pub enum Slot<T> {
     /// In the free list, followed by this slot unless it is the last.
     Free(u32),
-    /// Posted with this work request ID.
-    Posted(u64),
+    /// Holds this request.
+    Posted(T),
 }
 
 /// The ends of the chain of free slots.
@@ -28,14 +30,14 @@ pub struct FreeList {
 
 impl FreeList {
     /// Chains all of `slots` in order.
-    pub fn new(slots: &mut [Slot], link: impl FnMut(u32, u32)) -> Self {
+    pub fn new<T>(slots: &mut [Slot<T>], link: impl FnMut(u32, u32)) -> Self {
         let mut list = Self { head: 0, tail: 0 };
         list.extend(slots, 1, link);
         list
     }
 
     /// Appends the slots from `first` on, which have never been used.
-    pub fn extend(&mut self, slots: &mut [Slot], first: u32, mut link: impl FnMut(u32, u32)) {
+    pub fn extend<T>(&mut self, slots: &mut [Slot<T>], first: u32, mut link: impl FnMut(u32, u32)) {
         for index in first..slots.len().try_into().unwrap_or(u32::MAX) {
             self.append(slots, index, &mut link);
         }
@@ -48,8 +50,14 @@ impl FreeList {
     }
 
     /// Takes the slot in which the device expects the next request, unless the queue is full.
-    #[inline]
-    pub fn post(&mut self, slots: &mut [Slot], wr_id: u64) -> Option<u32> {
+    ///
+    /// `request` is given its index, and returns what it is to hold, or `None` to leave it free.
+    #[inline(always)]
+    pub fn post<T>(
+        &mut self,
+        slots: &mut [Slot<T>],
+        request: impl FnOnce(u32) -> Option<T>,
+    ) -> Option<u32> {
         let index = self.head;
         let slot = slots
             .get_mut(index as usize)
@@ -57,30 +65,36 @@ impl FreeList {
         let Slot::Free(next) = *slot else {
             return None;
         };
-        *slot = Slot::Posted(wr_id);
+        *slot = Slot::Posted(request(index)?);
         self.head = next;
         Some(index)
     }
 
-    /// Frees the slot that a completion names, and returns its work request ID.
+    /// Frees the slot that a completion names, and returns its request.
     ///
     /// The index comes from the device. One that names no posted slot changes nothing.
     #[inline]
-    pub fn complete(
+    pub fn complete<T>(
         &mut self,
-        slots: &mut [Slot],
+        slots: &mut [Slot<T>],
         index: u32,
         link: impl FnOnce(u32, u32),
-    ) -> Option<u64> {
-        let Slot::Posted(wr_id) = *slots.get(index as usize)? else {
-            return None;
-        };
-        self.append(slots, index, link);
-        Some(wr_id)
+    ) -> Option<T> {
+        let slot = slots.get_mut(index as usize)?;
+        match mem::replace(slot, Slot::Free(index)) {
+            Slot::Posted(request) => {
+                self.append(slots, index, link);
+                Some(request)
+            }
+            free => {
+                *slot = free;
+                None
+            }
+        }
     }
 
     #[inline]
-    fn append(&mut self, slots: &mut [Slot], index: u32, link: impl FnOnce(u32, u32)) {
+    fn append<T>(&mut self, slots: &mut [Slot<T>], index: u32, link: impl FnOnce(u32, u32)) {
         for linked in [self.tail, index] {
             if let Some(slot) = slots.get_mut(linked as usize) {
                 *slot = Slot::Free(index);
@@ -106,7 +120,7 @@ mod tests {
     fn reuses_slots_in_the_order_of_their_completions() {
         let mut slots = [Slot::Free(0); 4];
         let mut list = FreeList::new(&mut slots, |from, to| assert_eq!(from + 1, to));
-        let posted = [10, 11, 12, 13].map(|id| list.post(&mut slots, id));
+        let posted = [10, 11, 12, 13].map(|id| list.post(&mut slots, |_| Some(id)));
         assert_eq!(posted, [Some(0), Some(1), Some(2), None]);
 
         for (index, id, tail) in [(2, 12, 3), (0, 10, 2)] {
@@ -114,7 +128,7 @@ mod tests {
             let found = list.complete(&mut slots, index, |from, to| link = Some((from, to)));
             assert_eq!((found, link), (Some(id), Some((tail, index))));
         }
-        let posted = [14, 15, 16].map(|id| list.post(&mut slots, id));
+        let posted = [14, 15, 16].map(|id| list.post(&mut slots, |_| Some(id)));
         assert_eq!(posted, [Some(3), Some(2), None]);
     }
 
@@ -122,7 +136,7 @@ mod tests {
     fn ignores_a_completion_for_a_slot_that_is_not_posted() {
         let mut slots = [Slot::Free(0); 4];
         let mut list = FreeList::new(&mut slots, |_, _| {});
-        assert_eq!(list.post(&mut slots, 10), Some(0));
+        assert_eq!(list.post(&mut slots, |_| Some(10)), Some(0));
         assert_eq!(list.complete(&mut slots, 0, |_, _| {}), Some(10));
 
         let before = (list.clone(), slots);
@@ -136,13 +150,13 @@ mod tests {
     fn a_full_queue_grows_from_its_spare_slot() {
         let mut slots = [Slot::Free(0); 4];
         let mut list = FreeList::new(&mut slots[..2], |_, _| {});
-        let posted = [10, 11].map(|id| list.post(&mut slots[..2], id));
+        let posted = [10, 11].map(|id| list.post(&mut slots[..2], |_| Some(id)));
         assert_eq!(posted, [Some(0), None]);
 
         let mut links = [None; 4];
         list.extend(&mut slots, 2, |from, to| links[from as usize] = Some(to));
         assert_eq!(links, [None, Some(2), Some(3), None]);
-        let posted = [11, 12, 13].map(|id| list.post(&mut slots, id));
+        let posted = [11, 12, 13].map(|id| list.post(&mut slots, |_| Some(id)));
         assert_eq!(posted, [Some(1), Some(2), None]);
         assert_eq!(list.complete(&mut slots, 0, |_, _| {}), Some(10));
     }
@@ -150,7 +164,10 @@ mod tests {
     #[test]
     fn a_queue_without_a_spare_slot_takes_nothing() {
         for slots in [&mut [][..], &mut [Slot::Free(0)]] {
-            assert_eq!(FreeList::new(slots, no_link).post(slots, 10), None);
+            assert_eq!(
+                FreeList::new(slots, no_link).post(slots, |_| Some(10)),
+                None
+            );
         }
     }
 }

@@ -34,13 +34,12 @@ fn collided() {}
 
 /// The value of `number`.
 #[inline(always)]
-pub fn get<T>(slots: &[Slot<T>], number: u32) -> Option<&T> {
+pub fn get<T>(slots: &mut [Slot<T>], number: u32) -> Option<&mut T> {
     let home = home(number, slots.len());
     let mut index = home;
     loop {
-        let (own, value) = slots.get(index)?.as_ref()?;
-        if *own == number {
-            return Some(value);
+        if slots.get(index)?.as_ref()?.0 == number {
+            return slots.get_mut(index)?.as_mut().map(|(_, value)| value);
         }
         collided();
         index = index.wrapping_add(1);
@@ -101,7 +100,7 @@ mod tests {
                     model[number] = model[number].or(fits.then_some(value));
                 }
                 for (number, value) in (0..).zip(&model) {
-                    assert_eq!(get(slots, number), value.as_ref());
+                    assert_eq!(get(slots, number).copied(), *value);
                 }
             }
         }

@@ -29,35 +29,33 @@ pub struct Placement {
     pub count: u32,
 }
 
-/// Slots of at least `N` units, each with a note `M` that the device does not see.
+/// Slots of at least `N` units.
 ///
 /// # Invariants
 ///
 /// `table` has `mask + 1` entries. Each points to `units` units of `_pages`, and `units >= N`.
-pub struct Slots<const N: usize, M = ()> {
-    table: KVVec<(NonNull<Unit>, M)>,
+pub struct Slots<const N: usize> {
+    table: KVVec<NonNull<Unit>>,
     mask: u32,
     units: usize,
     _pages: Arc<Pages>,
 }
 
 // SAFETY: The pointers stand for shared references to `Unit`s, which are `Sync`.
-unsafe impl<const N: usize, M: Send> Send for Slots<N, M> {}
+unsafe impl<const N: usize> Send for Slots<N> {}
 
 // SAFETY: As above.
-unsafe impl<const N: usize, M: Sync> Sync for Slots<N, M> {}
+unsafe impl<const N: usize> Sync for Slots<N> {}
 
 /// One of [`Slots`].
-pub struct Slot<'a, const N: usize, M> {
+pub struct Slot<'a, const N: usize> {
     /// Its first units.
     pub head: &'a [Unit; N],
     /// All of them.
     pub units: &'a [Unit],
-    /// Its note.
-    pub note: &'a M,
 }
 
-impl<const N: usize, M: Default> Slots<N, M> {
+impl<const N: usize> Slots<N> {
     /// Finds each slot in `pages`. May sleep.
     ///
     /// # Errors
@@ -71,7 +69,7 @@ impl<const N: usize, M: Default> Slots<N, M> {
         for index in 0..at.count as usize {
             let offset = at.first.saturating_add(index.saturating_mul(at.stride));
             let units = pages.units(offset).get(..at.units).ok_or(EINVAL)?;
-            table.push_within_capacity((NonNull::from(units).cast(), M::default()))?;
+            table.push_within_capacity(NonNull::from(units).cast())?;
         }
         // INVARIANT: Each has just been checked.
         Ok(Self {
@@ -83,7 +81,7 @@ impl<const N: usize, M: Default> Slots<N, M> {
     }
 }
 
-impl<const N: usize, M> Slots<N, M> {
+impl<const N: usize> Slots<N> {
     /// One less than the number of slots.
     #[inline(always)]
     pub fn mask(&self) -> u32 {
@@ -92,16 +90,15 @@ impl<const N: usize, M> Slots<N, M> {
 
     /// The slot that the low bits of `counter` select.
     #[inline(always)]
-    pub fn get(&self, counter: u32) -> Slot<'_, N, M> {
+    pub fn get(&self, counter: u32) -> Slot<'_, N> {
         // SAFETY: By the invariant the index is in the table, and its entry points to that many
         // units, which last as long as `self`.
         unsafe {
-            let (start, note) = self.table.get_unchecked((counter & self.mask) as usize);
+            let start = self.table.get_unchecked((counter & self.mask) as usize);
             hint::assert_unchecked(self.units >= N);
             Slot {
                 head: start.cast().as_ref(),
                 units: slice::from_raw_parts(start.as_ptr(), self.units),
-                note,
             }
         }
     }

@@ -2,17 +2,17 @@
 
 //! Completion queues.
 
+mod attachment;
+mod completion;
 mod idle;
 mod kernel_cq;
 mod members;
 mod resize;
 pub(crate) mod status;
 
+pub(crate) use attachment::Attachment;
 pub(crate) use idle::IdleCq;
-pub(crate) use kernel_cq::{
-    Attachment,
-    KernelCq, //
-};
+pub(crate) use kernel_cq::KernelCq;
 pub(crate) use resize::{
     Requester,
     Statistics, //
@@ -150,7 +150,7 @@ pub(crate) trait CompletionQueues: DoorbellRecords {
     /// The slot that `position` names in a queue. It may be out of range.
     fn slot_index(position: u32, geometry: &Geometry) -> u32;
 
-    /// These give all but the ID, or `None` unless the entry is a success of that kind.
+    /// These give `None` unless the entry is a success of that kind.
     fn decode_send(cqe: &Entry) -> Option<Wc>;
 
     fn decode_receive(cqe: &Entry) -> Option<Wc>;
@@ -161,7 +161,8 @@ pub(crate) trait CompletionQueues: DoorbellRecords {
     /// The syndrome and the vendor's syndrome, if the entry is an error.
     fn decode_error(cqe: &Entry) -> Option<(Syndrome, u8)>;
 
-    /// The completion that an error entry also stands for, after that of the request at `counter`.
+    /// The completion that an error entry also stands for, after that of the request at `counter`,
+    /// which is not the newest.
     #[inline]
     fn next_in_chain<const N: usize>(
         _cqe: &Entry,

@@ -9,6 +9,7 @@ mod state;
 pub(crate) mod wqe;
 
 pub(crate) use queues::{
+    Completers,
     Geometry,
     Posting,
     Queues,
@@ -272,13 +273,18 @@ impl<C: Chip> KernelQp<C> {
         transport: Transport,
         shape: &Shape,
     ) -> Result<Self> {
-        let queues = Queues::new(hardware, init, qpn, transport, shape)?;
+        let (queues, mut ends) = Queues::new(hardware, init, qpn, transport, shape)?;
         let other_cq = init
             .recv_cq
             .filter(|cq| Some(cq.number()) != init.send_cq.map(Cq::number));
-        let attach = |cq: Option<&Cq<C>>| cq.map(|cq| cq.kernel()?.attach(&queues)).transpose();
+        let other_ends = Completers {
+            send: None,
+            receive: ends.receive.take_if(|_| other_cq.is_some()),
+        };
+        let attach =
+            |cq: Option<&Cq<C>>, ends| cq.map(|cq| cq.kernel()?.attach(&queues, ends)).transpose();
         Ok(Self {
-            attachments: [attach(init.send_cq)?, attach(other_cq)?],
+            attachments: [attach(init.send_cq, ends)?, attach(other_cq, other_ends)?],
             queues,
         })
     }

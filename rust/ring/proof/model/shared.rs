@@ -43,7 +43,7 @@ pub enum Step {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Queue {
     list: FreeList,
-    slots: Vec<Slot>,
+    slots: Vec<Slot<u64>>,
     /// The links in device memory. One that has been followed is wiped, to catch its reuse.
     links: Vec<Option<u8>>,
     /// The slots that the device has yet to take, oldest first.
@@ -98,7 +98,7 @@ impl Queue {
             None => self.next,
         };
         let has_room = self.posted.len() + self.taken.len() < self.slots.len() - 1;
-        let slot = self.list.post(&mut self.slots, wr_id(expected));
+        let slot = self.list.post(&mut self.slots, |_| Some(wr_id(expected)));
         require(slot.is_some() == has_room, Violation::WrongCapacity)?;
         if let Some(slot) = slot {
             let right = slot == u32::from(expected) && !self.in_flight(slot);

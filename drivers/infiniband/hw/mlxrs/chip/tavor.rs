@@ -278,7 +278,7 @@ impl Generation for Tavor {
         let (cqe, next) = (Cqe::from_words(*cqe), counter.wrapping_add(1));
         let [_, size, ..] = queue.header(counter).words();
         let link = Link::from_words([0, size.get()]);
-        if link.size() == 0 || next == queue.outstanding().head {
+        if link.size() == 0 {
             return None;
         }
         let flushed = cqe

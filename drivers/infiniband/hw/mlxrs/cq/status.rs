@@ -154,6 +154,11 @@ pub(super) fn failed((syndrome, vendor_syndrome): (Syndrome, u8), is_send: bool)
     }
 }
 
+/// The completion of a request that the adapter will never carry out.
+pub(super) fn flushed(is_send: bool) -> Wc {
+    failed((Syndrome::FLUSHED, 0), is_send)
+}
+
 #[cold]
 fn status(syndrome: Syndrome) -> WcStatus {
     match syndrome {

@@ -2,8 +2,8 @@
 
 //! The work queues of a kernel QP, and posting to them.
 //!
-//! Posters hold a queue's own lock and pollers the CQ's. They meet at the queue's head and tail,
-//! each of which only one side writes.
+//! Posters hold a queue's own lock and pollers the CQ's. Each side has its own end of the queue's
+//! [record of requests](rdma::wq).
 
 use super::{
     packet::Special,
@@ -14,7 +14,6 @@ use super::{
 use crate::{
     ah::Addressing,
     chip::Chip,
-    cq::Cq,
     firmware::Firmware,
     hardware::Hardware,
     records::{
@@ -39,6 +38,13 @@ use rdma::{
         QpHandle,
         QpInit, //
     },
+    wq::{
+        Completer,
+        Direction,
+        Outstanding,
+        Place,
+        Poster, //
+    },
     wr::{
         RecvWrs,
         SendWr,
@@ -46,7 +52,6 @@ use rdma::{
         Sge, //
     }, //
 };
-use ring::work::Outstanding;
 use support::{
     barrier::dma_wmb,
     dma::{
@@ -55,8 +60,7 @@ use support::{
     },
     new_irq_lock,
     rarely,
-    IrqLock,
-    Shared, //
+    IrqLock, //
 };
 
 /// How a chip takes work requests.
@@ -145,10 +149,10 @@ impl Geometry {
     }
 
     /// Finds the slots in `pages`. A queue that has none gets one, which is never used.
-    pub(crate) fn find_slots<const N: usize, M: Default>(
+    pub(crate) fn find_slots<const N: usize>(
         &self,
         pages: &Arc<dma::Pages>,
-    ) -> Result<dma::Slots<N, M>> {
+    ) -> Result<dma::Slots<N>> {
         let stride = 1 << self.log_stride;
         let (first, units) = match self.slots {
             0 => (0, N),
@@ -170,32 +174,24 @@ impl Geometry {
 /// The least units in the slot of a send request, on any chip.
 pub(crate) const SEND_UNITS: usize = 4;
 
-/// Its note is the request's ID.
-pub(super) type SendSlot<'a> = dma::Slot<'a, SEND_UNITS, Shared<u64>>;
+pub(super) type SendSlot<'a> = dma::Slot<'a, SEND_UNITS>;
 
-/// A send or receive queue whose slots have at least `N` units, and software's record of it.
+/// The memory of a send or receive queue whose slots have at least `N` units.
 pub(crate) struct WorkQueue<const N: usize> {
     pub(crate) geometry: Geometry,
-    /// Where its requests complete.
-    pub(crate) cqn: Option<u32>,
-    slots: dma::Slots<N, Shared<u64>>,
-    head: Shared<u32>,
-    tail: Shared<u32>,
+    slots: dma::Slots<N>,
 }
 
 impl<const N: usize> WorkQueue<N> {
-    fn new(geometry: Geometry, pages: &Arc<dma::Pages>, cqn: Option<u32>) -> Result<Self> {
+    fn new(geometry: Geometry, pages: &Arc<dma::Pages>) -> Result<Self> {
         Ok(Self {
             geometry,
-            cqn,
             slots: geometry.find_slots(pages)?,
-            head: Shared::default(),
-            tail: Shared::default(),
         })
     }
 
     #[inline(always)]
-    pub(crate) fn slot(&self, counter: u32) -> dma::Slot<'_, N, Shared<u64>> {
+    pub(crate) fn slot(&self, counter: u32) -> dma::Slot<'_, N> {
         self.slots.get(counter)
     }
 
@@ -206,98 +202,77 @@ impl<const N: usize> WorkQueue<N> {
         &self.slots.get(counter).head[0]
     }
 
+    /// Finds room for a request with `sges` entries.
     #[inline(always)]
-    pub(crate) fn outstanding(&self) -> Outstanding {
-        Outstanding {
-            tail: self.tail.get(),
-            // Pairs with the release in `commit`.
-            head: self.head.get_acquire(),
-        }
-    }
-
-    /// Checks that there is room for request `counter`, with `sges` entries.
-    #[inline(always)]
-    fn admit(&self, counter: u32, sges: usize) -> Result {
-        // Pairs with the release in `retire`.
-        let outstanding = counter.wrapping_sub(self.tail.get_acquire());
-        if outstanding >= self.geometry.capacity {
+    fn admit<'a>(&self, poster: &'a mut Poster, sges: usize) -> Result<Place<'a>> {
+        let Some(place) = poster.reserve() else {
             rarely();
             return Err(ENOMEM);
-        }
+        };
         if sges > self.geometry.max_sge as usize {
             rarely();
             return Err(EINVAL);
         }
-        Ok(())
+        Ok(place)
     }
+}
 
-    /// Records a request. The adapter may complete it as soon as it has it, so this comes first.
-    #[inline(always)]
-    fn commit(&self, counter: u32, note: &Shared<u64>, wr_id: u64) {
-        note.set(wr_id);
-        self.head.set_release(counter.wrapping_add(1));
-    }
-
-    /// The counter and ID of the outstanding request in slot `index`, or else of the oldest.
-    #[inline(always)]
-    pub(crate) fn find(&self, index: Option<u32>) -> Option<(u32, u64)> {
-        let outstanding = self.outstanding();
-        let counter = outstanding.find(index.unwrap_or(outstanding.tail), self.slots.mask())?;
-        Some((counter, self.slot(index.unwrap_or(counter)).note.get()))
-    }
-
-    /// Frees the slots up to that of `counter`.
-    #[inline(always)]
-    pub(crate) fn retire(&self, counter: u32) {
-        self.tail.set_release(counter.wrapping_add(1));
-    }
-
-    /// Forgets all requests.
-    fn clear(&self) {
-        self.head.set(0);
-        self.tail.set(0);
-    }
-
-    /// Posts each of `wrs` with `post`, and calls `ring` after every `limit` and at the end.
-    ///
-    /// `post` gets the request's counter, and whether it starts a batch. `ring` gets the batch's
-    /// first counter, its length, and what `post` returned for its first request.
-    #[inline(always)]
-    fn post_all<W, F: Default>(
-        &self,
-        wrs: impl Iterator<Item = W>,
-        limit: u32,
-        mut post: impl FnMut(W, u32, bool) -> Result<F>,
-        ring: impl Fn(u32, u32, &F),
-    ) -> Result {
-        let (mut start, mut first, mut result) = (self.head.get(), F::default(), Ok(()));
-        let mut counter = start;
-        for wr in wrs {
-            if limit != u32::MAX && counter.wrapping_sub(start) == limit {
+/// Calls `post` until it has no request left, and `ring` after every `limit` and at the end.
+///
+/// `post` is told whether its request starts a batch. `ring` gets the batch's first counter, its
+/// length, and what `post` returned for its first request.
+#[inline(always)]
+fn post_all<F: Default>(
+    poster: &mut Poster,
+    limit: u32,
+    mut post: impl FnMut(&mut Poster, bool) -> Result<Option<F>>,
+    ring: impl Fn(u32, u32, &F),
+) -> Result {
+    let (mut start, mut count, mut first) = (poster.head(), 0u32, F::default());
+    let result = loop {
+        match post(poster, count == 0) {
+            Ok(None) => break Ok(()),
+            Ok(Some(posted)) if count == 0 => {
                 rarely();
-                dma_wmb();
-                ring(mem::replace(&mut start, counter), limit, &first);
+                first = posted;
             }
-            match post(wr, counter, counter == start) {
-                Ok(posted) if counter == start => {
-                    rarely();
-                    first = posted;
-                }
-                Ok(_) => {}
-                Err(error) => {
-                    rarely();
-                    result = Err(error);
-                    break;
-                }
+            Ok(Some(_)) => {}
+            Err(error) => {
+                rarely();
+                break Err(error);
             }
-            counter = counter.wrapping_add(1);
         }
-        if counter != start {
+        count = count.wrapping_add(1);
+        if limit != u32::MAX && count == limit {
+            rarely();
             dma_wmb();
-            ring(start, counter.wrapping_sub(start), &first);
+            ring(
+                mem::replace(&mut start, poster.head()),
+                mem::take(&mut count),
+                &first,
+            );
         }
-        result
+    };
+    if count != 0 {
+        dma_wmb();
+        ring(start, count, &first);
     }
+    result
+}
+
+/// What the lock of a send queue guards.
+struct Sending {
+    poster: Poster,
+    special: Special,
+    /// The counter of the first request since the consumer moved the QP to error, if it has.
+    error_start: Option<u32>,
+}
+
+/// The ends at which a QP's requests come out. Each belongs to a CQ, and to that one's lock.
+#[derive(Default)]
+pub(crate) struct Completers {
+    pub(crate) send: Option<Completer>,
+    pub(crate) receive: Option<Completer>,
 }
 
 /// The part of a kernel QP that posting and polling use.
@@ -314,11 +289,11 @@ pub(crate) struct Queues<C: Chip> {
     pub(crate) send: WorkQueue<SEND_UNITS>,
     pub(crate) receive: WorkQueue<1>,
     pub(crate) srq: Option<Arc<KernelSrq<C>>>,
-    pub(crate) handle: QpHandle,
+    pub(super) handle: QpHandle,
     #[pin]
-    send_lock: IrqLock<Special>,
+    send_lock: IrqLock<Sending>,
     #[pin]
-    receive_lock: IrqLock<()>,
+    receive_lock: IrqLock<Poster>,
     pub(crate) records: C::Records,
     /// How the adapter reaches `pages`, and so dropped before them.
     pub(super) map: C::RingMap,
@@ -333,7 +308,16 @@ impl<C: Chip> Queues<C> {
         qpn: u32,
         transport: Transport,
         shape: &Shape,
-    ) -> Result<Arc<Self>> {
+    ) -> Result<(Arc<Self>, Completers)> {
+        let record =
+            |direction, queue: &Geometry| init.work_queue(direction, queue.slots, queue.capacity);
+        let (poster, send) = record(Direction::Send, &shape.send)?;
+        let (receive_poster, receive) = record(Direction::Receive, &shape.receive)?;
+        let sending = Sending {
+            poster,
+            special: Special::new(init.port),
+            error_start: None,
+        };
         let pages = dma::Pages::new(hardware.function(), shape.size as usize)?;
         let [standing_flags, _] = *C::standing_flags(transport)
             .with_signaled(init.signal_all)
@@ -346,30 +330,69 @@ impl<C: Chip> Queues<C> {
             pages,
             firmware: hardware.firmware.clone(),
             local_key: init.local_dma_lkey,
-            send: WorkQueue::new(shape.send, pages, init.send_cq.map(Cq::number))?,
-            receive: WorkQueue::new(shape.receive, pages, init.recv_cq.map(Cq::number))?,
+            send: WorkQueue::new(shape.send, pages)?,
+            receive: WorkQueue::new(shape.receive, pages)?,
             srq: init.srq.map(|srq| srq.kernel().cloned()).transpose()?,
             handle: init.handle.clone(),
-            send_lock <- new_irq_lock!(Special::new(init.port)),
-            receive_lock <- new_irq_lock!(()),
+            send_lock <- new_irq_lock!(sending),
+            receive_lock <- new_irq_lock!(receive_poster),
             records: C::records(hardware, Queue::Qp, *qpn)?,
             map: C::map_ring(hardware, pages, init.pd)?,
         });
         let queues = Arc::pin_init(queues, GFP_KERNEL)?;
         C::clear_queues(&queues);
-        Ok(queues)
+        let (send, receive) = (Some(send), Some(receive));
+        Ok((queues, Completers { send, receive }))
     }
 
-    /// Forgets all requests. The QP is in reset, and its completions have been removed.
-    pub(super) fn clear(&self) {
-        self.send.clear();
-        self.receive.clear();
-        C::clear_queues(self);
+    /// Forgets the requests that `completers` stand for. Their completions have been removed.
+    pub(crate) fn forget(&self, completers: &mut Completers) {
+        if let Some(completer) = &mut completers.send {
+            self.send_lock.with(|sending| {
+                sending.poster.clear(completer);
+                sending.error_start = None;
+            });
+        }
+        if let Some(completer) = &mut completers.receive {
+            self.receive_lock.with(|poster| poster.clear(completer));
+        }
+    }
+
+    /// Notes that the consumer has moved the QP to error.
+    pub(super) fn note_error(&self) {
+        self.send_lock.with(|sending| {
+            sending.error_start.get_or_insert(sending.poster.head());
+        });
+    }
+
+    /// Finds the oldest send of a stopped adapter that is due a completion.
+    ///
+    /// An unsignalled one may have succeeded long ago, and what its ID points to been freed. So it
+    /// is only due one if it came after the move to error, as that of `ib_drain_sq()` does.
+    pub(crate) fn next_to_flush<'a>(
+        &self,
+        completer: &'a mut Completer,
+    ) -> Option<Outstanding<'a>> {
+        // A request's flags are written after it has been posted, under this lock.
+        self.send_lock.with(|sending| loop {
+            let request = completer.find(None)?;
+            let [_, _, flags, _] = self.send.header(request.counter()).words();
+            let is_earlier = |start: u32| {
+                (1..=self.send.geometry.slots).contains(&start.wrapping_sub(request.counter()))
+            };
+            if SendFlags::from_words([flags.get(), 0]).signaled()
+                || !sending.error_start.is_none_or(is_earlier)
+            {
+                return Some(());
+            }
+            request.retire();
+        })?;
+        completer.find(None)
     }
 
     pub(super) fn set_special_keys(&self, qkey: Option<u32>, pkey_index: Option<u16>) {
         self.send_lock
-            .with(|special| special.set_keys(qkey, pkey_index));
+            .with(|sending| sending.special.set_keys(qkey, pkey_index));
     }
 
     #[inline(always)]
@@ -408,18 +431,24 @@ impl<C: Chip> Queues<C> {
         let send = &self.send;
         self.send_lock.with(
             #[inline(always)]
-            |special| {
-                send.post_all(
-                    wrs,
+            |Sending {
+                 poster, special, ..
+             }| {
+                post_all(
+                    poster,
                     C::SENDS_PER_DOORBELL,
                     #[inline(always)]
-                    |wr, counter, starts_batch| {
-                        send.admit(counter, wr.sges().len())?;
+                    |poster, starts_batch| {
+                        let Some(wr) = wrs.first() else {
+                            return Ok(None);
+                        };
+                        let place = send.admit(poster, wr.sges().len())?;
+                        let counter = place.counter();
                         let slot = send.slot(counter);
                         let request = write(special, counter, &slot, wr)?;
-                        send.commit(counter, slot.note, wr.wr_id());
+                        wrs.post(place)?;
                         C::hand_over(send, counter, &slot.head[0], &request, starts_batch);
-                        Ok(request)
+                        Ok(Some(request))
                     },
                     #[inline(always)]
                     |counter, count, first| C::ring_send(self, counter, count, first),
@@ -433,17 +462,21 @@ impl<C: Chip> Queues<C> {
         let receive = &self.receive;
         self.receive_lock.with(
             #[inline(always)]
-            |()| {
-                receive.post_all(
-                    wrs,
+            |poster| {
+                post_all(
+                    poster,
                     C::RECEIVES_PER_DOORBELL,
                     #[inline(always)]
-                    |wr, counter, _| {
-                        receive.admit(counter, wr.sges.len())?;
-                        let slot = receive.slot(counter);
-                        let entries = C::put_receive(receive, counter, slot.units, wr.sges);
-                        receive.commit(counter, slot.note, wr.wr_id);
-                        Ok(entries)
+                    |poster, _| {
+                        let Some(sges) = wrs.first() else {
+                            return Ok(None);
+                        };
+                        let place = receive.admit(poster, sges.len())?;
+                        let counter = place.counter();
+                        let entries =
+                            C::put_receive(receive, counter, receive.slot(counter).units, sges);
+                        wrs.post(place)?;
+                        Ok(Some(entries))
                     },
                     #[inline(always)]
                     |counter, count, &sges| C::ring_receive(self, counter, count, sges),

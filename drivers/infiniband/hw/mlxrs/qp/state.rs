@@ -279,6 +279,10 @@ impl<C: Chip> Qp<C> {
             result => drop(result?),
         }
 
+        if let (Owner::Kernel(qp), QpState::Error) = (&self.owner, to) {
+            qp.queues.note_error();
+        }
+
         let reset = || Undo::new(firmware, C::reset_command(self.control.setup.qpn));
         state.reset.get_or_insert_with(reset);
         state.state = to;
@@ -312,8 +316,8 @@ impl<C: Chip> Qp<C> {
             qp.attachments
                 .iter()
                 .flatten()
-                .for_each(|attachment| attachment.sweep());
-            qp.queues.clear();
+                .for_each(|attachment| attachment.reset());
+            C::clear_queues(&qp.queues);
         }
     }
 

@@ -8,7 +8,10 @@
 
 use super::{
     arm,
-    kernel_srq::linker,
+    kernel_srq::{
+        linker,
+        unused_slots, //
+    },
     KernelSrq, //
 };
 use crate::{
@@ -21,7 +24,6 @@ use kernel::{
     prelude::*,
     sync::Arc, //
 };
-use ring::shared::Slot;
 use support::dma;
 
 /// What the adapter knows of a ring. It is more than the free list has, if a growth failed late.
@@ -73,7 +75,7 @@ impl<C: Chip> KernelSrq<C> {
             return Err(EINVAL);
         }
 
-        let mut slots = KVVec::from_elem(Slot::Free(0), count as usize, GFP_KERNEL)?;
+        let mut slots = unused_slots(count)?;
         if new.slots > mapping.geometry.slots {
             *mapping = self.map_more(hardware, &mapping, new)?;
         }
@@ -81,8 +83,8 @@ impl<C: Chip> KernelSrq<C> {
         arm(hardware, self.srqn, limit)?;
 
         self.ring.with(|ring| {
-            for (slot, used) in slots.iter_mut().zip(ring.slots.iter()) {
-                *slot = *used;
+            for (slot, used) in slots.iter_mut().zip(ring.slots.iter_mut()) {
+                core::mem::swap(slot, used);
             }
             // The old records are freed after the lock has been released.
             core::mem::swap(&mut slots, &mut ring.slots);

@@ -23,9 +23,9 @@ use kernel::{
         Mutex, //
     }, //
 };
-use rdma::wr::{
-    RecvWr,
-    RecvWrs, //
+use rdma::{
+    wq::SharedRequest,
+    wr::RecvWrs, //
 };
 use ring::shared::{
     FreeList,
@@ -54,7 +54,7 @@ pub(super) type Memory = dma::Slots<2>;
 pub(super) struct Ring {
     pub(super) geometry: Geometry,
     pub(super) free: FreeList,
-    pub(super) slots: KVVec<Slot>,
+    pub(super) slots: KVVec<Slot<SharedRequest>>,
     last_posted: u32,
     total: u16,
     pub(super) memory: Memory,
@@ -84,23 +84,35 @@ pub(super) fn linker<'a, C: Chip>(
     move |from, to| C::link_slots(&memory.get(from).head[0], geometry, to)
 }
 
+/// Software's records of `count` slots that have never been used.
+pub(super) fn unused_slots(count: u32) -> Result<KVVec<Slot<SharedRequest>>> {
+    let mut slots = KVVec::with_capacity(count as usize, GFP_KERNEL)?;
+    for _ in 0..count {
+        slots.push_within_capacity(Slot::Free(0))?;
+    }
+    Ok(slots)
+}
+
 impl Ring {
-    /// Writes `wr` into the next free slot.
+    /// Moves the first of `wrs` into the next free slot.
     #[inline(always)]
-    fn put<C: Chip>(&mut self, wr: &RecvWr<'_>) -> Result {
-        if wr.sges.len() > self.geometry.max_sge as usize {
-            rarely();
-            return Err(EINVAL);
-        }
-        let Some(index) = self.free.post(&mut self.slots, wr.wr_id) else {
+    fn put<C: Chip>(&mut self, wrs: &mut RecvWrs<'_>) -> Result {
+        let posted = self.free.post(
+            &mut self.slots,
+            #[inline(always)]
+            |index| {
+                let slot = self.memory.get(index);
+                wqe::scatter(slot.units, 1, wrs.first()?);
+                if C::CHAINS_REQUESTS {
+                    let previous = self.memory.get(mem::replace(&mut self.last_posted, index));
+                    C::chain_request(&slot.head[0], &previous.head[0]);
+                }
+                wrs.take()
+            },
+        );
+        if posted.is_none() {
             rarely();
             return Err(ENOMEM);
-        };
-        let slot = self.memory.get(index);
-        wqe::scatter(slot.units, 1, wr.sges);
-        if C::CHAINS_REQUESTS {
-            let previous = self.memory.get(mem::replace(&mut self.last_posted, index));
-            C::chain_request(&slot.head[0], &previous.head[0]);
         }
         Ok(())
     }
@@ -114,7 +126,7 @@ impl<C: Chip> KernelSrq<C> {
         geometry: Geometry,
     ) -> Result<Arc<Self>> {
         let pages = dma::Pages::new(hardware.function(), geometry.size() as usize)?;
-        let mut slots = KVVec::from_elem(Slot::Free(0), geometry.slots as usize, GFP_KERNEL)?;
+        let mut slots = unused_slots(geometry.slots)?;
         let memory = geometry.find_slots(&pages)?;
         let ring = Ring {
             geometry,
@@ -127,13 +139,13 @@ impl<C: Chip> KernelSrq<C> {
         let records = C::records(hardware, Queue::Srq, srqn)?;
         let map = C::map_ring(hardware, &pages, Some(pd))?;
         let srq = pin_init!(Self {
-                    srqn,
-                    records,
-                    map,
-                    mapping <- new_mutex!(Mapping::new(geometry, pages)),
-                    ring <- new_irq_lock!(ring),
-        firmware: hardware.firmware.clone(),
-                });
+            srqn,
+            records,
+            map,
+            mapping <- new_mutex!(Mapping::new(geometry, pages)),
+            ring <- new_irq_lock!(ring),
+            firmware: hardware.firmware.clone(),
+        });
         Arc::pin_init(srq, GFP_KERNEL)
     }
 
@@ -148,13 +160,18 @@ impl<C: Chip> KernelSrq<C> {
             |ring| {
                 let (mut first, mut count) = (ring.free.next(), 0u32);
                 let mut result = Ok(());
-                for wr in wrs {
+                while let Some(sges) = wrs.first() {
+                    if sges.len() > ring.geometry.max_sge as usize {
+                        rarely();
+                        result = Err(EINVAL);
+                        break;
+                    }
                     if C::RECEIVES_PER_DOORBELL != u32::MAX && count == C::RECEIVES_PER_DOORBELL {
                         rarely();
                         self.announce(ring, first, mem::take(&mut count));
                         first = ring.free.next();
                     }
-                    result = ring.put::<C>(&wr);
+                    result = ring.put::<C>(wrs);
                     if result.is_err() {
                         break;
                     }
@@ -181,9 +198,9 @@ impl<C: Chip> KernelSrq<C> {
         C::ring_srq(self, &batch);
     }
 
-    /// Frees the slot at the `position` that a completion gives, and returns its request's ID.
+    /// Frees the slot at the `position` that a completion gives, and returns its request.
     #[inline(never)]
-    pub(crate) fn complete(&self, position: u32) -> Option<u64> {
+    pub(crate) fn complete(&self, position: u32) -> Option<SharedRequest> {
         self.ring.with(|ring| {
             let index = C::slot_index(position, &ring.geometry);
             let link = linker::<C>(&ring.memory, &ring.geometry);

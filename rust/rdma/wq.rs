@@ -1,0 +1,303 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The IDs of the requests on a kernel work queue, from their posting to their completion.
+//!
+//! A kernel consumer's ID is a pointer, which `ib_core` calls through when it polls the completion.
+//! So a provider never sees one. It moves each request into a queue here, after which it cannot
+//! read the request any more, and can take it out once: as a completion of that QP, on its own CQ.
+
+use crate::{
+    bindings,
+    qp::QpHandle,
+    wc::{
+        Slot,
+        Wc, //
+    }, //
+};
+// Only Rust uses these, and the `kernel` crate's atomics are calls into C.
+use core::{
+    num::NonZeroU64,
+    sync::atomic::{
+        AtomicPtr,
+        AtomicU32,
+        AtomicU64,
+        Ordering::{
+            Acquire,
+            Relaxed,
+            Release, //
+        }, //
+    }, //
+};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+
+/// One of the two work queues of a QP.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Direction {
+    /// The send queue.
+    Send,
+    /// The receive queue. If the QP has an SRQ, it only reports that one's requests.
+    Receive,
+}
+
+/// Tells a work queue from every other that exists. It is where its QP names its CQ.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(crate) struct QueueKey(usize);
+
+impl QueueKey {
+    /// The key of a chain for an SRQ, which no [`Poster`] has.
+    pub(crate) const SHARED: Self = Self(0);
+
+    #[inline(always)]
+    pub(crate) fn new(qp: *mut bindings::ib_qp, direction: Direction) -> Self {
+        let offset = match direction {
+            Direction::Send => core::mem::offset_of!(bindings::ib_qp, send_cq),
+            Direction::Receive => core::mem::offset_of!(bindings::ib_qp, recv_cq),
+        };
+        Self(qp.addr().wrapping_add(offset))
+    }
+}
+
+/// Tells an SRQ from every other that there has ever been.
+pub(crate) type SrqSerial = NonZeroU64;
+
+/// Where the requests of a queue come from, and where they complete.
+#[derive(Clone, Copy)]
+pub(crate) struct Route {
+    pub(crate) key: QueueKey,
+    pub(crate) cq: *mut bindings::ib_cq,
+    pub(crate) srq: Option<SrqSerial>,
+}
+
+/// # Invariants
+///
+/// `ids` has `mask + 1` entries, and `capacity` is no more. Those for the counters from `tail` up to
+/// `head` are of requests that were posted to this queue of `qp`, and have not been reported.
+pub(crate) struct Requests {
+    ids: KVVec<AtomicU64>,
+    mask: u32,
+    capacity: u32,
+    head: AtomicU32,
+    tail: AtomicU32,
+    /// How often it has been cleared.
+    clears: AtomicU32,
+    /// Only compared. Null once nothing may be reported any more.
+    cq: AtomicPtr<bindings::ib_cq>,
+    srq: Option<SrqSerial>,
+    qp: QpHandle,
+}
+
+impl Requests {
+    /// Creates an empty queue, and returns its two ends.
+    pub(crate) fn ends(
+        qp: QpHandle,
+        route: Route,
+        slots: u32,
+        capacity: u32,
+    ) -> Result<(Poster, Completer)> {
+        let slots = slots.max(1);
+        if !slots.is_power_of_two() || capacity > slots {
+            return Err(EINVAL);
+        }
+        let mut ids = KVVec::with_capacity(slots as usize, GFP_KERNEL | __GFP_NOWARN)?;
+        for _ in 0..slots {
+            ids.push_within_capacity(AtomicU64::new(0))?;
+        }
+        // INVARIANT: The sizes have been checked, and the queue is empty.
+        let requests = Self {
+            ids,
+            mask: slots - 1,
+            capacity,
+            head: AtomicU32::new(0),
+            tail: AtomicU32::new(0),
+            clears: AtomicU32::new(0),
+            cq: AtomicPtr::new(route.cq),
+            srq: route.srq,
+            qp,
+        };
+        let requests = Arc::new(requests, GFP_KERNEL)?;
+        let poster = Poster {
+            requests: requests.clone(),
+            key: route.key,
+            head: 0,
+        };
+        Ok((poster, Completer(requests)))
+    }
+
+    #[inline(always)]
+    fn id(&self, counter: u32) -> &AtomicU64 {
+        // SAFETY: By the invariant, the index is in range.
+        unsafe { self.ids.get_unchecked((counter & self.mask) as usize) }
+    }
+
+    #[inline(always)]
+    fn report(&self, slot: Slot<'_, '_>, wr_id: u64, wc: Wc) {
+        // A QP's consumer expects no completions once it has begun to destroy it.
+        if let Some(qp) = self.qp.peek() {
+            slot.fill(self.cq.load(Relaxed), qp, wr_id, wc);
+        }
+    }
+
+    /// Returns something that changes when the queue is cleared, unless it is empty.
+    pub(crate) fn era(&self) -> Option<u32> {
+        let is_empty = self.head.load(Relaxed) == self.tail.load(Relaxed);
+        (!is_empty).then(|| self.clears.load(Relaxed))
+    }
+
+    /// Keeps any request from being reported from now on.
+    pub(crate) fn silence(&self) {
+        self.cq.store(core::ptr::null_mut(), Relaxed);
+    }
+}
+
+/// The end of a work queue at which requests go in, from [`QpInit::work_queue`].
+///
+/// A request has a *counter*, which starts at zero and wraps, and whose low bits select its slot.
+///
+/// [`QpInit::work_queue`]: crate::qp::QpInit::work_queue
+pub struct Poster {
+    pub(crate) requests: Arc<Requests>,
+    key: QueueKey,
+    /// That of `requests`, which only this changes.
+    head: u32,
+}
+
+impl Poster {
+    /// Returns the counter that the next request will get.
+    #[inline(always)]
+    pub fn head(&self) -> u32 {
+        self.head
+    }
+
+    /// Returns the place for the next request, unless the queue is full.
+    ///
+    /// What the completing side read of that slot came before this.
+    #[inline(always)]
+    pub fn reserve(&mut self) -> Option<Place<'_>> {
+        let outstanding = self.head.wrapping_sub(self.requests.tail.load(Acquire));
+        // INVARIANT: There is room.
+        (outstanding < self.requests.capacity).then_some(Place(self))
+    }
+
+    /// Forgets all requests and restarts the counters, if `completer` is this queue's other end.
+    ///
+    /// A QP's move to reset must do this.
+    pub fn clear(&mut self, completer: &mut Completer) {
+        if Arc::ptr_eq(&self.requests, &completer.0) {
+            // INVARIANT: The queue is empty.
+            self.head = 0;
+            self.requests.head.store(0, Relaxed);
+            self.requests.tail.store(0, Relaxed);
+            self.requests.clears.fetch_add(1, Relaxed);
+        }
+    }
+}
+
+/// Room for one request, which [`SendWrs::post`] or [`RecvWrs::post`] fills.
+///
+/// # Invariants
+///
+/// The queue is not full.
+///
+/// [`SendWrs::post`]: crate::wr::SendWrs::post
+/// [`RecvWrs::post`]: crate::wr::RecvWrs::post
+pub struct Place<'a>(&'a mut Poster);
+
+impl Place<'_> {
+    /// Returns the counter that the request will get.
+    #[inline(always)]
+    pub fn counter(&self) -> u32 {
+        self.0.head
+    }
+
+    /// Adds the request whose ID `take` returns, if that is given this queue's key.
+    #[inline(always)]
+    pub(crate) fn fill(self, take: impl FnOnce(QueueKey) -> Option<u64>) -> Result {
+        let poster = self.0;
+        let wr_id = take(poster.key).ok_or(EINVAL)?;
+        // INVARIANT: There is room, and the request is this queue's.
+        poster.requests.id(poster.head).store(wr_id, Relaxed);
+        poster.head = poster.head.wrapping_add(1);
+        poster.requests.head.store(poster.head, Release);
+        Ok(())
+    }
+}
+
+/// The end of a work queue at which requests come out. It needs no lock in common with the other.
+pub struct Completer(Arc<Requests>);
+
+impl Completer {
+    /// Finds the request in slot `index`, of which only the low bits matter, or else the oldest.
+    #[inline(always)]
+    pub fn find(&mut self, index: Option<u32>) -> Option<Outstanding<'_>> {
+        let requests = &*self.0;
+        let (tail, head) = (requests.tail.load(Relaxed), requests.head.load(Acquire));
+        let skipped = index.map_or(0, |index| index.wrapping_sub(tail) & requests.mask);
+        // INVARIANT: It lies between the tail and the head.
+        (skipped < head.wrapping_sub(tail)).then(|| Outstanding {
+            requests,
+            counter: tail.wrapping_add(skipped),
+        })
+    }
+
+    /// Reports a request that the QP took from its SRQ. One of any other SRQ is dropped.
+    #[inline(always)]
+    pub fn report_shared(&self, slot: Slot<'_, '_>, request: SharedRequest, wc: Wc) {
+        if self.0.srq == Some(request.srq) {
+            self.0.report(slot, request.wr_id, wc);
+        }
+    }
+}
+
+/// A request on a work queue. It stays there if this is dropped.
+///
+/// Ending it also ends those before it, as an unsignalled send has no completion of its own.
+///
+/// # Invariants
+///
+/// `counter` lies between the queue's tail and head, and this has its [`Completer`] to itself.
+pub struct Outstanding<'a> {
+    requests: &'a Requests,
+    counter: u32,
+}
+
+impl Outstanding<'_> {
+    /// Returns its counter.
+    #[inline(always)]
+    pub fn counter(&self) -> u32 {
+        self.counter
+    }
+
+    /// Returns whether no request has been posted after it.
+    pub fn is_newest(&self) -> bool {
+        self.requests.head.load(Acquire) == self.counter.wrapping_add(1)
+    }
+
+    /// Ends the request with no completion.
+    #[inline(always)]
+    pub fn retire(self) {
+        // INVARIANT: The tail does not pass the head.
+        self.requests
+            .tail
+            .store(self.counter.wrapping_add(1), Release);
+    }
+
+    /// Ends the request with a completion. `slot` stays free if the QP is being destroyed, or if it
+    /// is not from a poll of this queue's CQ.
+    #[inline(always)]
+    pub fn report(self, slot: Slot<'_, '_>, wc: Wc) {
+        let (requests, wr_id) = (self.requests, self.requests.id(self.counter).load(Relaxed));
+        self.retire();
+        requests.report(slot, wr_id, wc);
+    }
+}
+
+/// A request that has been posted to an SRQ, from [`RecvWrs::take`].
+///
+/// [`RecvWrs::take`]: crate::wr::RecvWrs::take
+pub struct SharedRequest {
+    pub(crate) wr_id: u64,
+    pub(crate) srq: SrqSerial,
+}
