@@ -289,8 +289,6 @@ fn embedded_device(device: *mut bindings::ib_device) -> *mut bindings::device {
 struct Registered<T: Provider> {
     device: Allocation,
     visible: Atomic<bool>,
-    /// Whether any object was left at the end of unregistration.
-    outlived: Atomic<bool>,
     _trap_client: mad::TrapClient,
     _provider: PhantomData<T>,
 }
@@ -343,7 +341,6 @@ impl<T: Provider> Registered<T> {
         let this = Self {
             device,
             visible: Atomic::new(false),
-            outlived: Atomic::new(false),
             _trap_client: trap_client,
             _provider: PhantomData,
         };
@@ -363,36 +360,31 @@ impl<T: Provider> Registered<T> {
         unsafe { Common::of(self.device.0.as_ptr()) }
     }
 
-    /// Removes the device from `ib_core` if it is registered, and returns whether it was.
-    fn unregister(&self) -> bool {
+    /// Removes the device from `ib_core` if it is registered.
+    fn unregister(&self) {
         let common = self.common();
         // Queued events point to the device without holding it, so they must stop before the
         // flush. Clients still send MADs as they leave, so the caches must stay readable.
         common.handle.begin_leaving(&common.census);
         // INVARIANT: It is unregistered next.
-        let visible = self.visible.xchg(false, Relaxed);
-        if visible {
-            // SAFETY: The device is registered. The call ends with a flush of the events.
+        if self.visible.xchg(false, Relaxed) {
+            // SAFETY: The device is registered.
             unsafe { bindings::ib_unregister_device(self.device.0.as_ptr()) };
-            self.outlived.store(common.census.objects() != 0, Relaxed);
         }
-        visible
     }
 }
 
 impl<T: Provider> Drop for Registered<T> {
     fn drop(&mut self) {
-        if !self.unregister() {
-            // SAFETY: `ib_core` is loaded, so its workqueue exists.
-            unsafe { bindings::ib_flush_events() };
-        }
+        self.unregister();
         let (raw, census) = (self.device.0.as_ptr(), self.common().census.clone());
         census.objects.wait_for_none();
-        if self.outlived.load(Relaxed) {
-            // SAFETY: It may be called wherever sleeping is allowed. It lets the task that
-            // destroyed the last object finish with the device, and return from this module's code.
-            unsafe { bindings::wait_for_running_tasks() };
-        }
+        // SAFETY: It may be called wherever sleeping is allowed. It lets the task that destroyed
+        // the last object finish with the device, and return from this module's code.
+        unsafe { bindings::wait_for_running_tasks() };
+        // SAFETY: `ib_core` is loaded, so its workqueue exists. Besides events, that has the
+        // freeing of GID entries which late objects held.
+        unsafe { bindings::ib_flush_events() };
         self.common().handle.release();
 
         // SAFETY: The device has no client, object, sysfs file or queued event left, so no callback

@@ -149,6 +149,8 @@ pub struct QpInit<'a, T: Provider> {
     pub qp_num: u32,
     /// One for each [`Direction`].
     routes: [Route; 2],
+    /// The provider can replace `handle`, but not this.
+    own: QpHandle,
     queues: Cell<WorkQueues>,
 }
 
@@ -218,7 +220,7 @@ impl<T: Provider> QpInit<'_, T> {
     ) -> Result<(Poster, Completer)> {
         // PANIC: There is one of each for each direction.
         let route = self.routes[direction as usize];
-        let (poster, completer) = Requests::ends(self.handle.clone(), route, slots, capacity)?;
+        let (poster, completer) = Requests::ends(self.own.clone(), route, slots, capacity)?;
         let mut queues = self.queues.take();
         let listed = queues[direction as usize].get_or_insert_with(|| poster.requests.clone());
         let is_first = Arc::ptr_eq(listed, &poster.requests);
@@ -258,6 +260,7 @@ impl<T: Provider> QpInit<'_, T> {
             recv_cq: None,
             srq: None,
             xrcd: None,
+            own: handle.clone(),
             handle,
             // SAFETY: `udata` is null or this system call's.
             user: unsafe { User::from_raw(udata) }?,

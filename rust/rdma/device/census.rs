@@ -55,7 +55,7 @@ impl Count {
     }
 }
 
-/// A count of a device's verbs objects, which prints as a phrase for a log.
+/// A count of a device's verbs objects, and a list of who has them.
 #[pin_data]
 pub struct Census {
     pub(crate) objects: Count,
@@ -80,6 +80,12 @@ impl Census {
         self.objects.get()
     }
 
+    /// Returns a phrase for a log. It sleeps, which a value that `printk` formats must not.
+    pub fn describe(&self) -> Result<CString> {
+        let owners = self.owners.lock();
+        CString::try_from_fmt(fmt!("{} objects{}", self.objects(), Owners(&owners)))
+    }
+
     /// Names `module` as the owner of a PD, until the result is dropped.
     pub(crate) fn list_owner(self: &Arc<Self>, module: &CStr) -> Result<Owner> {
         let name = Arc::new(CString::try_from(module)?, GFP_KERNEL)?;
@@ -91,12 +97,12 @@ impl Census {
     }
 }
 
-/// Names the latest owner first, as `ib_core` removes its clients in that order.
-impl fmt::Display for Census {
+/// Prints the latest first, as `ib_core` removes its clients in that order.
+struct Owners<'a>(&'a [Arc<CString>]);
+
+impl fmt::Display for Owners<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} objects", self.objects())?;
-        let owners = self.owners.lock();
-        let (mut rest, mut separator) = (owners.as_slice(), ", in PDs of ");
+        let (mut rest, mut separator) = (self.0, ", in PDs of ");
         while let [earlier @ .., name] = rest {
             if earlier
                 .iter()

@@ -123,12 +123,15 @@ impl Watchdog {
             return;
         };
         let (since, due) = self.waiting.get_or_insert((Instant::now(), PATIENCE));
-        if since.elapsed() >= *due {
+        if since.elapsed() < *due {
+            return;
+        }
+        if let Ok(held) = census.describe() {
             dev_warn!(
                 self.firmware.function(),
                 "waiting for consumers to let go of the device: after {} s they hold {}\n",
                 due.as_millis() / 1000,
-                &*census
+                &*held
             );
             *due += *due;
         }

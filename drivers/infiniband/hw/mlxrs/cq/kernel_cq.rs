@@ -136,7 +136,10 @@ impl<C: Chip> KernelCq<C> {
         };
         self.with_ring(|ring, qps| {
             self.take_any(ring, qps, out, flush_send)?;
-            qps.iter().for_each(|member| member.flush(out));
+            // Only then is the ring empty. Until it is, the requests may have entries there.
+            if out.room() != 0 {
+                qps.iter().for_each(|member| member.flush(out));
+            }
             Ok(())
         })
     }
