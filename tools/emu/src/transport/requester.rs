@@ -287,7 +287,7 @@ impl Qp {
             return Err(Syndrome::LOCAL_QP_OPERATION);
         }
 
-        let mut segments = Segments::new(&wqe.body, device.tracer);
+        let mut segments = Segments::new(&wqe.body, device);
         let (who, memory) = (self.requester(), &device.memory);
         let changed = match wqe.opcode {
             Op::NOP => Ok(()),
@@ -336,7 +336,7 @@ impl Qp {
     }
 
     fn message(&self, device: &mut Device, wqe: &Wqe) -> Result<(Message, Sequel), Syndrome> {
-        let (mut segments, who) = (Segments::new(&wqe.body, device.tracer), self.requester());
+        let (mut segments, who) = (Segments::new(&wqe.body, device), self.requester());
         let destination = self.destination(device, &mut segments)?;
         let operation = operation(wqe, &mut segments)?;
         let mtu = mtu_bytes(self.context.mtu());
@@ -445,10 +445,10 @@ impl Qp {
     /// The message of QP0 or QP1, whose request holds a whole packet, unless the port drops it.
     fn raw_message(&self, device: &mut Device, wqe: &Wqe) -> Result<Option<Message>, Syndrome> {
         let mtu = mtu_bytes(self.context.mtu());
-        let bytes = Segments::new(&wqe.body, device.tracer)
+        let bytes = Segments::new(&wqe.body, device)
             .gather(device, self.requester(), (mtu + MAX_OVERHEAD) as u64)?
             .to_vec();
-        let parsed = parse_packet(Segments::new(&bytes, device.tracer), wqe)
+        let parsed = parse_packet(Segments::new(&bytes, device), wqe)
             .filter(|message| Some(message.source_qpn) == self.special);
         let Some(mut message) = parsed else {
             let headers = &bytes[..bytes.len().min(MAX_OVERHEAD)];

@@ -389,7 +389,7 @@ impl Qp {
             self.context.service(),
             self.number
         ));
-        let placed = Segments::new(&wqe.body, device.tracer)
+        let placed = Segments::new(&wqe.body, device)
             .scatter(device, target.local, offset + message.length())
             .and_then(|buffer| {
                 if let Some(grh) = message.grh.filter(|_| self.is_datagram()) {

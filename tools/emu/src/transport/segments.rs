@@ -10,6 +10,7 @@ use hca::{
 use crate::{
     adapter::{Access, Device, Fault, Requester},
     bus::Buffer,
+    chip::Family,
     subnet::Payload,
     trace::Tracer,
 };
@@ -17,22 +18,34 @@ use crate::{
 /// The most that a request may send if any of its data is inline.
 const MAX_MIXED_LENGTH: u64 = 8192;
 
+/// What a byte count of 0 means to ConnectX.
+const LONGEST_SEGMENT: u64 = 1 << 31;
+
 /// The part of a request that has not been read yet.
 pub(super) struct Segments<'a> {
     pub(super) rest: &'a [u8],
     tracer: Tracer,
+    /// The length of a data segment whose byte count is 0.
+    zero_length: u64,
 }
 
 enum Piece<'a> {
     Inline(&'a [u8]),
-    Memory(DataSegment),
+    Memory(Extent),
+}
+
+/// The memory that a data segment names.
+#[derive(Clone, Copy)]
+struct Extent {
+    segment: DataSegment,
+    length: u64,
 }
 
 impl Piece<'_> {
     fn len(&self) -> u64 {
         match self {
             Self::Inline(bytes) => bytes.len() as u64,
-            Self::Memory(segment) => segment.length().into(),
+            Self::Memory(extent) => extent.length,
         }
     }
 }
@@ -48,10 +61,10 @@ impl Device {
         &mut self,
         who: Requester,
         access: Access,
-        segment: &DataSegment,
+        Extent { segment, length }: Extent,
         buffer: &mut Buffer,
     ) -> Result<(), Syndrome> {
-        let range = (segment.address(), segment.length().into());
+        let range = (segment.address(), length);
         let result = self
             .memory
             .translate(who, access, segment.key(), range, buffer);
@@ -60,8 +73,23 @@ impl Device {
 }
 
 impl<'a> Segments<'a> {
-    pub(super) fn new(rest: &'a [u8], tracer: Tracer) -> Self {
-        Self { rest, tracer }
+    pub(super) fn new(rest: &'a [u8], device: &Device) -> Self {
+        Self {
+            rest,
+            tracer: device.tracer,
+            zero_length: match device.config.family() {
+                Family::ConnectX => LONGEST_SEGMENT,
+                _ => 0,
+            },
+        }
+    }
+
+    fn extent(&self, segment: DataSegment) -> Extent {
+        let length = match segment.length() {
+            0 => self.zero_length,
+            length => length.into(),
+        };
+        Extent { segment, length }
     }
 
     pub(super) fn bytes(&mut self, length: usize) -> Result<&'a [u8], Syndrome> {
@@ -87,7 +115,8 @@ impl<'a> Segments<'a> {
                 let end = InlineSegment::SIZE + usize::from(header.length());
                 Piece::Inline(&self.bytes(end.next_multiple_of(UNIT))?[InlineSegment::SIZE..end])
             } else {
-                Piece::Memory(self.take()?)
+                let segment = self.take()?;
+                Piece::Memory(self.extent(segment))
             });
         }
         Ok(pieces)
@@ -117,8 +146,8 @@ impl<'a> Segments<'a> {
         for piece in pieces {
             match piece {
                 Piece::Inline(inline) => bytes.extend_from_slice(inline),
-                Piece::Memory(segment) => {
-                    device.add_local(who, Access::LocalRead, &segment, &mut buffer)?
+                Piece::Memory(extent) => {
+                    device.add_local(who, Access::LocalRead, extent, &mut buffer)?
                 }
             }
             if mixed {
@@ -132,7 +161,7 @@ impl<'a> Segments<'a> {
         })
     }
 
-    fn scatter_list(&self) -> impl Iterator<Item = DataSegment> + 'a {
+    fn scatter_list(&self) -> impl Iterator<Item = Extent> + '_ {
         let segments = self
             .rest
             .chunks_exact(DataSegment::SIZE)
@@ -141,13 +170,12 @@ impl<'a> Segments<'a> {
         segments
             .filter(|segment| !segment.is_inline())
             .take_while(|segment| segment.key() != END_OF_LIST_KEY)
+            .map(|segment| self.extent(segment))
     }
 
     /// The room in the rest, taken as a scatter list.
     pub(super) fn capacity(&self) -> u64 {
-        self.scatter_list()
-            .map(|segment| u64::from(segment.length()))
-            .sum()
+        self.scatter_list().map(|extent| extent.length).sum()
     }
 
     /// Takes the rest as a scatter list, and finds its first `length` bytes.
@@ -161,11 +189,10 @@ impl<'a> Segments<'a> {
             return Err(Syndrome::LOCAL_LENGTH);
         }
         let mut buffer = Buffer::default();
-        for segment in self.scatter_list() {
-            self.tracer.input(segment);
-            let used =
-                segment.with_length((length - buffer.len()).min(segment.length() as usize) as u32);
-            device.add_local(who, Access::LocalWrite, &used, &mut buffer)?;
+        for mut extent in self.scatter_list() {
+            self.tracer.input(extent.segment);
+            extent.length = extent.length.min((length - buffer.len()) as u64);
+            device.add_local(who, Access::LocalWrite, extent, &mut buffer)?;
         }
         Ok(buffer)
     }

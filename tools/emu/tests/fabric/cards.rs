@@ -12,7 +12,7 @@ use hca::{
     mad::{Attribute, Mad, MadStatus},
     qp::Service,
     registers::{self, UAR_BAR},
-    wqe::SendOpcode as Op,
+    wqe::{SendOpcode as Op, Syndrome},
 };
 use mlxrs_emu::{Config, Rule};
 
@@ -169,5 +169,26 @@ fn a_tavor_srq_has_requests_of_a_power_of_two_within_the_limit() {
             99,
             &context.to_bytes(),
         );
+    }
+}
+
+#[test]
+fn to_connectx_a_byte_count_of_zero_is_two_gibibytes() {
+    for chip in CHIPS {
+        let [mut a, mut b] = pair(chip);
+        let (mut from, mut to) = a.connect_to(&mut b, Service::RC);
+        let (own, far) = (a.register(1), b.register(1));
+        a.write(&own, 0, b"x");
+        b.receive(&mut to, &[far.local(0, 0), far.local(1, 1)]);
+        b.receive(&mut to, &[]);
+        for length in [1, 0] {
+            a.send(&mut from, Op::SEND, &[&own.local(0, length).to_bytes()]);
+        }
+        let expected = match chip {
+            "connectx3" => (b"x\0", Some(Syndrome::LOCAL_LENGTH)),
+            _ => (b"\0x", None),
+        };
+        assert_eq!(b.read(&far, 0, 2), expected.0, "{chip}");
+        assert_eq!(a.errors(&mut from), [None, expected.1], "{chip}");
     }
 }

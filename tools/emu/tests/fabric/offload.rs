@@ -72,12 +72,13 @@ impl Link {
             .with_signaled(true)
             .with_ip_checksum(offload)
             .with_transport_checksum(offload);
-        let data = self.source.local(0, data.len() as u32).to_bytes();
+        let entry = self.source.local(0, data.len() as u32).to_bytes();
+        let list: &[u8] = if data.is_empty() { &[] } else { &entry };
         a.send_with(
             &mut self.from,
             opcode,
             flags,
-            &[&self.address, header, &data],
+            &[&self.address, header, list],
         );
 
         let frames = b.poll(&mut self.to).into_iter().map(|wc| {
