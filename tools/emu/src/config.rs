@@ -223,7 +223,7 @@ impl FromStr for Config {
             port_types: [PORT_TYPES[0].1; 2],
             msix: true,
             cqe_64: family == Family::ConnectX,
-            eqe_64: false,
+            eqe_64: family == Family::ConnectX,
             features: Feature::of(family).map(|(_, feature)| feature).collect(),
             quirks: Vec::new(),
             profile: &profile::GENERIC,

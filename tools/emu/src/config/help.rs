@@ -26,7 +26,7 @@ Any chip:
 
 connectx3:
   cqe-size=64|32          Largest completion entry offered
-  eqe-size=32|64          Largest event entry offered
+  eqe-size=64|32          Largest event entry offered
   port1=TYPE, port2=TYPE  ib or eth: that protocol only
                           vpi-ib or vpi-eth: both, and firmware suggests that one
                           sense-ib or sense-eth: both; firmware senses that one and

@@ -90,8 +90,6 @@ static PROFILES: [Profile; 5] = [
         name: "connectx3-2.11",
         options: &[
             "firmware=2.11.500",
-            "cqe-size=64",
-            "eqe-size=64",
             "port-diagnostics=off",
             "timestamps=off",
             "windows=off",

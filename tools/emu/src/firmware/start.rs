@@ -324,6 +324,12 @@ impl Adapter {
         ] {
             require!(offered || !asked, BadParameter, "{what} were not offered");
         }
+        // mlx4 asks for both or for neither, so no other pair is known to work.
+        require!(
+            init.cqe_64() == init.eqe_64() || !(caps.cqe_64() && caps.eqe_64()),
+            BadParameter,
+            "64-byte CQEs and 64-byte EQEs go together"
+        );
 
         device.init = init;
         device.events.queues = Table::new(tables.log_entries(Kind::Eq));

@@ -192,3 +192,16 @@ fn to_connectx_a_byte_count_of_zero_is_two_gibibytes() {
         assert_eq!(a.errors(&mut from), [None, expected.1], "{chip}");
     }
 }
+
+#[test]
+fn large_cqes_and_large_eqes_go_together_where_both_are_offered() {
+    let mut host = Host::alone("connectx3");
+    host.start_firmware();
+    let both = host.init_hca();
+    for one in [both.with_cqe_64(false), both.with_eqe_64(false)] {
+        host.must_break(Rule::BadParameter, Opcode::INIT_HCA, 0, &one.to_bytes());
+    }
+    for config in ["connectx3,cqe-size=32", "connectx3,eqe-size=32"] {
+        Host::alone(config).boot();
+    }
+}

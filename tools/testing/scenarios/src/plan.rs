@@ -13,7 +13,7 @@ const CHIPS: [Chip; 3] = [Connectx3, Tavor, Arbel];
 
 /// Firmware and cards other than each chip's default.
 const VARIANTS: &[(Chip, &[&str])] = &[
-    (Connectx3, &["cqe-size=32"]),
+    (Connectx3, &["cqe-size=32", "eqe-size=32"]),
     (Connectx3, &["msix=off"]),
     (
         Connectx3,
@@ -21,7 +21,7 @@ const VARIANTS: &[(Chip, &[&str])] = &[
             "contexts=large",
             "reserved=many",
             "limits=high",
-            "eqe-size=64",
+            "eqe-size=32",
             "slow-commands=50",
             HIGH_MEMORY,
         ],
