@@ -205,3 +205,10 @@ fn large_cqes_and_large_eqes_go_together_where_both_are_offered() {
         Host::alone(config).boot();
     }
 }
+
+#[test]
+fn a_healthy_connectx_has_old_text_after_the_first_word_of_its_error_buffer() {
+    let host = Host::alone("connectx3").boot();
+    let buffer = host.read_register(firmware("connectx3").error_buffer() as usize, 64);
+    assert!(buffer[..4] == [0; 4] && !buffer[4..].contains(&0));
+}
