@@ -141,6 +141,8 @@ impl Area {
 #[derive(Default)]
 pub(crate) struct Tables {
     pub(crate) areas: Vec<Area>,
+    /// The other tables, each with its name and the least memory that it takes.
+    pub(crate) others: Vec<(&'static str, Range<u64>)>,
     /// What MTT addresses are relative to.
     pub(crate) mtt_origin: u64,
     /// The context addresses of the MTT entries that firmware keeps.
@@ -148,6 +150,10 @@ pub(crate) struct Tables {
 }
 
 impl Tables {
+    pub(crate) fn add_other(&mut self, name: &'static str, base: u64, size: u64) {
+        self.others.push((name, base..base.saturating_add(size)));
+    }
+
     pub(crate) fn of(&self, kind: Kind) -> impl Iterator<Item = &Area> {
         self.areas.iter().filter(move |area| area.kind == kind)
     }

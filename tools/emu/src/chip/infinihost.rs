@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use hca::{
     command::{Opcode, Status},
-    firmware::{DeviceCaps, InitHca, QueryFw},
+    firmware::{DeviceCaps, InitHca, QueryFw, TABLE_BASE_MASK},
     infinihost::{
         self as ih, ArbelSrqContext, CqContext, Cqe, CqeOpcode, EqContext, RecordKind,
         TavorDatagramSegment, TavorSrqContext,
@@ -41,6 +41,9 @@ use crate::{
 };
 
 const LOG_UAR_AREA_MIB: u8 = 3;
+/// End-to-end contexts serve reliable datagrams, which no driver uses.
+const EEC_SIZE: u16 = 256;
+const EXTENDED_EEC_SIZE: u16 = 32;
 /// Tavor's firmware lives at the top of DDR.
 const FIRMWARE_START: u64 = DDR_START + DDR_SIZE - (6 << 20);
 const DDR_END: u64 = DDR_START + DDR_SIZE - 1;
@@ -206,6 +209,8 @@ impl FrontEnd for InfiniHost {
             .with_log_max_responder_total(20)
             .with_log_max_group_members(6)
             .with_max_send_segments(59)
+            .with_responder_entry_size(EEC_SIZE)
+            .with_aux_entry_size(EXTENDED_EEC_SIZE)
             .with_alt_entry_size(32)
             .with_eq_entry_size(64)
             .with_cq_entry_size(64)
@@ -231,7 +236,7 @@ impl FrontEnd for InfiniHost {
         }
     }
 
-    fn extend_tables(&self, _: &DeviceCaps, init: &InitHca, _: &mut Tables) -> Checked {
+    fn extend_tables(&self, caps: &DeviceCaps, init: &InitHca, tables: &mut Tables) -> Checked {
         require!(
             init.log_uar_page_size() == 0,
             BadParameter,
@@ -244,6 +249,23 @@ impl FrontEnd for InfiniHost {
             BadParameter,
             "too many UARs, or too many records for each"
         );
+
+        let responder = (ih::RESPONDER_ENTRY_SIZE as u64) << init.log_qps();
+        tables.add_other("RDB", init.responder_base() & TABLE_BASE_MASK, responder);
+        let scratch = u64::from(caps.uar_scratch_entry_size()) << init.log_uars();
+        tables.add_other("UAR scratch", init.uar_scratch_base(), scratch);
+        // On Tavor, ib_mthca gives the unused end-to-end contexts no room.
+        if self.mem_free {
+            let records = 1 << (init.log_uars() + init.log_uar_context_pages() + PAGE_SHIFT);
+            tables.add_other("UAR context", init.uar_context_base(), records);
+            for (name, base, entry_size) in [
+                ("EEC", init.eec_base(), EEC_SIZE),
+                ("extended EEC", init.aux_base(), EXTENDED_EEC_SIZE),
+            ] {
+                let size = u64::from(entry_size) << init.log_eecs();
+                tables.add_other(name, base & TABLE_BASE_MASK, size);
+            }
+        }
         Ok(())
     }
 

@@ -54,6 +54,7 @@ impl Device {
             .saturating_add(mtt_unit << caps.log_reserved_mtts());
         let mut tables = Tables {
             reserved_mtts: init.mtt_base()..first_free_mtt,
+            others: vec![("MTT", init.mtt_base()..first_free_mtt)],
             ..Tables::default()
         };
         for (kind, base, entry_size, log_entries, limit) in [
@@ -122,19 +123,23 @@ impl Device {
         self.front_end.extend_tables(caps, init, &mut tables)?;
 
         let room = self.front_end.context_space(icm_size);
-        let mut areas = tables.areas.clone();
-        areas.sort_by_key(|area| area.base);
-        let mut free = room.start;
-        for area in areas {
+        let areas = tables.areas.iter().map(|area| {
             let shared = area.kind == Kind::Eq && self.config.has_quirk(Quirk::SystemEqs);
-            let end = room.end + if shared { ICM_SLACK } else { 0 };
-            let fits = area.base >= free && area.range().end <= end;
+            let slack = if shared { ICM_SLACK } else { 0 };
+            (format!("{:?}", area.kind), area.range(), slack)
+        });
+        let others = tables.others.iter().cloned();
+        let others = others.map(|(name, range)| (name.to_owned(), range, 0));
+        let mut all: Vec<_> = areas.chain(others).collect();
+        all.sort_by_key(|(_, range, _)| range.start);
+        let mut free = room.start;
+        for (name, range, slack) in all {
             require!(
-                fits,
+                range.start >= free && range.end <= room.end + slack,
                 BadParameter,
-                "{area:x?} overlaps another table or leaves {room:#x?}"
+                "the {name} table at {range:#x?} overlaps another or leaves {room:#x?}"
             );
-            free = area.range().end;
+            free = range.end;
         }
         Ok(tables)
     }

@@ -212,3 +212,22 @@ fn a_healthy_connectx_has_old_text_after_the_first_word_of_its_error_buffer() {
     let buffer = host.read_register(firmware("connectx3").error_buffer() as usize, 64);
     assert!(buffer[..4] == [0; 4] && !buffer[4..].contains(&0));
 }
+
+#[test]
+fn tables_that_hold_no_objects_of_the_driver_need_room_too() {
+    let mut host = Host::alone("arbel");
+    host.start_firmware();
+    let good = host.tables();
+    let taken = good.cq_base() & !0xff;
+    for bad in [
+        good.with_eec_base(taken),
+        good.with_aux_base(taken),
+        good.with_mtt_base(taken),
+        good.with_responder_base(taken),
+        good.with_uar_scratch_base(taken),
+        good.with_uar_context_base(taken),
+    ] {
+        host.must_break(Rule::BadParameter, Opcode::INIT_HCA, 0, &bad.to_bytes());
+    }
+    host.must(Opcode::INIT_HCA, 0, &good.to_bytes());
+}

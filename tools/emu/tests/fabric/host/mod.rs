@@ -499,6 +499,8 @@ impl Host {
             .with_log_mpts(11)
             .with_mtt_base(at(MTT_TABLE))
             .with_cmpt_base(CMPT)
+            .with_eec_base(at(0x19_0000))
+            .with_uar_scratch_base(at(0x1a_0000))
             .with_uar_context_base(at(RECORDS))
             .with_log_uars(8)
     }
