@@ -70,6 +70,8 @@ pub(crate) struct Adapter {
     /// It was reset while open, and has not been opened since. Its users may not know that yet, so
     /// their doorbells are no mistake.
     pub(crate) interrupted: bool,
+    /// InfiniHost: it has been reset, and its driver has yet to restore the Command register.
+    lacks_bars: bool,
     /// By UAR page, the word last written: the first half of a 64-bit doorbell.
     last_doorbell_word: FxHashMap<usize, u32>,
 }
@@ -163,6 +165,7 @@ impl Adapter {
             health: Health::at_power_on(config),
             activity: Default::default(),
             interrupted: false,
+            lacks_bars: false,
             last_doorbell_word: FxHashMap::default(),
         };
         adapter.apply_lasting_faults();
@@ -201,6 +204,7 @@ impl Adapter {
         self.reset();
         self.claimed = false;
         self.interrupted = false;
+        self.lacks_bars = false;
         self.health = Health::at_power_on(&self.device.config);
         self.lose_config_space();
         self.apply_lasting_faults();
@@ -244,7 +248,7 @@ impl Adapter {
     pub(crate) fn read_bar(&mut self, bar: u8, offset: usize, data: &mut [u8]) {
         self.activity.reads += 1;
         data.fill(0xff);
-        if !self.answers() {
+        if !self.decodes(bar, offset) {
             return;
         }
         let result = self.check_access(bar, offset, data.len()).and_then(|()| {
@@ -267,7 +271,7 @@ impl Adapter {
         if bar == UAR_BAR || bar == CONTROL_BAR && hcr_word(offset).is_none() {
             self.activity.doorbells += 1;
         }
-        if !self.answers() {
+        if !self.decodes(bar, offset) {
             return;
         }
         let result = self.check_access(bar, offset, data.len()).and_then(|()| {

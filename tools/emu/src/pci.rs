@@ -6,7 +6,7 @@ use hca::registers::CONTROL_SIZE;
 
 use crate::{violation::Checked, Config};
 
-const COMMAND: usize = 0x04;
+pub(crate) const COMMAND: usize = 0x04;
 const COMMAND_MASTER: u16 = 1 << 2;
 const COMMAND_NO_INTX: u16 = 1 << 10;
 const COMMAND_WRITABLE: u16 = 0x0546;

@@ -4,10 +4,14 @@
 
 use std::time::Instant;
 
+use hca::registers::UAR_BAR;
+
 use super::Adapter;
 use crate::{
+    chip::Family,
     config::Quirk,
     injection::{Effect, Occasion, FAULT_CONSOLE},
+    pci::COMMAND,
     Config,
 };
 
@@ -43,6 +47,16 @@ impl Adapter {
         }
     }
 
+    /// Whether an access to a BAR reaches it. Processes may ring doorbells at any time, but a
+    /// driver must leave an InfiniHost alone during its reset.
+    pub(super) fn decodes(&mut self, bar: u8, offset: usize) -> bool {
+        if self.lacks_bars && bar != UAR_BAR {
+            let access = violation!(BadRegister, "{offset:#x} in BAR {bar}, during a reset");
+            self.device.violations.report(access);
+        }
+        self.answers() && !self.lacks_bars
+    }
+
     /// Stops all work and takes the links down, for a catastrophe or for good.
     pub(crate) fn stop(&mut self, effect: Effect) {
         let stuck = self.firmware.hcr;
@@ -57,6 +71,7 @@ impl Adapter {
 
     pub(super) fn reset_by_software(&mut self) {
         self.reset();
+        self.lacks_bars = self.device.config.family() != Family::ConnectX;
         if let Some(Effect::SlowReset(time)) = self.device.injector.strike(Occasion::Reset) {
             self.lose_config_space();
             self.health = Health::Resetting(self.device.now + time);
@@ -90,6 +105,7 @@ impl Adapter {
                 self.obey(&line);
             }
         } else if self.answers() {
+            self.lacks_bars &= !(offset..offset + data.len()).contains(&COMMAND);
             let function = &mut self.device.events.function;
             function.write_config(offset, data);
             self.device.memory.bus.mastering = function.is_bus_master();

@@ -231,3 +231,17 @@ fn tables_that_hold_no_objects_of_the_driver_need_room_too() {
     }
     host.must(Opcode::INIT_HCA, 0, &good.to_bytes());
 }
+
+#[test]
+fn an_infinihost_is_left_alone_until_its_configuration_is_restored() {
+    for chip in CHIPS {
+        let host = Host::alone(chip).boot();
+        host.write_register(registers::RESET, registers::RESET_VALUE);
+        host.read_register(registers::HCR, 4);
+        host.write_register(registers::HCR, 0);
+        let mistakes = if chip == "connectx3" { 0 } else { 2 };
+        assert_eq!(host.violations(), vec![Rule::BadRegister; mistakes]);
+        host.write_config(4, &[6, 0]);
+        assert_eq!(host.read_register(registers::HCR, 4), [0; 4]);
+    }
+}
