@@ -157,6 +157,8 @@ enum Step {
 pub(crate) struct Firmware {
     pub(crate) hcr: Hcr,
     pub(crate) stage: Stage,
+    /// It has got bus mastering back, and no command has shown since that its driver is there.
+    pub(crate) unattended: bool,
     memory: start::Grants,
     in_flight: Vec<(Instant, Step)>,
     random: fastrand::Rng,
@@ -167,6 +169,7 @@ impl Firmware {
         Self {
             hcr: Hcr::zeroed(),
             stage: Stage::Reset,
+            unattended: false,
             memory: start::Grants::default(),
             in_flight: Vec::new(),
             random: fastrand::Rng::with_seed(config.seed),
@@ -248,6 +251,7 @@ impl Adapter {
     /// Decides when a command runs and is answered, and whether.
     fn accept(&mut self, command: Command, channel: Channel) {
         self.activity.commands += 1;
+        self.firmware.unattended = false;
         let (before, after) = match channel {
             // At once, since a guest that spins on a register slows itself badly.
             Channel::Register => Default::default(),

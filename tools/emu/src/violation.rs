@@ -34,6 +34,8 @@ pub enum Rule {
     EqOverflow,
     /// Headers that software built for QP0 or QP1 and that are not valid.
     BadHeader,
+    /// Firmware that outlived its driver, and reached memory under the next one.
+    LeftRunning,
 }
 
 impl Rule {
@@ -53,6 +55,7 @@ impl Rule {
             Self::BadRing => "bad-ring",
             Self::EqOverflow => "eq-overflow",
             Self::BadHeader => "bad-header",
+            Self::LeftRunning => "left-running",
         }
     }
 }

@@ -70,6 +70,13 @@ impl Adapter {
     }
 
     pub(super) fn reset_by_software(&mut self) {
+        // A driver that resumes goes on with commands. One that resets does not know this firmware.
+        if self.firmware.unattended {
+            self.device.violations.report(violation!(
+                LeftRunning,
+                "bus mastering came back under firmware that an earlier driver had started"
+            ));
+        }
         self.reset();
         self.lacks_bars = self.device.config.family() != Family::ConnectX;
         if let Some(Effect::SlowReset(time)) = self.device.injector.strike(Occasion::Reset) {
@@ -108,7 +115,11 @@ impl Adapter {
             self.lacks_bars &= !(offset..offset + data.len()).contains(&COMMAND);
             let function = &mut self.device.events.function;
             function.write_config(offset, data);
-            self.device.memory.bus.mastering = function.is_bus_master();
+            let mastering = function.is_bus_master();
+            if !std::mem::replace(&mut self.device.memory.bus.mastering, mastering) && mastering {
+                let result = self.resume_firmware();
+                self.device.violations.check(result);
+            }
         }
     }
 

@@ -20,6 +20,8 @@ use crate::{
     violation::Checked,
 };
 
+/// Stands for the state that running firmware keeps in its area.
+const SCRATCH: &[u8] = b"firmware";
 /// What firmware with a late clock rate reports at first.
 const PROVISIONAL_CLOCK_MHZ: u16 = 250;
 /// mlx4 maps more EQ contexts than it has counted, past the size that it gave.
@@ -38,6 +40,8 @@ pub(crate) enum Stage {
 #[derive(Default)]
 pub(super) struct Grants {
     firmware_pages: u64,
+    /// The bus address of the first of them.
+    firmware_area: Option<u64>,
     aux_pages: u64,
     icm_size: u64,
 }
@@ -179,19 +183,30 @@ impl Adapter {
     }
 
     fn grant_pages(&mut self, command: &Command) -> Reply {
-        let bytes: u64 = self
-            .mappings(command)?
-            .iter()
-            .map(|(_, bus)| bus.end - bus.start)
-            .sum();
+        let mappings = self.mappings(command)?;
+        let bytes: u64 = mappings.iter().map(|(_, bus)| bus.end - bus.start).sum();
         let grants = &mut self.firmware.memory;
         let pages = if command.opcode == Opcode::MAP_FA {
+            let first = mappings.first().map(|(_, bus)| bus.start);
+            grants.firmware_area = grants.firmware_area.or(first);
             &mut grants.firmware_pages
         } else {
             &mut grants.aux_pages
         };
         *pages = pages.saturating_add(bytes >> PAGE_SHIFT);
         Ok(0)
+    }
+
+    /// Bus mastering is back. Firmware that still runs writes to the memory that it was given.
+    pub(crate) fn resume_firmware(&mut self) -> Checked {
+        self.firmware.unattended = self.firmware.stage != Stage::Reset;
+        let area = self.firmware.memory.firmware_area;
+        if let Some(address) = area.filter(|_| self.firmware.unattended) {
+            let bus = &self.device.memory.bus;
+            bus.buffer(address, SCRATCH.len(), Direction::Write)?
+                .write(0, SCRATCH);
+        }
+        Ok(())
     }
 
     fn boot(&mut self, _: &Command) -> Reply {

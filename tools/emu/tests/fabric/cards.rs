@@ -16,7 +16,7 @@ use hca::{
 };
 use mlxrs_emu::{Config, Rule};
 
-use crate::host::{caps, command, pair, Host, CHIPS};
+use crate::host::{caps, command, pair, Host, CHIPS, RAM};
 
 const PROFILES: [&str; 4] = [
     "connectx3,profile=connectx-2.6",
@@ -243,5 +243,30 @@ fn an_infinihost_is_left_alone_until_its_configuration_is_restored() {
         assert_eq!(host.violations(), vec![Rule::BadRegister; mistakes]);
         host.write_config(4, &[6, 0]);
         assert_eq!(host.read_register(registers::HCR, 4), [0; 4]);
+    }
+}
+
+#[test]
+fn firmware_that_is_left_running_writes_once_bus_mastering_is_back() {
+    let toggle = |host: &Host| [2, 6].map(|command| host.write_config(4, &[command, 0]));
+    for chip in CHIPS {
+        let mut host = Host::alone(chip).boot();
+        toggle(&host);
+        // Tavor's firmware lives on the card.
+        assert_eq!(host.peek(RAM, 8) == [0; 8], chip == "tavor");
+
+        // Its own driver may go on, but a new one has let it loose on memory that it does not own.
+        host.must(Opcode::NOP, 0, &[]);
+        host.reset();
+        assert_eq!(host.violations(), []);
+        let host = Host::new(&host.world, 0, chip).boot();
+        toggle(&host);
+        host.reset();
+        assert_eq!(host.violations(), [Rule::LeftRunning]);
+
+        host.poke(RAM, &[0; 8]);
+        toggle(&host);
+        host.reset();
+        assert_eq!((host.peek(RAM, 8), host.violations()), (vec![0; 8], vec![]));
     }
 }
