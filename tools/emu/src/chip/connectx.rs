@@ -71,9 +71,17 @@ fn stride(large: bool) -> usize {
     Cqe::SIZE << u8::from(large)
 }
 
-fn check_user_page(uar: u32) -> Checked {
+/// mlx4 keeps queues off the pages of EQ doorbells, unless QUERY_FUNC has given it its first UAR.
+fn first_user_page(device: &Device) -> u32 {
+    match device.caps.system_eqs() {
+        0 => cx::EQ_UARS as u32,
+        _ => device.caps.reserved_uars().into(),
+    }
+}
+
+fn check_user_page(device: &Device, uar: u32) -> Checked {
     require!(
-        (cx::EQ_UARS as u32..UAR_PAGES).contains(&uar),
+        (first_user_page(device)..UAR_PAGES).contains(&uar),
         BadParameter,
         "UAR {uar} is not for queues"
     );
@@ -159,7 +167,9 @@ impl FrontEnd for ConnectX {
                 }
             });
         }
-        if page < cx::EQ_UARS as u32 {
+        if page < first_user_page(&adapter.device)
+            || page < cx::EQ_UARS as u32 && offset >= cx::EQ_DOORBELLS
+        {
             let (eqn, doorbell) = (eq_at(page, offset)?, cx::EqDoorbell::from_words([words[1]]));
             let events = &mut adapter.device.events;
             let acknowledged = events.acknowledge(eqn, doorbell.consumer_index());
@@ -238,7 +248,7 @@ impl FrontEnd for ConnectX {
             "record at {:#x}",
             context.record()
         );
-        check_user_page(context.uar())?;
+        check_user_page(device, context.uar())?;
         let slots = slots(
             context.pages(),
             context.page_offset(),
@@ -295,7 +305,7 @@ impl FrontEnd for ConnectX {
     fn decode_resources(&self, device: &Device, shared: &QpContext, _: u32) -> Checked<Resources> {
         let context = cx::QpContext::zeroed().with_shared(*shared);
 
-        check_user_page(shared.uar())?;
+        check_user_page(device, shared.uar())?;
         require!(
             !context.inline_receive(),
             BadParameter,

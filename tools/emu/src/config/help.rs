@@ -69,7 +69,7 @@ On connectx3:
   cable-events            Firmware can report a bad cable
   late-clock-rate         The clock's frequency is wrong until a port has been opened
   no-clock-rate           Timestamps are offered with a frequency of 0
-  old-commands            MOD_STAT_CFG and SET_NODE are refused
+  old-commands            SET_NODE and MOD_STAT_CFG's query of a port's ID are refused
   prefetch                A new send queue must be stamped
   revision-a0             The first silicon, whose large sends fail
   secure-host             Firmware needs MAD_DEMUX, and then hides Sets from the driver

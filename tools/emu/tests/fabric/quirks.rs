@@ -10,6 +10,7 @@ use hca::{
     infinihost::{self as ih, Ddr},
     mad::{Attribute, Class, Mad, NodeInfo},
     qp::{AddressVector, QpContext, QpMailbox, Service},
+    registers::CQ_DOORBELL,
     wqe::{SendOpcode as Op, Syndrome},
     Layout,
 };
@@ -195,8 +196,9 @@ fn no_rate_mask() {
 fn old_commands() {
     let seen = compare("connectx3", "old-commands", |config| {
         let mut host = Host::alone(config).boot();
-        [Opcode::MOD_STAT_CFG, Opcode::SET_NODE]
-            .map(|opcode| host.run(command(opcode, 0, 1), &[0; 64]))
+        host.must(Opcode::MOD_STAT_CFG, 0, &[0; 4]);
+        let port_id = command(Opcode::MOD_STAT_CFG, cx::modifier::QUERY_PORT_ID, 1 << 8);
+        [port_id, command(Opcode::SET_NODE, 0, 1)].map(|command| host.run(command, &[0; 64]))
     });
     assert_eq!(seen, [[Ok(0); 2], [Err(Status::BAD_OP); 2]]);
 }
@@ -358,4 +360,20 @@ fn system_eqs() {
 
     let mut usual = Host::alone("connectx3").boot();
     usual.must_break(Rule::UnknownCommand, Opcode::QUERY_FUNC, 0, &[]);
+}
+
+#[test]
+fn with_system_eqs_queues_may_use_the_pages_of_eq_doorbells() {
+    let seen = compare("connectx3", "system-eqs", |config| {
+        let mut host = Host::alone(config).boot();
+        let cq = host.create_cq(2);
+        let context = cx::CqContext::read_from(&host.cq_context(&cq, &cq.ring, 2));
+        let create = command(Opcode::SW2HW_CQ, 0, cq.number + 1);
+        let result = host.run(create, &context.with_uar(2).to_bytes());
+        let arm = cx::CqDoorbell::zeroed().with_command(cx::ArmCommand::NEXT);
+        host.ring(2, CQ_DOORBELL, &arm.with_cqn(cq.number + 1));
+        (result.is_ok(), host.violations())
+    });
+    let mistakes = vec![Rule::BadParameter, Rule::BadRegister];
+    assert_eq!(seen, [(false, mistakes), (true, vec![])]);
 }

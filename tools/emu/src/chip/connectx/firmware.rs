@@ -143,14 +143,14 @@ pub(super) fn extend_tables(caps: &DeviceCaps, init: &InitHca, tables: &mut Tabl
 }
 
 pub(super) fn command(adapter: &mut Adapter, command: &Command) -> Option<Reply> {
+    let is_recent = command.opcode == Opcode::SET_NODE
+        || (command.opcode, command.modifier) == (Opcode::MOD_STAT_CFG, modifier::QUERY_PORT_ID);
+    if is_recent && adapter.device.config.has_quirk(Quirk::OldCommands) {
+        return Some(Err(Status::BAD_OP.into()));
+    }
     let handler = match command.opcode {
         Opcode::QUERY_PORT => query_port,
         Opcode::SENSE_PORT => sense_port,
-        Opcode::MOD_STAT_CFG | Opcode::SET_NODE
-            if adapter.device.config.has_quirk(Quirk::OldCommands) =>
-        {
-            return Some(Err(Status::BAD_OP.into()))
-        }
         Opcode::QUERY_FUNC if adapter.device.caps.system_eqs() != 0 => query_function,
         Opcode::MOD_STAT_CFG => configure,
         Opcode::SET_NODE => set_node,
