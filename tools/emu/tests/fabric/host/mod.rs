@@ -4,6 +4,7 @@
 
 mod queues;
 mod sm;
+mod world;
 
 use std::{
     cell::RefCell,
@@ -12,7 +13,7 @@ use std::{
         atomic::{AtomicUsize, Ordering},
         Arc,
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use hca::{
@@ -26,14 +27,14 @@ use hca::{
     wqe::{DataSegment, RemoteSegment},
     Layout, PAGE_SIZE,
 };
-use mlxrs_emu::{Fabric, Rule, FAULT_CONSOLE};
+use mlxrs_emu::{Rule, FAULT_CONSOLE};
 pub use queues::{Qp, Srq, Wc, QKEY};
 pub use sm::{inline, set, GROUP_GID, GROUP_LID, QP0, SECOND_PORT_LIDS, SWITCH_LID};
-use vm_memory::{Bytes, MmapRegion, VolatileMemory};
+use vm_memory::{Bytes, VolatileMemory};
+pub use world::{Action, World};
 
 /// Above 4 GiB, so that the upper half of every address matters.
 pub const RAM: u64 = 1 << 32;
-const RAM_SIZE: usize = 16 << 20;
 /// All tables but the cMPT lie in the first part of RAM, or of DDR.
 const TABLES_SIZE: u64 = 4 << 20;
 pub const CQ_TABLE: u64 = 0x10_0000;
@@ -56,106 +57,6 @@ pub enum Chip {
 }
 
 pub const CHIPS: [&str; 3] = ["connectx3", "tavor", "arbel"];
-
-/// Something that a guest did.
-#[derive(Clone)]
-pub struct Action {
-    pub adapter: usize,
-    /// `None` for RAM.
-    pub bar: Option<u8>,
-    pub offset: usize,
-    pub data: Vec<u8>,
-}
-
-pub struct World {
-    pub fabric: Fabric,
-    pub history: Vec<Action>,
-    rams: Vec<Arc<MmapRegion>>,
-    now: Instant,
-}
-
-impl World {
-    pub fn new(configs: &[&str]) -> Rc<RefCell<Self>> {
-        let configs: Vec<_> = configs.iter().map(|text| text.parse().unwrap()).collect();
-        let now = Instant::now();
-        let fabric = Fabric::new(&configs, now).unwrap();
-        let mut world = Self {
-            fabric,
-            history: Vec::new(),
-            rams: Vec::new(),
-            now,
-        };
-        world.replace_guests(configs.len());
-        Rc::new(RefCell::new(world))
-    }
-
-    /// Gives the first `count` adapters new guests with empty RAM, and bus mastering on.
-    pub fn replace_guests(&mut self, count: usize) {
-        self.rams = (0..count)
-            .map(|_| Arc::new(MmapRegion::new(RAM_SIZE).unwrap()))
-            .collect();
-        for (adapter, ram) in self.rams.iter().enumerate() {
-            self.fabric.unplug(adapter);
-            self.fabric.bus(adapter).map(RAM, ram.clone());
-            self.fabric.write_config(adapter, 4, &[6, 0]);
-        }
-    }
-
-    pub fn apply(&mut self, action: Action) {
-        let Action {
-            adapter,
-            bar,
-            offset,
-            ref data,
-        } = action;
-        match bar {
-            Some(bar) => self.fabric.write_bar(adapter, bar, offset, data),
-            None => self.rams[adapter]
-                .as_volatile_slice()
-                .write_slice(data, offset)
-                .unwrap(),
-        }
-        self.history.push(action);
-    }
-
-    /// Lets time pass, stopping at each deadline on the way.
-    pub fn wait(&mut self, time: Duration) {
-        let end = self.now + time;
-        while let Some(deadline) = self
-            .fabric
-            .next_deadline()
-            .filter(|&deadline| deadline <= end)
-        {
-            self.jump(deadline.saturating_duration_since(self.now));
-        }
-        self.jump(end - self.now);
-    }
-
-    pub fn jump(&mut self, time: Duration) {
-        self.now += time;
-        self.fabric.set_time(self.now);
-        self.fabric.run();
-    }
-
-    pub fn violations(&mut self) -> Vec<Rule> {
-        let violations = self.fabric.take_violations();
-        violations
-            .iter()
-            .map(|(_, violation)| violation.rule)
-            .collect()
-    }
-}
-
-/// Any violation that a test has not taken fails it.
-impl Drop for World {
-    fn drop(&mut self) {
-        let violations = self.fabric.take_violations();
-        assert!(
-            violations.is_empty() || std::thread::panicking(),
-            "{violations:#?}"
-        );
-    }
-}
 
 /// Registered memory that starts at address 0. Its pages lie in RAM in reverse order.
 #[derive(Clone, Copy)]
