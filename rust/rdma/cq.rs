@@ -212,6 +212,8 @@ pub(crate) unsafe fn attach<'a, T: Provider>(
 pub(crate) fn install<T: Provider>(ops: &mut bindings::ib_device_ops, info: &DeviceInfo<'_>) {
     ops.size_ib_cq = object::size::<T, bindings::ib_cq>();
     ops.create_cq = Some(create_cq::<T>);
+    // Without this, `ib_core` refuses the older of the attributes that name a buffer.
+    ops.create_user_cq = Some(create_cq::<T>);
     ops.pre_destroy_cq = Some(pre_destroy_cq);
     ops.destroy_cq = Some(destroy_cq::<T>);
     ops.poll_cq = Some(wc::poll_cq::<T>);
