@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Changes to a kernel QP's state, and to a port. These cases run on any driver. */
+/* Changes to a kernel QP's state, a port or the machine. These cases run on any driver. */
 
+#include <linux/pci.h>
 #include <rdma/ib_mad.h>
 
 #include "ulp.h"
 
-static int move(struct ib_qp *qp, enum ib_qp_state state)
+int ulp_move(struct ib_qp *qp, enum ib_qp_state state)
 {
 	struct ib_qp_attr attr = { .qp_state = state };
 
@@ -24,8 +25,8 @@ static int qp_reuse(struct ulp_test *t)
 		ULP_TRY(t, ulp_advance(t, &link, 5 * round));
 		ULP_TRY(t, ulp_produce(t, &link, 3));
 		ULP_TRY(t, ib_post_send(link.requester, &unanswered, NULL));
-		ULP_TRY(t, move(link.requester, IB_QPS_RESET));
-		ULP_TRY(t, move(link.responder, IB_QPS_RESET));
+		ULP_TRY(t, ulp_move(link.requester, IB_QPS_RESET));
+		ULP_TRY(t, ulp_move(link.responder, IB_QPS_RESET));
 		ULP_TRY(t, ulp_expect_empty(t, link.send_cq));
 		ULP_TRY(t, ulp_expect_empty(t, link.recv_cq));
 		link.consumed = link.produced;
@@ -51,7 +52,7 @@ static int send_queue_drain(struct ulp_test *t)
 	ULP_TRY(t, ulp_post_message(t, &link));
 	msleep(100);
 	ULP_TRY(t, ulp_expect_empty(t, link.recv_cq));
-	ULP_TRY(t, move(link.requester, IB_QPS_RTS));
+	ULP_TRY(t, ulp_move(link.requester, IB_QPS_RTS));
 	ULP_TRY(t, ulp_expect_wc(t, link.send_cq, 0, IB_WC_SEND, &wc));
 	return ulp_drain(t, &link);
 }
@@ -74,7 +75,22 @@ static int port_capabilities(struct ulp_test *t)
 	return 0;
 }
 
+/* Keeps virtio devices awake through a suspend, which would close the guest's line to the lab. */
+static int spare_virtio(struct ulp_test *t)
+{
+	struct pci_dev *pdev = NULL;
+	unsigned int spared = 0;
+
+	while ((pdev = pci_get_device(PCI_VENDOR_ID_REDHAT_QUMRANET, PCI_ANY_ID, pdev))) {
+		dev_pm_syscore_device(&pdev->dev, true);
+		spared++;
+	}
+	ULP_CHECK(t, spared, "there is no virtio device");
+	return 0;
+}
+
 const struct ulp_case ulp_control_cases[] = {
+	ULP_CASE(spare_virtio),
 	ULP_CASE(qp_reuse),
 	ULP_CASE(send_queue_drain),
 	ULP_CASE(port_capabilities),

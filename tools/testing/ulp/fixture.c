@@ -176,10 +176,9 @@ void ulp_note_event(struct ib_event *event, void *test)
 	set_bit(event->event, &t->events);
 }
 
-/* Every send is signalled. @attr->cap is updated to what the QP really has. */
+/* By default every send is signalled. @attr->cap is updated to what the QP really has. */
 int ulp_create_qp(struct ulp_test *t, struct ib_qp_init_attr *attr, struct ib_qp **qp)
 {
-	attr->sq_sig_type = IB_SIGNAL_ALL_WR;
 	attr->event_handler = ulp_note_event;
 	attr->qp_context = t;
 	*qp = ib_create_qp(t->pd, attr);

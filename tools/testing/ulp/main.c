@@ -27,6 +27,8 @@ static const struct ulp_case *const ulp_suites[] = {
 	ulp_failure_cases,
 	ulp_failing_cases,
 	ulp_teardown_cases,
+	ulp_unusual_cases,
+	ulp_holder_cases,
 };
 
 static const struct ulp_case *const ulp_benchmarks[] = {
@@ -105,6 +107,7 @@ static int __init ulp_init(void)
 	int ret;
 
 	ulp_root = debugfs_create_dir(KBUILD_MODNAME, NULL);
+	debugfs_create_file("let_go", 0400, ulp_root, NULL, &ulp_let_go_fops);
 	debugfs_create_file("fragmented", 0400, ulp_root, NULL, &ulp_fragment_fops);
 	debugfs_create_file("kernel_memory", 0400, ulp_root, NULL, &bench_memory_fops);
 	ret = ib_register_client(&ulp_client);
@@ -116,6 +119,7 @@ module_init(ulp_init);
 
 static void __exit ulp_exit(void)
 {
+	ulp_let_go();
 	ib_unregister_client(&ulp_client);
 	debugfs_remove(ulp_root);
 }

@@ -68,7 +68,54 @@ static int destroy_with_swapped_cqs(struct ulp_test *t)
 	return ulp_expect_empty(t, cqs[1]);
 }
 
+#define SWEPT 200
+
+/* Takes the completions of @data, a link, from among those of a QP that is being reset. */
+static int poll_survivors(struct ulp_test *t, void *data)
+{
+	struct ulp_link *link = data;
+	struct ib_wc wc;
+
+	while (link->consumed != link->produced) {
+		ULP_CHECK(t, ulp_await(ib_poll_cq(link->recv_cq, 1, &wc) == 1), "%u is lost",
+			  link->consumed);
+		if (wc.qp != link->responder)
+			continue;
+		ULP_CHECK(t, ulp_is_message(&wc, link->consumed), "%u is out of order",
+			  link->consumed);
+		link->consumed++;
+		fsleep(50);
+	}
+	return 0;
+}
+
+/* The CQ is polled between the steps in which the QP's completions are removed. */
+static int reset_qp_while_polling(struct ulp_test *t)
+{
+	struct ulp_link survivor, victim;
+	struct ulp_thread *poller;
+
+	ULP_TRY(t, ulp_open(t, 0));
+	ULP_TRY(t, ulp_link_create(t, &survivor, 2 * SWEPT, SWEPT));
+	for (int round = 0; round < 5; round++) {
+		void *start = ulp_mark(t);
+
+		ULP_TRY(t, ulp_link_on(t, &victim, survivor.send_cq, survivor.recv_cq, SWEPT));
+		for (int i = 0; i < SWEPT / 10; i++) {
+			ULP_TRY(t, ulp_produce(t, &victim, 10));
+			ULP_TRY(t, ulp_produce(t, &survivor, 10));
+		}
+		ULP_TRY(t, ulp_spawn(t, poll_survivors, &survivor, &poller));
+		ULP_TRY(t, ulp_move(victim.responder, IB_QPS_RESET));
+		ULP_TRY(t, ulp_join(t, poller));
+		ULP_TRY(t, ulp_expect_empty(t, survivor.recv_cq));
+		ulp_release_to(t, start);
+	}
+	return 0;
+}
+
 const struct ulp_case ulp_teardown_cases[] = {
+	ULP_CASE(reset_qp_while_polling),
 	ULP_CASE(destroy_with_events_due),
 	ULP_CASE(destroy_with_swapped_cqs),
 	{}

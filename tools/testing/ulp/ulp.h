@@ -176,12 +176,19 @@ typedef int (*ulp_attempt)(struct ulp_test *t, struct ulp_failure *failure);
 
 int ulp_fail_each_allocation(struct ulp_test *t, ulp_attempt attempt);
 
+/* control.c */
+int ulp_move(struct ib_qp *qp, enum ib_qp_state state);
+
 /* datapath.c */
 int ulp_write_with_immediate(struct ulp_test *t, struct ulp_link *link);
 
 /* datagram.c */
 int ulp_create_ud_qp(struct ulp_test *t, u32 flags, struct ib_qp **qp);
 int ulp_datagram_to(struct ulp_test *t, struct ib_qp *qp, struct ib_ud_wr *send);
+
+/* holder.c */
+extern const struct file_operations ulp_let_go_fops;
+void ulp_let_go(void);
 
 /* resize.c */
 int ulp_resize(struct ulp_test *t, struct ib_cq *cq, u32 cqe);
@@ -209,5 +216,7 @@ extern const struct ulp_case ulp_soak_cases[];
 extern const struct ulp_case ulp_failure_cases[];
 extern const struct ulp_case ulp_failing_cases[];
 extern const struct ulp_case ulp_teardown_cases[];
+extern const struct ulp_case ulp_unusual_cases[];
+extern const struct ulp_case ulp_holder_cases[];
 
 #endif

@@ -16,6 +16,26 @@ const LARGE: usize = 4 << 20;
 
 /// Creates objects until that is refused, and then again after freeing one.
 fn run_out<T>(name: &str, create: impl Fn() -> verbs::Result<T>) -> Result<()> {
+    replace_last(name, create, |_| ()).map(drop)
+}
+
+/// A late packet for the freed one must not reach the object that takes its place in the table.
+fn run_out_and_rename<T>(
+    name: &str,
+    create: impl Fn() -> verbs::Result<T>,
+    number: impl Fn(&T) -> u32,
+) -> Result<()> {
+    let [freed, new] = replace_last(name, create, number)?;
+    ensure!(freed != new, "of the {name}, {new:#x} comes back at once");
+    Ok(())
+}
+
+/// Returns what `look` sees of the object that was freed, and of the one made after that.
+fn replace_last<T, U>(
+    name: &str,
+    create: impl Fn() -> verbs::Result<T>,
+    look: impl Fn(&T) -> U,
+) -> Result<[U; 2]> {
     let mut held = Vec::new();
     let errno = loop {
         match create() {
@@ -27,21 +47,22 @@ fn run_out<T>(name: &str, create: impl Fn() -> verbs::Result<T>) -> Result<()> {
     let expected = matches!(errno, Errno::ENOMEM | Errno::EAGAIN);
     ensure!(expected, "running out of {name} gives {errno}");
     println!("{name} {}", held.len());
-    ensure!(held.pop().is_some(), "there were no {name} at all");
-    create().with_context(|| format!("freeing one of the {name} does not help"))?;
-    Ok(())
+    let freed = held.pop().map(|object| look(&object));
+    let freed = freed.with_context(|| format!("there were no {name} at all"))?;
+    let new = create().with_context(|| format!("freeing one of the {name} does not help"))?;
+    Ok([freed, look(&new)])
 }
 
 fn of_the_adapter() -> Result<()> {
     let pd = rig::open()?;
     let (device, spec) = (&pd.device, rig::spec(&pd, 1, 1)?);
-    run_out("qps", || Qp::reliable(&spec))?;
+    run_out_and_rename("qps", || Qp::reliable(&spec), Qp::number)?;
     run_out("cqs", || Cq::bare(device, 1))?;
     run_out("srqs", || Srq::new(&pd, 1))?;
     run_out("pds", || Pd::new(device))?;
     let buffer = Buffer::new(LARGE, Pages::Small)?;
     let region = |length| Mr::over(&pd, &buffer, 0..length, None, sys::IBV_ACCESS_LOCAL_WRITE);
-    run_out("keys", || region(1))?;
+    run_out_and_rename("keys", || region(1), |mr| mr.remote(0..1).lkey)?;
     run_out("page_lists", || region(LARGE))?;
     run_out("uars", Device::open)?;
     Link::new(&pd)?.exchange(1)

@@ -278,6 +278,10 @@ impl Guest<'_> {
         }
     }
 
+    pub fn chip(&self) -> Chip {
+        self.config.chip
+    }
+
     pub fn driver(&self) -> Driver {
         self.config.driver
     }

@@ -2,15 +2,18 @@
 
 //! Self-contained checks on one device. Each runs in a process of its own.
 
+mod buffers;
 mod completions;
 mod connected;
 mod errors;
 mod migration;
 mod ports;
+mod rates;
 mod regions;
 mod resize;
 mod states;
 mod transport;
+mod wide;
 mod windows;
 mod xrc;
 
@@ -54,6 +57,7 @@ pub const CASES: &[Case] = cases![
     transport::multicast_loopback_blocked: ConnectX,
     transport::multicast_collisions: Everywhere,
     transport::multicast_attached_twice: Rust,
+    transport::multicast_wrong_lid: Rust,
     transport::shared_receive_queue: Everywhere,
     connected::unreliable_connection: Everywhere,
     connected::atomics: Everywhere,
@@ -80,6 +84,12 @@ pub const CASES: &[Case] = cases![
     states::communication_established: Everywhere,
     states::send_queue_drain: Everywhere,
     states::send_queue_error: Everywhere,
+    wide::wide_retry_count: Everywhere,
+    wide::wide_fields: Rust,
+    rates::static_rates: Everywhere,
+    rates::static_rates_above_the_link: Rust,
+    buffers::cq_buffer_attribute: ConnectX,
+    buffers::unsupported_buffers: Rust,
     migration::migration_on_request: Everywhere,
     migration::migration_on_failure: Everywhere,
     migration::migration_refused: Everywhere,

@@ -5,11 +5,12 @@
 use std::ops::Range;
 
 use anyhow::{ensure, Result};
+use nix::errno::Errno;
 
 use crate::pattern::pattern;
 use crate::rig::{self, expect_empty, expect_success, Link, QUIET};
 use crate::socket::{Socket, QKEY};
-use crate::verbs::{sys, Address, Ah, Mr, Operation, QpSpec, Sge, Srq};
+use crate::verbs::{sys, Address, Ah, Mr, Operation, Qp, QpSpec, Sge, Srq};
 
 const REGION: usize = 64 << 10;
 /// Unaligned pieces that cross pages and packets, out of address order.
@@ -213,6 +214,24 @@ pub fn multicast_attached_twice() -> Result<()> {
     sender.send(1, &ah, ALL_QPS, QKEY)?;
     member.expect(1, &sender, lid, gid)?;
     Ok(member.qp.detach(GID, LID)?)
+}
+
+/// ib_core would refuse to detach the QP once it has left RESET, and so could never destroy it.
+pub fn multicast_wrong_lid() -> Result<()> {
+    let pd = rig::open()?;
+    let qp = Qp::new(&rig::spec(&pd, 1, 1)?, sys::IBV_QPT_UD)?;
+    for _ in ["in RESET", "in INIT"] {
+        for lid in [0, 1, 0xbfff, 0xffff] {
+            let outcome = qp.attach(GID, lid);
+            ensure!(outcome == Err(Errno::EINVAL), "LID {lid:#x}: {outcome:?}");
+        }
+        for lid in [0xc000, 0xfffe] {
+            qp.attach(GID, lid)?;
+            qp.detach(GID, lid)?;
+        }
+        qp.advance(&[sys::IBV_QPS_INIT], Qp::settings(pd.device.address()?))?;
+    }
+    Ok(())
 }
 
 pub fn shared_receive_queue() -> Result<()> {

@@ -9,6 +9,7 @@
 mod buffer;
 mod cq;
 mod device;
+pub mod ioctl;
 mod management;
 mod memory;
 mod qp;

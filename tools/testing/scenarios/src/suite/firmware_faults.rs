@@ -4,7 +4,7 @@
 
 use anyhow::{ensure, Result};
 
-use super::victim::{logged, recovering, rejoin, with_fault, without_opensm};
+use super::victim::{logged, recovering, rejoin, with_fault, without_opensm, FAIL_ON_SIGN};
 use super::{growth, kernel, Scenario};
 use crate::fabric::{Fabric, Guest};
 use crate::setup::Setup;
@@ -33,6 +33,10 @@ pub fn scenarios() -> Vec<Scenario> {
             .disruptive(),
         kernel::scenario("flush_after_failure", catastrophe)
             .ours()
+            .disruptive(),
+        kernel::scenario("reset_during_flush", catastrophe)
+            .ours()
+            .slow()
             .disruptive(),
         Scenario::new("user_resize_unanswered", user_unanswered)
             .local()
@@ -97,12 +101,7 @@ fn unanswered(fabric: &Fabric, case: &str) -> Result<()> {
 
 fn catastrophe(fabric: &Fabric, case: &str) -> Result<()> {
     let guest = fabric.guest(1);
-    let trigger = guest.spawn(
-        "cd /sys/kernel/debug/mlxrs/*/cq
-         ready() { for cq in $(grep -lsx mlxrs_test_ulp */owner); do
-             grep -qsx 1023 ${cq%owner}size && return; done; false; }
-         until ready; do sleep 0.1; done; lab-fault catastrophe",
-    )?;
+    let trigger = guest.spawn(FAIL_ON_SIGN)?;
     recovering(fabric, || uncounted_ulp_case(guest, case))?;
     trigger.finish().map(drop)
 }

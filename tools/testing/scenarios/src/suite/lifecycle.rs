@@ -75,7 +75,7 @@ fn unload(guest: Guest<'_>, driver: Driver) -> Result<()> {
     Ok(())
 }
 
-fn reload(fabric: &Fabric) -> Result<()> {
+pub fn reload(fabric: &Fabric) -> Result<()> {
     let guest = fabric.guest(1);
     unload(guest, guest.driver())?;
     // mlx4_ib misses what the subnet manager does before its probe has ended. On a card the link

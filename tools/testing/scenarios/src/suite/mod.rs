@@ -9,6 +9,8 @@ mod exhaustion;
 mod fabric_faults;
 mod firmware_faults;
 mod growth;
+mod holders;
+mod host;
 mod kernel;
 mod lifecycle;
 mod network;
@@ -159,10 +161,12 @@ pub fn all() -> Vec<Scenario> {
         soak::scenarios(),
         firmware_faults::scenarios(),
         exhaustion::scenarios(),
+        host::scenarios(),
         lifecycle::scenarios(),
         admin::scenarios(),
         fabric_faults::scenarios(),
         recovery::scenarios(),
+        holders::scenarios(),
     ]
     .into_iter()
     .flatten()

@@ -10,10 +10,12 @@ use super::victim::{self, bind, flood, logged, rejoin, remove, unbind, with_faul
 use super::Scenario;
 use crate::fabric::{Fabric, Guest};
 use crate::setup::{Setup, IOMMU};
+use crate::workload::uncounted_ulp_case;
 
+const SPARE_VIRTIO: &str = "spare_virtio";
 const RELOADS: u32 = 50;
 /// Less than the timeout of one firmware command.
-const HALT_TIMEOUT: Duration = Duration::from_secs(50);
+pub const HALT_TIMEOUT: Duration = Duration::from_secs(50);
 
 pub fn scenarios() -> Vec<Scenario> {
     let fault = |name, body: fn(&Fabric) -> Result<()>| {
@@ -24,6 +26,10 @@ pub fn scenarios() -> Vec<Scenario> {
         fault("recovery_from_dropped_command", dropped_command),
         fault("recovery_from_bus_error", bus_error),
         fault("recovery_from_function_reset", function_reset),
+        Scenario {
+            ulp_case: Some(SPARE_VIRTIO),
+            ..fault("suspend_and_resume", suspended)
+        },
         fault("removal_by_unbinding", unbound),
         fault("removal_during_bus_error", unbound_during_bus_error),
         fault("removal_after_vanishing", vanished),
@@ -102,6 +108,16 @@ fn function_reset(fabric: &Fabric) -> Result<()> {
     recovers_in_use(fabric, |guest| {
         let file = format!("{}/reset", guest.function_directory()?);
         guest.write(&file, "1")
+    })
+}
+
+/// In its test mode, the kernel wakes the devices again once they all sleep.
+fn suspended(fabric: &Fabric) -> Result<()> {
+    uncounted_ulp_case(fabric.guest(1), SPARE_VIRTIO)?;
+    recovers_in_use(fabric, |guest| {
+        guest.write("/sys/module/suspend/parameters/pm_test_delay", "1")?;
+        guest.write("/sys/power/pm_test", "devices")?;
+        guest.write("/sys/power/state", "freeze")
     })
 }
 

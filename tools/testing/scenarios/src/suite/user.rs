@@ -12,6 +12,8 @@ use crate::setup::Setup;
 use crate::workload::{judge_user_traffic, user_traffic};
 
 const RESIZES: u64 = 200;
+/// ib_core lets a wrong LID through only beside an Ethernet port, where just these run.
+const CORE: &[&str] = &["resize_every_position", "multicast_wrong_lid"];
 
 pub fn scenarios() -> Vec<Scenario> {
     let traffic = [
@@ -27,7 +29,7 @@ fn case(case: &'static Case) -> Scenario {
         fabric.guest(0).run(&command).map(drop)
     };
     let mut scenario = Scenario::new(format!("user_{}", case.name), run).local();
-    scenario.core = case.name == "resize_every_position";
+    scenario.core = CORE.contains(&case.name);
     match case.scope {
         Scope::Everywhere => scenario,
         Scope::ConnectX => scenario.when(Setup::is_connectx),

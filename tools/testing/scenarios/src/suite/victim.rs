@@ -17,6 +17,12 @@ pub const UNLOAD_RDMA_CORE: &str = "unload() {
 }
 [ ! -e /sys/module/ib_core/holders ] || unload ib_core";
 
+/// Makes firmware fail once the test ULP has a CQ of 1,023 entries.
+pub const FAIL_ON_SIGN: &str = "cd /sys/kernel/debug/mlxrs/*/cq
+ready() { for cq in $(grep -lsx mlxrs_test_ulp */owner); do
+    grep -qsx 1023 ${cq%owner}size && return; done; false; }
+until ready; do sleep 0.1; done; lab-fault catastrophe";
+
 /// Runs `body` while the guest's adapter follows `rule`. Also returns how often the rule struck.
 pub fn under_rule<T>(
     guest: Guest<'_>,

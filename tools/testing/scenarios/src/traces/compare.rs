@@ -32,8 +32,6 @@ const ADDRESSES: &[&str] = &[
     "gid",
     "group_base",
     "icm_address",
-    "input",
-    "input_modifier",
     "key",
     "mpt_base",
     "mtt_address",
@@ -63,6 +61,11 @@ const ADDRESSES: &[&str] = &[
     "wqe_key",
     "xrcd",
 ];
+
+/// Commands whose `input` is a value, and not the address of a mailbox.
+const WITH_IMMEDIATE_INPUT: &[&str] = &["ARM_SRQ", "MAP_EQ"];
+/// The bits of an `input_modifier` that are flags beside an object's number.
+const MODIFIER_FLAGS: u64 = 0xc000_0000;
 
 /// Kinds that the subnet manager or the state of an allocator brings about, in whichever step.
 const UNTIMED: &[&str] = &["MAD_IFC", "MAP_ICM", "UNMAP_ICM", "MLX"];
@@ -151,22 +154,34 @@ fn is_left_out((step, kind, structure): &Place, field: &str) -> bool {
     }
 }
 
-fn values(structures: &[Structure], field: &str) -> Values {
-    let is_address = field
-        .rsplit('.')
-        .next()
-        .is_some_and(|name| ADDRESSES.contains(&name));
-    let shown = structures
-        .iter()
-        .map(|structure| match structure.get(field) {
-            None => "0",
-            Some(_) if is_address => "set",
-            Some(value) => value
-                .strip_prefix("0x")
-                .filter(|digits| matches!(digits.as_bytes(), [b'0'..=b'9']))
-                .unwrap_or(value),
-        });
-    shown.map(str::to_owned).collect()
+/// What counts of a field's `value` in a `kind` of command or request.
+fn shown(kind: &str, field: &str, value: &str) -> String {
+    let digits = value.trim_start_matches("0x");
+    let is_address = match field.rsplit('.').next() {
+        Some("input") => !WITH_IMMEDIATE_INPUT.contains(&kind),
+        Some("input_modifier") if kind.ends_with("_PORT") => false,
+        Some("input_modifier") => match u64::from_str_radix(digits, 16) {
+            Ok(bits) if bits & MODIFIER_FLAGS != 0 => {
+                return format!("set+{:#x}", bits & MODIFIER_FLAGS)
+            }
+            _ => true,
+        },
+        name => name.is_some_and(|name| ADDRESSES.contains(&name)),
+    };
+    match digits.as_bytes() {
+        _ if is_address => "set",
+        [b'0'..=b'9'] => digits,
+        _ => value,
+    }
+    .to_owned()
+}
+
+fn values(structures: &[Structure], kind: &str, field: &str) -> Values {
+    let of = |structure: &Structure| match structure.get(field) {
+        None => "0".to_owned(),
+        Some(value) => shown(kind, field, value),
+    };
+    structures.iter().map(of).collect()
 }
 
 /// The differences between the C driver's trace and that of mlxrs, by field.
@@ -205,7 +220,7 @@ pub fn compare(traces: [&str; 2]) -> Result<BTreeMap<String, Difference>> {
             for name in names.into_iter().filter(|name| !is_left_out(place, name)) {
                 note(
                     format!("{owner}.{}", name.trim_start_matches("shared.")),
-                    [c, ours].map(|side| values(side, name)),
+                    [c, ours].map(|side| values(side, kind, name)),
                 );
             }
         } else if structure.is_empty()
@@ -277,6 +292,16 @@ mod tests {
         ] {
             assert_eq!(differences(&other), [expected]);
         }
+    }
+
+    #[test]
+    fn arguments_that_are_no_addresses_count_in_full() {
+        assert_eq!(shown("MAP_EQ", "input", "0x7fe"), "0x7fe");
+        assert_eq!(shown("SET_PORT", "input", "0x7fe"), "set");
+        assert_eq!(shown("SET_PORT", "input_modifier", "0x2"), "2");
+        assert_eq!(shown("MAP_EQ", "input_modifier", "0x2"), "set");
+        let unmap = shown("MAP_EQ", "input_modifier", "0x80000002");
+        assert_eq!(unmap, "set+0x80000000");
     }
 
     #[test]

@@ -22,6 +22,7 @@ const SCENARIOS: &[&str] = &[
     "user_multicast",
     "user_shared_receive_queue",
     "user_flush",
+    "user_static_rates",
     "user_resize_back_to_back",
     "kernel_send_scatter_gather",
     "kernel_rdma_write",
