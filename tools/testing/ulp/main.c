@@ -110,6 +110,7 @@ static int __init ulp_init(void)
 	debugfs_create_file("let_go", 0400, ulp_root, NULL, &ulp_let_go_fops);
 	debugfs_create_file("fragmented", 0400, ulp_root, NULL, &ulp_fragment_fops);
 	debugfs_create_file("kernel_memory", 0400, ulp_root, NULL, &bench_memory_fops);
+	ulp_add_neighbour(ulp_root);
 	ret = ib_register_client(&ulp_client);
 	if (ret)
 		debugfs_remove(ulp_root);

@@ -151,6 +151,7 @@ int ulp_join(struct ulp_test *t, struct ulp_thread *thread);
 
 /* fragment.c */
 extern const struct file_operations ulp_fragment_fops;
+void ulp_add_neighbour(struct dentry *root);
 
 /* refusal.c: one attempt at a call, in which allocation number @nth fails. */
 struct ulp_failure {

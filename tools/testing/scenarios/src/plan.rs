@@ -74,6 +74,72 @@ const VARIANTS: &[(Chip, &[&str])] = &[
     (Arbel, &["msix=off"]),
 ];
 
+/// Real cards, and their quirks. Quirks share a setup unless one would hide another.
+const CARDS: &[(Chip, &[&str])] = &[
+    (Connectx3, &["profile=connectx-2.6"]),
+    // Only INTx uses this card's register in BAR 2.
+    (Connectx3, &["profile=connectx2-2.8", "msix=off"]),
+    (Connectx3, &["profile=connectx3-2.11"]),
+    (
+        Connectx3,
+        &[
+            "quirk=secure-host",
+            "quirk=system-eqs",
+            "quirk=cable-events",
+            "quirk=blueflame-count",
+            "quirk=boot-rom",
+            "quirk=late-clock-rate",
+            "quirk=prefetch",
+            "quirk=short-reads",
+            "quirk=strict-agent",
+        ],
+    ),
+    (
+        Connectx3,
+        &[
+            "quirk=sl-to-vl-event",
+            "quirk=secure-host",
+            "quirk=no-clock-rate",
+            "quirk=no-error-buffer",
+            "quirk=old-commands",
+            "quirk=revision-a0",
+        ],
+    ),
+    (
+        Tavor,
+        &[
+            "profile=infinihost3-4.6",
+            "quirk=boot-rom",
+            "quirk=ddr-without-bar",
+            "quirk=extra-uar",
+            "quirk=no-rate-mask",
+            "quirk=strict-agent",
+        ],
+    ),
+    (
+        Arbel,
+        &[
+            "firmware=5.1.400",
+            "quirk=cleared-icm",
+            "quirk=extra-uar",
+            "quirk=gid-without-grh",
+            "quirk=no-rate-mask",
+            "quirk=onboard-memory",
+            "quirk=receive-underflow",
+            "quirk=strict-agent",
+        ],
+    ),
+    (Arbel, &["quirk=no-error-buffer"]),
+];
+
+/// Scenarios beyond the core list that a quirk needs, to have any effect.
+const FOR_QUIRKS: &[(&str, &str)] = &[
+    ("gid-without-grh", "ud_pingpong"),
+    ("old-commands", "user_node_description"),
+    ("receive-underflow", "user_flush"),
+    ("revision-a0", "ipoib_datagram_ipv4"),
+];
+
 /// What `make test` runs on each InfiniHost.
 const QUICK_INFINIHOST: &[&str] = &[
     "ipoib_datagram",
@@ -108,7 +174,7 @@ pub fn setups() -> Vec<Setup> {
         setups.push(Setup::new(&CHIPS, &[driver], Stock));
     }
     setups.extend(CHIPS.map(|chip| Setup::new(&[chip], &[Rust, C], Stock)));
-    for &(chip, options) in VARIANTS {
+    for &(chip, options) in VARIANTS.iter().chain(CARDS) {
         setups.extend([C, Rust].map(|driver| Setup {
             options,
             ..Setup::new(&[chip], &[driver], Stock)
@@ -125,7 +191,13 @@ pub fn setups() -> Vec<Setup> {
 pub fn in_full(setup: &Setup, scenario: &Scenario) -> bool {
     // The debug kernel is slow, and what it finds in a C driver says little about the emulator.
     let core_only = !setup.options.is_empty() || setup.is_debug() && !setup.all_run_mlxrs();
-    scenario.applies(setup) && (scenario.core || !core_only)
+    let is_needed = |&(quirk, name): &(_, &str)| setup.has_quirk(quirk) && name == scenario.name;
+    let wanted = scenario.core || !core_only || FOR_QUIRKS.iter().any(is_needed);
+    // Without an error buffer, ib_mthca oopses when it is unloaded.
+    if !setup.is_connectx() && setup.has_quirk("no-error-buffer") {
+        return ["load", "card_without_error_buffer"].contains(&scenario.name.as_str());
+    }
+    scenario.applies(setup) && wanted
 }
 
 /// Whether `make test` does.
@@ -148,6 +220,16 @@ mod tests {
             let setup = setups.iter().find(|s| s.to_string() == *name).expect(name);
             let run = scenarios.iter().filter(|s| in_quick(setup, s)).count();
             assert!(chosen.is_none_or(|names| names.len() == run), "{name}");
+        }
+    }
+
+    #[test]
+    fn each_quirk_runs_the_scenario_that_it_needs() {
+        let (setups, scenarios) = (setups(), suite::all());
+        for (quirk, name) in FOR_QUIRKS {
+            let scenario = scenarios.iter().find(|s| s.name == *name).expect(name);
+            let runs = |setup: &Setup| setup.has_quirk(quirk) && in_full(setup, scenario);
+            assert!(setups.iter().any(runs), "{quirk}");
         }
     }
 

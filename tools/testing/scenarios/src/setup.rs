@@ -10,6 +10,14 @@ use mlxrs_lab::{Chip, Driver, GuestConfig, Kernel};
 pub const HIGH_MEMORY: &str = "high-memory";
 pub const IOMMU: &str = "iommu";
 
+/// What each of the emulator's profiles implies, as far as scenarios depend on it.
+const PROFILES: &[(&str, &[&str])] = &[
+    ("profile=connectx-2.6", &["firmware=2.6.900"]),
+    ("profile=connectx2-2.8", &["firmware=2.8.0", "port2=eth"]),
+    ("profile=connectx3-2.11", &["firmware=2.11.500"]),
+    ("profile=infinihost3-4.6", &["firmware=4.6.2"]),
+];
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Setup {
     /// One for all guests, or one for each.
@@ -58,8 +66,25 @@ impl Setup {
         self.kernel == Kernel::Debug
     }
 
+    /// The options that the profile implies, and then those that were given.
+    fn all_options(&self) -> impl Iterator<Item = &'static str> + '_ {
+        let profiles = PROFILES.iter().filter(|(p, _)| self.options.contains(p));
+        let implied = profiles.flat_map(|&(_, options)| options);
+        implied.chain(self.options).copied()
+    }
+
     pub fn has_option(&self, option: &str) -> bool {
-        self.options.contains(&option)
+        self.all_options().any(|own| own == option)
+    }
+
+    pub fn has_quirk(&self, quirk: &str) -> bool {
+        self.has_option(&format!("quirk={quirk}"))
+    }
+
+    /// The last value of the option `name`.
+    pub fn value_of(&self, name: &str) -> Option<&'static str> {
+        let value = |option: &'static str| option.strip_prefix(name)?.strip_prefix('=');
+        self.all_options().filter_map(value).last()
     }
 
     pub fn hca_options(&self) -> Vec<String> {
@@ -81,9 +106,8 @@ impl Setup {
     }
 
     pub fn is_ethernet(&self, port: u8) -> bool {
-        let prefix = format!("port{port}=");
-        let is_ethernet = |option: &&str| option.starts_with(&prefix) && option.ends_with("eth");
-        self.options.iter().any(is_ethernet)
+        let kind = self.value_of(&format!("port{port}"));
+        kind.is_some_and(|kind| kind.ends_with("eth"))
     }
 
     pub fn infiniband_ports(&self) -> Vec<u8> {

@@ -4,6 +4,7 @@
 //! them.
 
 mod admin;
+mod cards;
 mod debugfs;
 mod exhaustion;
 mod fabric_faults;
@@ -165,6 +166,7 @@ pub fn all() -> Vec<Scenario> {
         lifecycle::scenarios(),
         admin::scenarios(),
         fabric_faults::scenarios(),
+        cards::scenarios(),
         recovery::scenarios(),
         holders::scenarios(),
     ]

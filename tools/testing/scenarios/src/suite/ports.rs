@@ -30,7 +30,7 @@ pub fn scenarios() -> Vec<Scenario> {
 }
 
 /// The lines of the kernel log, of `levels`, that name the HCA.
-fn log_of(guest: Guest<'_>, levels: &str) -> Result<Vec<String>> {
+pub fn log_of(guest: Guest<'_>, levels: &str) -> Result<Vec<String>> {
     let address = guest.pci_address()?;
     let log = guest.run(&format!("dmesg --level {levels}"))?;
     let lines = log.lines().filter(|line| line.contains(&address));
@@ -40,7 +40,8 @@ fn log_of(guest: Guest<'_>, levels: &str) -> Result<Vec<String>> {
 fn load(fabric: &Fabric) -> Result<()> {
     fabric.guests().try_for_each(|guest| {
         guest.expect_bound(Some(guest.driver()))?;
-        let errors = log_of(guest, "emerg,alert,crit,err")?;
+        let mut errors = log_of(guest, "emerg,alert,crit,err")?;
+        errors.retain(|line| !super::cards::is_expected_error(&fabric.setup, line));
         ensure!(errors.is_empty(), "the driver logged {errors:#?}");
         Ok(())
     })
