@@ -135,6 +135,7 @@ const CARDS: &[(Chip, &[&str])] = &[
 /// Scenarios beyond the core list that a quirk needs, to have any effect.
 const FOR_QUIRKS: &[(&str, &str)] = &[
     ("gid-without-grh", "ud_pingpong"),
+    ("no-rate-mask", "user_static_rates"),
     ("old-commands", "user_node_description"),
     ("receive-underflow", "user_flush"),
     ("revision-a0", "ipoib_datagram_ipv4"),
