@@ -197,7 +197,7 @@ impl Adapter {
         self.firmware = Firmware::new(&self.device.config);
         self.device.memory.icm = Icm::default();
         self.health = Health::Well;
-        self.device.violations.excused = false;
+        self.device.violations.forget_lies();
     }
 
     pub(crate) fn power_cycle(&mut self) {
@@ -221,6 +221,7 @@ impl Adapter {
             .into_iter()
             .chain(self.device.schedule.next_deadline())
             .chain(self.device.held_events.next_deadline())
+            .chain(self.device.violations.next_deadline(self.device.now))
             .chain(self.device.responses.front().map(|_| self.device.now))
             .min()
     }

@@ -127,9 +127,10 @@ impl Fabric {
     /// Sets the clock.
     pub fn set_time(&mut self, now: Instant) {
         self.now = now;
-        self.adapters
-            .iter_mut()
-            .for_each(|adapter| adapter.device.now = now);
+        for Adapter { device, .. } in &mut self.adapters {
+            device.now = now;
+            device.violations.summarize(now);
+        }
     }
 
     /// When [`Self::run`] next has something to do.

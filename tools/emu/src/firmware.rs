@@ -121,8 +121,12 @@ impl Device {
 
     fn garble(&mut self, command: &Command, Garble { word, value }: Garble) {
         if let Ok(outbox) = self.outbox(command) {
-            outbox.memory.write(4 * word, &value.to_be_bytes());
-            self.violations.excused = true;
+            let mut truth = [0; 4];
+            outbox.memory.read(4 * word, &mut truth);
+            if truth != value.to_be_bytes() {
+                outbox.memory.write(4 * word, &value.to_be_bytes());
+                self.violations.note_lie(command.opcode);
+            }
         }
     }
 
@@ -161,6 +165,8 @@ pub(crate) struct Firmware {
     pub(crate) unattended: bool,
     memory: start::Grants,
     in_flight: Vec<(Instant, Step)>,
+    /// Commands that a fault keeps waiting.
+    held: Vec<Step>,
     random: fastrand::Rng,
 }
 
@@ -172,12 +178,18 @@ impl Firmware {
             unattended: false,
             memory: start::Grants::default(),
             in_flight: Vec::new(),
+            held: Vec::new(),
             random: fastrand::Rng::with_seed(config.seed),
         }
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
         self.in_flight.iter().map(|&(due, _)| due).min()
+    }
+
+    pub(crate) fn release_held(&mut self, now: Instant) {
+        let steps = self.held.drain(..);
+        self.in_flight.extend(steps.map(|step| (now, step)));
     }
 
     /// How long a command waits before it runs, and then before it reports.
@@ -235,7 +247,8 @@ impl Adapter {
             "no EQ takes command events"
         );
         require!(
-            self.firmware.in_flight.len() < 1 << self.device.config.log_max_commands(),
+            self.firmware.in_flight.len() + self.firmware.held.len()
+                < 1 << self.device.config.log_max_commands(),
             CommandOrder,
             "too many commands at once"
         );
@@ -266,6 +279,7 @@ impl Adapter {
             None => (before, run(Some(after))),
             Some(Effect::Refuse(status)) => (before, Step::Report(channel, status, 0)),
             Some(Effect::Mute) => (before, run(None)),
+            Some(Effect::Hold) => return self.firmware.held.push(run(Some(after))),
             Some(Effect::Delay(time)) => (time, run(Some(Duration::ZERO))),
             Some(Effect::DelayReply(time)) => (Duration::ZERO, run(Some(time))),
             Some(Effect::Garble(garble)) => (

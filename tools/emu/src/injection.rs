@@ -38,6 +38,8 @@ pub(crate) enum Effect {
     Drop,
     /// It runs, and is not answered.
     Mute,
+    /// It runs once the faults are cleared.
+    Hold,
     Delay(Duration),
     DelayReply(Duration),
     /// A word of its output mailbox is replaced.

@@ -18,6 +18,7 @@ const BAR_64_BIT: u64 = 0x4;
 const BAR_PREFETCHABLE: u64 = 0x8;
 const CAPABILITY_LIST: usize = 0x34;
 const EXPRESS: usize = 0x60;
+const PCI_X: usize = 0x70;
 const MSIX: usize = 0x9c;
 const MSIX_ENABLE: u16 = 1 << 15;
 const MSIX_MASK_ALL: u16 = 1 << 14;
@@ -127,6 +128,11 @@ impl Function {
             self.declare(EXPRESS + 0x08, &[0, 0x20], &[0xff, 0x7f]);
             self.declare(EXPRESS + 0x0c, &[LINK], &[]);
             self.declare(EXPRESS + 0x10, &[0, 0, LINK], &[0xcb]);
+        } else {
+            // A 64-bit device for 133 MHz, whose reads can be raised from 512 to 4,096 bytes.
+            self.add_capability(PCI_X, 0x07);
+            self.declare(PCI_X + 0x02, &[0], &[0x7f]);
+            self.declare(PCI_X + 0x06, &[0x63], &[]);
         }
     }
 

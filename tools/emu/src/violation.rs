@@ -2,7 +2,12 @@
 
 //! What a driver can do wrong.
 
-use std::fmt;
+use std::{
+    fmt,
+    time::{Duration, Instant},
+};
+
+use hca::command::Opcode;
 
 /// A rule of the programming interface. Mistakes that a verbs user can make, such as a bad key or
 /// an overrun CQ, break none: they get the error that the specification gives them.
@@ -77,23 +82,72 @@ impl fmt::Display for Violation {
 
 pub(crate) type Checked<T = ()> = Result<T, Violation>;
 
+/// The rules that a driver may break if it believes a false answer to `command`.
+fn misled_by(command: Opcode) -> &'static [Rule] {
+    match command {
+        // The places of registers, and how much memory firmware needs.
+        Opcode::QUERY_FW => &[Rule::BadRegister, Rule::BadParameter],
+        // The sizes of tables and of their entries, and which objects are reserved.
+        Opcode::QUERY_DEV_CAP => &[Rule::BadParameter, Rule::ObjectState],
+        _ => &[Rule::BadParameter],
+    }
+}
+
 /// Violations that nobody has collected yet.
 #[derive(Default)]
 pub(crate) struct Violations {
     pending: Vec<Violation>,
     total: usize,
-    /// Firmware has lied on request, so the driver cannot be blamed.
-    pub(crate) excused: bool,
+    /// The first of those that wait for a summary, and how many came after it.
+    flood: Option<(Violation, usize)>,
+    next_summary: Option<Instant>,
+    /// The commands that have had a false answer since the last reset.
+    lies: Vec<Opcode>,
 }
 
 impl Violations {
-    /// Later ones are dropped, so that a guest cannot fill the host's memory or disk.
-    const LIMIT: usize = 10_000;
+    /// Later ones are summed up, so that a guest cannot flood the host's memory or disk.
+    const IN_FULL: usize = 10_000;
+    const SUMMARY_INTERVAL: Duration = Duration::from_secs(1);
 
     pub(crate) fn report(&mut self, violation: Violation) {
-        if self.total < Self::LIMIT && !self.excused {
+        let explains = |&lie: &Opcode| misled_by(lie).contains(&violation.rule);
+        if self.lies.iter().any(explains) {
+            log::debug!("excused by a garbled answer: {violation}");
+        } else if self.total < Self::IN_FULL {
             self.total += 1;
             self.pending.push(violation);
+        } else if let Some((_, more)) = &mut self.flood {
+            *more += 1;
+        } else {
+            self.flood = Some((violation, 0));
+        }
+    }
+
+    pub(crate) fn note_lie(&mut self, command: Opcode) {
+        if !self.lies.contains(&command) {
+            self.lies.push(command);
+        }
+    }
+
+    pub(crate) fn forget_lies(&mut self) {
+        self.lies.clear();
+    }
+
+    /// When [`Self::summarize`] next has something to do.
+    pub(crate) fn next_deadline(&self, now: Instant) -> Option<Instant> {
+        let due = self.next_summary.unwrap_or(now);
+        self.flood.as_ref().map(|_| due)
+    }
+
+    pub(crate) fn summarize(&mut self, now: Instant) {
+        let is_due = self.next_summary.is_none_or(|due| due <= now);
+        if let Some((mut first, more)) = self.flood.take_if(|_| is_due) {
+            if more > 0 {
+                first.detail += &format!(" (and {more} more violations)");
+            }
+            self.pending.push(first);
+            self.next_summary = Some(now + Self::SUMMARY_INTERVAL);
         }
     }
 

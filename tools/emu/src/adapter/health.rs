@@ -125,6 +125,9 @@ impl Adapter {
 
     fn obey(&mut self, line: &str) {
         self.device.injector.obey(line, &self.device.config);
+        if line == "clear" {
+            self.firmware.release_held(self.device.now);
+        }
         if line == "clear" && self.health == Health::Gone {
             self.reset();
             // Its driver could not give it back, and no card keeps that over the loss of its link.

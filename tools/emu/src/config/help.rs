@@ -91,6 +91,7 @@ FAULT is EFFECT[:KEY=VALUE...]. These strike any command, those of :command=NAME
 :except=teardown those that take nothing back from the adapter:
   refuse:status=NAME      It fails without running
   drop, mute              It is never answered; with drop it does not run either
+  hold                    It runs once the faults are cleared
   delay:ms=N              It runs late
   delay-reply:ms=N        It runs at once, and is answered late
 This needs :command=NAME:

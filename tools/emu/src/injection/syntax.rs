@@ -65,6 +65,7 @@ impl Settings<'_> {
             }
             "drop" => Effect::Drop,
             "mute" => Effect::Mute,
+            "hold" => Effect::Hold,
             "delay" => Effect::Delay(self.time()?),
             "delay-reply" => Effect::DelayReply(self.time()?),
             "garble" => Effect::Garble(Garble {
@@ -96,6 +97,7 @@ impl Settings<'_> {
             Effect::Refuse(_)
             | Effect::Drop
             | Effect::Mute
+            | Effect::Hold
             | Effect::Delay(_)
             | Effect::DelayReply(_) => Occasion::Command(self.command()?),
             Effect::Garble(_) => {

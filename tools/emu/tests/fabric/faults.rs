@@ -21,11 +21,12 @@ use hca::{
     wqe::{RemoteSegment, SendOpcode as Op, Syndrome},
     Layout,
 };
-use mlxrs_emu::Config;
+use mlxrs_emu::{Config, Rule};
 
 use crate::host::{command, pair, Host, CHIPS};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
+const NO_REGISTER: usize = 0x100;
 
 fn post_for_event(host: &mut Host, hcr: Hcr) {
     host.post(hcr.with_control(hcr.control().with_event(true)), &[]);
@@ -249,4 +250,62 @@ fn a_bad_fault_is_explained_and_changes_nothing() {
 
     (0..64).for_each(|_| host.inject("no-marker"));
     assert_eq!(host.ask("no-marker"), "there are 64 faults already");
+}
+
+/// Breaks one rule about registers, and one about commands.
+fn misbehave(host: &mut Host) -> Vec<Rule> {
+    host.write_register(NO_REGISTER, 1);
+    host.run(command(Opcode::RUN_FW, 0, 0), &[]).unwrap_err();
+    host.violations()
+}
+
+#[test]
+fn a_garbled_answer_excuses_only_what_believing_it_can_cause() {
+    let both = [Rule::BadRegister, Rule::CommandOrder];
+    let mut host = Host::alone("connectx3").boot();
+    let garble = |host: &mut Host, value: u32| {
+        host.inject(&format!("garble:command=QUERY_FW:word=0:value={value:x}"));
+        host.must(Opcode::QUERY_FW, 0, &[]);
+        assert_eq!(host.output::<QueryFw>().words()[0].to_be(), value);
+    };
+    host.must(Opcode::QUERY_FW, 0, &[]);
+    let truth = host.output::<QueryFw>().words()[0].to_be();
+
+    garble(&mut host, truth);
+    assert_eq!(misbehave(&mut host), both);
+    garble(&mut host, !truth);
+    assert_eq!(misbehave(&mut host), [Rule::CommandOrder]);
+    host.reset();
+    host.write_register(NO_REGISTER, 1);
+    assert_eq!(host.violations(), [Rule::BadRegister]);
+}
+
+#[test]
+fn a_flood_of_violations_is_summed_up_and_hides_no_later_one() {
+    const SECOND: Duration = Duration::from_secs(1);
+    let mut host = Host::alone("connectx3").boot();
+    let flood = |host: &Host, count| {
+        (0..count).for_each(|_| host.write_register(NO_REGISTER, 1));
+        host.wait(SECOND);
+        host.violations().len()
+    };
+    assert_eq!(flood(&host, 10_000), 10_000);
+    assert!((1..=2).contains(&flood(&host, 5000)));
+    assert_eq!(flood(&host, 0), 0);
+
+    host.run(command(Opcode::RUN_FW, 0, 0), &[]).unwrap_err();
+    host.wait(SECOND);
+    assert_eq!(host.violations(), [Rule::CommandOrder]);
+}
+
+#[test]
+fn a_held_command_runs_once_the_faults_are_cleared() {
+    let mut host = Host::alone("arbel").boot();
+    host.inject("hold:command=NOP");
+    host.post(command(Opcode::NOP, 0, 0), &[]);
+    host.wait(Duration::from_secs(3600));
+    assert!(is_busy(&host));
+    host.ask("clear");
+    host.wait(MILLISECOND);
+    assert!(!is_busy(&host));
 }
