@@ -47,6 +47,16 @@ const MUTATIONS: &[Mutation] = &[
         wrong: "true",
     },
     Mutation {
+        defect: "FastPathTakesTheMarker",
+        right: "self.live.holds_completion(counter).then_some(counter)",
+        wrong: "self.live.ready_tag(counter).map(|_| counter)",
+    },
+    Mutation {
+        defect: "FastPathStopsAtTheSeam",
+        right: "self.live.peek().is_none() && self.ends_where_empty()",
+        wrong: "self.live.peek().is_none()",
+    },
+    Mutation {
         defect: "CleanUpFollowsTraffic",
         right: "looks < self.slots().count()",
         wrong: "self.live.distance(counter) < self.slots().count()",

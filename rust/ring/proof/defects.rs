@@ -30,6 +30,8 @@ enum Defect {
     CleanUpMissesNewRing,
     GapNotMarked,
     GapTakenForTheEnd,
+    FastPathTakesTheMarker,
+    FastPathStopsAtTheSeam,
     CleanUpFollowsTraffic,
     MarkerNotReported,
     MarkerSoughtWithoutLimit,
@@ -111,6 +113,16 @@ fn a_gap_that_is_not_marked_is_polled() {
 #[test]
 fn a_poller_that_stops_at_the_gap_sleeps_on_completions() {
     Defect::GapTakenForTheEnd.causes::<Tavor>(Violation::LostWakeUp);
+}
+
+#[test]
+fn a_fast_path_that_ignores_the_marker_delivers_it() {
+    Defect::FastPathTakesTheMarker.causes::<ConnectX>(Violation::Phantom);
+}
+
+#[test]
+fn a_fast_path_that_ignores_the_seam_sleeps_on_completions() {
+    Defect::FastPathStopsAtTheSeam.causes::<Arbel>(Violation::LostWakeUp);
 }
 
 #[test]

@@ -189,17 +189,30 @@ impl<P: Protocol> Driver<P> {
     }
 
     /// A poller that is told of an empty queue goes to sleep, so that must be the truth.
-    fn peek(&mut self, delivered: Rank) -> Option<u32> {
+    fn peek(
+        &mut self,
+        delivered: Rank,
+        look: fn(&mut CompletionRing<P, Ring>) -> Option<u32>,
+    ) -> Option<u32> {
         let written = pending();
-        let counter = self.queue.peek();
+        let counter = look(&mut self.queue);
         Violation::LostWakeUp.unless(counter.is_some() || delivered == written);
         counter
+    }
+
+    /// A poll tries its two fast paths first.
+    fn look_quickly(queue: &mut CompletionRing<P, Ring>) -> Option<u32> {
+        let far = |queue: &mut CompletionRing<P, Ring>| match queue.is_settled_empty() {
+            true => None,
+            false => queue.peek(),
+        };
+        queue.peek_near().or_else(|| far(queue))
     }
 
     fn poll(&mut self, limit: u32) -> u64 {
         let mut delivered = 0;
         while u32::from(delivered) < limit {
-            let Some(counter) = self.peek(delivered) else {
+            let Some(counter) = self.peek(delivered, Self::look_quickly) else {
                 break;
             };
             let rank = self.queue.slots().load(counter).rank;
@@ -216,7 +229,7 @@ impl<P: Protocol> Driver<P> {
     fn arm(&mut self) {
         let fires_at_once = device(|device| device.occupied() != 0);
         Violation::LostWakeUp.unless(pending() == 0 || fires_at_once != Some(false));
-        self.peek(0);
+        self.peek(0, CompletionRing::peek);
     }
 
     fn clean(&mut self, budget: u32) -> u64 {
