@@ -127,15 +127,17 @@ impl Mtt {
         // CAST: The segments lie in the table, whose entries are counted in a `u32`.
         let entry = |segment: usize| segment as u32 * SEGMENT_ENTRIES;
         let entries = entry(first)..entry(first + segments);
-        if let Some(Err(error)) = self.place.table().map(|table| table.hold(entries.clone())) {
-            self.taken.put(first);
-            return Err(error);
-        }
         self.used.add(entries.end - entries.start, Relaxed);
-        Ok(PageList {
+        let mut list = PageList {
             entries,
+            is_held: false,
             mtt: self.clone(),
-        })
+        };
+        if let Some(table) = self.place.table() {
+            table.hold(list.entries.clone())?;
+            list.is_held = true;
+        }
+        Ok(list)
     }
 
     /// Makes a list of the pages at `addresses`.
@@ -194,6 +196,8 @@ impl Mtt {
 /// A range of the table. Dropping it may sleep.
 pub(crate) struct PageList {
     entries: Range<u32>,
+    /// Whether it keeps its part of a table in ICM mapped.
+    is_held: bool,
     mtt: Arc<Mtt>,
 }
 
@@ -211,7 +215,7 @@ impl PageList {
 
 impl Drop for PageList {
     fn drop(&mut self) {
-        if let Some(table) = self.mtt.place.table() {
+        if let Some(table) = self.mtt.place.table().filter(|_| self.is_held) {
             table.release(self.entries.clone());
         }
         self.mtt.used.fetch_sub(self.capacity(), Relaxed);
