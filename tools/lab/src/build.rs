@@ -5,12 +5,14 @@
 use crate::{Config, Kernel};
 use anyhow::{ensure, Context, Result};
 use rustix::fs::{flock, FlockOperation};
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 use std::{env, fmt, io, thread};
 
@@ -47,7 +49,7 @@ pub fn program(package: &str, binary: &str) -> Result<PathBuf> {
         .args(["build", "--quiet", "--release", "--package", package])
         .args(["--bin", binary])
         .current_dir(project()?);
-    run_build(binary, &mut cargo)?;
+    build_once(binary, &mut cargo)?;
     Ok(environment_path("CARGO_TARGET_DIR")?
         .join("release")
         .join(binary))
@@ -109,7 +111,12 @@ pub(crate) fn module_then<T>(
         .arg(format!("--jobs={}", thread::available_parallelism()?))
         .arg(format!("M={PROJECT_FOR_KBUILD}/{}", source.display()))
         .arg(format!("MO={PROJECT_FOR_KBUILD}/{relative}"));
-    run_build(&format!("{name} for the {kernel} kernel"), &mut make)?;
+    let what = format!("{name} for the {kernel} kernel");
+    // Only a user's own source is built with variables, and from a copy that is made anew.
+    match (kernel, variables) {
+        (Build::Lab(_), []) => build_once(&what, &mut make)?,
+        _ => run_build(&what, &mut make)?,
+    }
     collect(&output)
 }
 
@@ -232,6 +239,27 @@ pub(crate) fn kernel_script(kernel: Build<'_>) -> Result<Command> {
         script.env("MLXRS_KERNEL_BUILD", fs::canonicalize(directory)?);
     }
     Ok(script)
+}
+
+/// The files on which every lab with `kernel` depends, besides its driver and the lab's own code.
+pub fn inputs(kernel: Kernel) -> Result<Vec<PathBuf>> {
+    Ok(vec![
+        crate::emulator::program()?,
+        program("mlxrs-lab-agent", "mlxrs-lab-agent")?,
+        image(Build::Lab(kernel))?.vmlinux,
+        // It has the versions of QEMU and of the guests' programs.
+        environment_path("DPKG_ADMINDIR")?.join("status"),
+    ])
+}
+
+/// Spares a process that boots many labs the seconds that it takes to find nothing to build.
+fn build_once(what: &str, command: &mut Command) -> Result<()> {
+    static BUILT: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if !BUILT.lock().unwrap().contains(what) {
+        run_build(what, command)?;
+        BUILT.lock().unwrap().insert(what.to_owned());
+    }
+    Ok(())
 }
 
 /// Shows the build's own messages, and signs of life once it takes long.

@@ -17,6 +17,11 @@ const COMMAND_LINE_SIZE: usize = 2048;
 /// What q35 leaves below 4 GiB for a large memory. QEMU refuses to be asked for much more.
 const MAX_LOW_MEMORY_MIB: u32 = 2048;
 
+/// Told that `rep movsb` is fast, Linux and glibc would clear and copy with it. TCG runs it a byte at
+/// a time, which makes a boot cost 40% more.
+const EMULATED_PROCESSOR: &str =
+    "-accel tcg,thread=multi -cpu max,la57=off,erms=off,fsrm=off,fsrs=off,fsrc=off,fzrm=off";
+
 const KERNEL_OPTIONS: &[&str] = &[
     // The whole log reaches the console, where the lab judges it.
     "console=ttyS0 ignore_loglevel printk.devkmsg=on",
@@ -58,7 +63,7 @@ impl Machine<'_> {
         let (processor, cpus) = match (config.icount, self.kvm) {
             (true, _) => ("-accel tcg -icount shift=0 -cpu max,la57=off", 1),
             (false, true) => ("-accel kvm -cpu host", config.cpus),
-            (false, false) => ("-accel tcg,thread=multi -cpu max,la57=off", config.cpus),
+            (false, false) => (EMULATED_PROCESSOR, config.cpus),
         };
         let mut words = format!(
             "-nodefaults -no-user-config -display none -no-reboot {processor} -smp {cpus} \

@@ -19,7 +19,7 @@ pub(crate) const INITRAMFS: &str = "scratch/initramfs.cpio";
 /// Holds all that is of no use after the run.
 pub(crate) const SCRATCH: &str = "scratch";
 
-const RUNS_KEPT: usize = 50;
+const RUNS_KEPT: usize = 200;
 
 /// What a guest needs to reach its root, in the order of loading, unless it is built in.
 const BOOT_MODULES: [&str; 11] = [
