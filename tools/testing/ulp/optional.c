@@ -350,24 +350,39 @@ static int longest_registration(struct ulp_test *t)
 	return 0;
 }
 
-/* Moderation may delay an event but never lose it, whether the count or the period ends it. */
+#define MODERATION_US 65000
+
+/* Tells whether the event of @burst completions came well before the period had passed. */
+static int event_is_early(struct ulp_test *t, struct ulp_link *link, u32 burst, bool *early)
+{
+	ktime_t start = ktime_get();
+
+	ULP_TRY(t, ib_req_notify_cq(link->recv_cq, IB_CQ_NEXT_COMP));
+	ULP_TRY(t, ulp_produce(t, link, burst));
+	ULP_CHECK(t, wait_for_completion_timeout(&t->completed, ULP_PATIENCE),
+		  "no event after %u completions", burst);
+	*early = ktime_us_delta(ktime_get(), start) < MODERATION_US * 9 / 10;
+	return ulp_drain(t, link);
+}
+
+/* A busy host can delay an event but not hasten it, so the count need only win at times. */
 static int moderation(struct ulp_test *t)
 {
-	static const u32 bursts[] = { 4, 1 };
+	unsigned long deadline = jiffies + ULP_PATIENCE;
 	struct ib_cq *send_cq, *recv_cq;
 	struct ulp_link link;
+	bool early;
 
 	ULP_TRY(t, ulp_open(t, 0));
 	ULP_TRY(t, ulp_create_cq(t, 7, NULL, &send_cq));
 	ULP_TRY(t, ulp_create_cq(t, 7, &t->completed, &recv_cq));
 	ULP_TRY(t, ulp_link_on(t, &link, send_cq, recv_cq, 8));
-	ULP_TRY(t, rdma_set_cq_moderation(recv_cq, 4, 1000));
-	for (int i = 0; i < ARRAY_SIZE(bursts); i++) {
-		ULP_TRY(t, ib_req_notify_cq(recv_cq, IB_CQ_NEXT_COMP));
-		ULP_TRY(t, ulp_produce(t, &link, bursts[i]));
-		ULP_CHECK(t, wait_for_completion_timeout(&t->completed, ULP_PATIENCE),
-			  "no event after %u completions", bursts[i]);
-		ULP_TRY(t, ulp_drain(t, &link));
+	ULP_TRY(t, rdma_set_cq_moderation(recv_cq, 2, MODERATION_US));
+	for (int by_count = 0; by_count < 5; by_count += early) {
+		ULP_CHECK(t, time_before(jiffies, deadline), "the count never ends the period");
+		ULP_TRY(t, event_is_early(t, &link, 1, &early));
+		ULP_CHECK(t, !early, "an event came before the count or the period");
+		ULP_TRY(t, event_is_early(t, &link, 2, &early));
 	}
 	return ulp_exercise(t, &link);
 }

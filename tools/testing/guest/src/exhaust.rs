@@ -44,8 +44,10 @@ fn replace_last<T, U>(
             Err(errno) => break errno,
         }
     };
-    let expected = matches!(errno, Errno::ENOMEM | Errno::EAGAIN);
-    ensure!(expected, "running out of {name} gives {errno}");
+    ensure!(
+        errno == Errno::ENOMEM,
+        "running out of {name} gives {errno}"
+    );
     println!("{name} {}", held.len());
     let freed = held.pop().map(|object| look(&object));
     let freed = freed.with_context(|| format!("there were no {name} at all"))?;

@@ -149,6 +149,7 @@ impl Caller {
     }
 
     pub fn resize_cq(&mut self, cq: u32) -> Call {
+        self.tag_record(cq);
         let entries = self.values.up_to(500);
         self.with_ring(call("resize_cq", RESIZE_CQ, 2, &[&[cq, entries]]), 0)
     }

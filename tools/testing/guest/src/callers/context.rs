@@ -82,6 +82,19 @@ struct Object {
     handle: u32,
     /// A PD's number, or a region's key.
     name: u32,
+    /// The address and the value of the tag in an Arbel CQ's consumer record.
+    tag: Option<(u64, u32)>,
+}
+
+/// What libmthca would write beside the counter of a CQ that `call` has made.
+fn consumer_tag(call: &Call, response: &[u32]) -> Option<(u64, u32)> {
+    const CQ_CONSUMER: u32 = 1 << 5;
+    let &[_, _, _, _, low, high, _, index, ..] = &call.driver_data[..] else {
+        return None;
+    };
+    let page = u64::from(low) | (u64::from(high) << 32);
+    let address = page.wrapping_add(u64::from(index % 512 * 8 + 4));
+    Some((address, (response[call.response] << 8) | CQ_CONSUMER))
 }
 
 pub struct Caller {
@@ -156,6 +169,14 @@ impl Caller {
         self.values.or_edge(good)
     }
 
+    /// Arbel's firmware checks the tag when it resizes `cq`. CQs may have come to share a record.
+    pub fn tag_record(&mut self, cq: u32) {
+        let named = |object: &&Object| (object.kind, object.handle) == (Kind::Cq, cq);
+        if let Some((address, tag)) = self.objects.iter().find(named).and_then(|cq| cq.tag) {
+            self.values.arena.store(address, tag.to_be_bytes());
+        }
+    }
+
     pub fn pd_number(&mut self) -> u32 {
         let good = self.pick(Kind::Pd).map_or(0, |pd| pd.name);
         self.values.or_edge(good)
@@ -188,8 +209,12 @@ impl Caller {
             return Ok(None);
         };
         let (handle, name) = (response[0], response[1]);
-        self.objects
-            .extend(call.creates.map(|kind| Object { kind, handle, name }));
+        self.objects.extend(call.creates.map(|kind| Object {
+            kind,
+            handle,
+            name,
+            tag: consumer_tag(call, &response).filter(|_| self.mthca && kind == Kind::Cq),
+        }));
         self.objects
             .retain(|object| call.destroys != Some((object.kind, object.handle)));
         Ok(Some(handle))
@@ -204,13 +229,14 @@ impl Caller {
         self.make(&call, tally).map(drop)
     }
 
-    /// A context may map its doorbells, and on ConnectX its BlueFlame page and the clock.
+    /// A context may map its doorbells, which the mthca ABI has at every offset, and on ConnectX its
+    /// BlueFlame page and the clock.
     fn map(&mut self, tally: &mut Tally) -> Result<()> {
         let page = u64::from(self.values.up_to(5)).saturating_sub(1);
         let pages = self.values.one_of(&[1, 1, 1, 2, 1 << 20]);
         let writable = self.values.random.bool();
         let result = raw::try_mapping(self.file.as_fd(), page, pages, writable);
-        let offered = page == 0 || !self.mthca && (page == 1 || page == 3 && !writable);
+        let offered = self.mthca || page <= 1 || page == 3 && !writable;
         match result {
             Ok(()) => ensure!(offered && pages == 1, "{pages} pages at {page} were mapped"),
             Err(errno) => ensure!(ORDINARY.contains(&errno), "mmap gave {errno}"),

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Rings that a process names in attributes of its request, and not in the driver's own data.
+//! Memory that a process names for a queue in ways that no library does.
 
 use anyhow::{ensure, Result};
 use nix::errno::Errno;
@@ -51,5 +51,17 @@ pub fn unsupported_buffers() -> Result<()> {
             judge("a CQ", create(Some((naming, &ring))), create(None))?;
         }
     }
+    Ok(())
+}
+
+/// The adapter would go on reading the first page, and never see the second CQ's doorbells.
+pub fn record_page_named_twice() -> Result<()> {
+    let pd = raw::MthcaPd::new()?;
+    pd.create_cq(127, pd.register_ring(128)?)?;
+    let second = pd.create_cq(127, pd.register_ring(128)?);
+    ensure!(
+        second == Err(Errno::EINVAL),
+        "another page gives {second:?}"
+    );
     Ok(())
 }

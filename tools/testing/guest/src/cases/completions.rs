@@ -11,26 +11,35 @@ use anyhow::{ensure, Context, Result};
 use crate::rig::{self, expect_success, Feeder, Link, PATIENCE, QUIET};
 use crate::verbs::{sys, Cq, Device, Operation, QpSpec};
 
+/// The time from the first of `burst` completions to their event.
+fn time_event(feeder: &mut Feeder, burst: u32) -> Result<Duration> {
+    feeder.cq().arm(false)?;
+    let start = Instant::now();
+    feeder.produce(burst)?;
+    let came = feeder.cq().wait(PATIENCE)?;
+    let waited = start.elapsed();
+    ensure!(came, "no event after {burst} completions");
+    feeder.drain().map(|()| waited)
+}
+
+/// A busy host can delay an event but not hasten it. So a moderated one must never be early, while
+/// the others must be so at times.
 pub fn moderation() -> Result<()> {
-    const PERIOD: u16 = 60_000;
+    const COUNT: u16 = 2;
+    const PERIOD: u16 = 65_000;
+    // The guest's clock and the device's are not the same one.
+    let period = Duration::from_micros(PERIOD.into()).mul_f32(0.9);
     let mut feeder = Feeder::new(&rig::open()?, 7)?;
-    let cq = feeder.cq().clone();
-    cq.moderate(4, PERIOD)?;
-    // Too few for the count, then enough.
-    for (burst, least) in [(1, PERIOD), (4, 0)] {
-        cq.arm(false)?;
-        let start = Instant::now();
-        feeder.produce(burst)?;
-        ensure!(cq.wait(PATIENCE)?, "no event after {burst} completions");
-        let waited = start.elapsed();
-        // The guest's clock and the device's are not the same one.
-        ensure!(
-            waited >= Duration::from_micros(least.into()) / 2,
-            "an event after {waited:?}"
-        );
-        feeder.drain()?;
-    }
-    Ok(())
+    let (mut early_by_count, mut early_when_off) = (0, 0);
+    rig::await_until("events that do not wait for the period", || {
+        feeder.cq().moderate(COUNT, PERIOD)?;
+        let waited = time_event(&mut feeder, 1)?;
+        ensure!(waited >= period, "a moderated event came after {waited:?}");
+        early_by_count += u32::from(time_event(&mut feeder, COUNT.into())? < period);
+        feeder.cq().moderate(0, 0)?;
+        early_when_off += u32::from(time_event(&mut feeder, 1)? < period);
+        Ok(early_by_count.min(early_when_off) >= 5)
+    })
 }
 
 pub fn timestamps() -> Result<()> {

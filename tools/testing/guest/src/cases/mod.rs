@@ -17,22 +17,16 @@ mod wide;
 mod windows;
 mod xrc;
 
-/// Where a case applies. The exceptions are defects of the C drivers, which ours must not share.
+/// The chips on which a case applies.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
     Everywhere,
     /// InfiniHost, or its library, lacks the feature.
     ConnectX,
-    /// After one failure to pin a ring, `mlx4_ib` refuses every resize of that CQ.
-    ExceptMlx4,
-    /// `ib_mthca` reports a shrink below the pending count as `ENOMEM`, and misses changed GIDs.
-    ExceptMthca,
-    /// Uses the mthca ABI, and `ib_mthca` takes a ring's L_Key on trust.
-    RustInfiniHost,
-    /// `mlx4_ib` leaves a region unusable after it has failed to re-register it.
-    RustConnectX,
-    /// Both C drivers have the defect.
-    Rust,
+    /// It uses the mthca ABI.
+    InfiniHost,
+    /// It uses that ABI's doorbell records.
+    Arbel,
 }
 
 pub struct Case {
@@ -56,8 +50,8 @@ pub const CASES: &[Case] = cases![
     transport::multicast: Everywhere,
     transport::multicast_loopback_blocked: ConnectX,
     transport::multicast_collisions: Everywhere,
-    transport::multicast_attached_twice: Rust,
-    transport::multicast_wrong_lid: Rust,
+    transport::multicast_attached_twice: Everywhere,
+    transport::multicast_wrong_lid: Everywhere,
     transport::shared_receive_queue: Everywhere,
     connected::unreliable_connection: Everywhere,
     connected::atomics: Everywhere,
@@ -70,10 +64,10 @@ pub const CASES: &[Case] = cases![
     xrc::xrc_shared_target: ConnectX,
     regions::large_region: Everywhere,
     regions::region_address: Everywhere,
-    regions::huge_pages: ExceptMlx4,
+    regions::huge_pages: Everywhere,
     regions::huge_pages_save_entries: ConnectX,
     regions::reregistration: ConnectX,
-    regions::failed_reregistration: RustConnectX,
+    regions::failed_reregistration: ConnectX,
     windows::window_type_1: ConnectX,
     windows::window_type_2: ConnectX,
     windows::window_holds_region: ConnectX,
@@ -85,11 +79,12 @@ pub const CASES: &[Case] = cases![
     states::send_queue_drain: Everywhere,
     states::send_queue_error: Everywhere,
     wide::wide_retry_count: Everywhere,
-    wide::wide_fields: Rust,
+    wide::wide_fields: Everywhere,
     rates::static_rates: Everywhere,
-    rates::static_rates_above_the_link: Rust,
+    rates::static_rates_above_the_link: Everywhere,
     buffers::cq_buffer_attribute: ConnectX,
-    buffers::unsupported_buffers: Rust,
+    buffers::unsupported_buffers: Everywhere,
+    buffers::record_page_named_twice: Arbel,
     migration::migration_on_request: Everywhere,
     migration::migration_on_failure: Everywhere,
     migration::migration_refused: Everywhere,
@@ -99,7 +94,7 @@ pub const CASES: &[Case] = cases![
     ports::partitions: Everywhere,
     ports::queue_keys: Everywhere,
     ports::global_route: Everywhere,
-    ports::gid_changes: ExceptMthca,
+    ports::gid_changes: Everywhere,
     ports::lid_change: Everywhere,
     ports::client_reregistration: Everywhere,
     ports::node_description: Everywhere,
@@ -121,10 +116,10 @@ pub const CASES: &[Case] = cases![
     resize::resize_keeps_arming: Everywhere,
     resize::resize_keeps_solicited_arming: Everywhere,
     resize::resize_bad_size: Everywhere,
-    resize::resize_below_pending: ExceptMthca,
-    resize::resize_over_memlock: ExceptMlx4,
+    resize::resize_below_pending: Everywhere,
+    resize::resize_over_memlock: Everywhere,
     resize::resize_from_two_threads: Everywhere,
-    resize::resize_bad_lkey: RustInfiniHost,
+    resize::resize_bad_lkey: InfiniHost,
     resize::resize_bad_response: Everywhere,
     resize::resize_to_maximum: Everywhere,
     resize::srq_cannot_grow: Everywhere,

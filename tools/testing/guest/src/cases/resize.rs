@@ -186,6 +186,7 @@ pub fn resize_bad_lkey() -> Result<()> {
     for (what, lkey) in [
         ("another context's", other.register_ring(512)?),
         ("a too-short", ours.register_ring(511)?),
+        ("a deregistered", ours.former_ring(512)?),
         ("an unregistered", good ^ 0x0055_0000),
     ] {
         let outcome = ours.resize_cq(cq, 511, lkey);

@@ -79,15 +79,11 @@ impl Fault {
         }
     }
 
-    fn errno(&self) -> Errno {
+    /// What a call must give if the fault makes it fail.
+    pub fn errno(&self) -> Errno {
         match self.kind {
             Kind::Allocation => Errno::ENOMEM,
             Kind::Command => Errno::EIO,
         }
-    }
-
-    pub fn explains(&self, errno: Errno) -> bool {
-        // The second is how ib_core reports a failed mapping.
-        errno == self.errno() || self.kind == Kind::Allocation && errno == Errno::EAGAIN
     }
 }

@@ -17,6 +17,9 @@ use nix::errno::Errno;
 use crate::{usage::Usage, verbs};
 use fault::{Fault, Kind};
 
+/// The most that an adapter has.
+const BARS: u32 = 3;
+
 #[derive(clap::Args)]
 pub struct Failing {
     /// What is to fail. For allocations, set up the kernel's fault injection first.
@@ -56,11 +59,14 @@ impl Failing {
             fs::write(file, address.as_encoded_bytes())
                 .map_err(|error| Errno::from_raw(error.raw_os_error().unwrap_or(0)))
         };
+        let mut bars = 0..BARS;
         let bind = || {
             trial.fault.keep_tables_small().map_err(|_| Errno::ENXIO)?;
             match tell("bind") {
                 // The PCI core says so if it has no memory to reserve a BAR with.
-                Err(Errno::EBUSY) if self.kind == Kind::Allocation => Err(Errno::ENOMEM),
+                Err(Errno::EBUSY) if self.kind == Kind::Allocation && bars.next().is_some() => {
+                    Err(Errno::ENOMEM)
+                }
                 result => result,
             }
         };
@@ -96,7 +102,7 @@ impl Trial {
                 result if !struck => return result.with_context(|| format!("{name}, unharmed")),
                 Ok(made) => undo(made).map(|()| &self.tolerated)?,
                 Err(errno) => {
-                    if !self.fault.explains(errno) {
+                    if errno != self.fault.errno() {
                         let surprise = format!("{}: {errno}", context());
                         self.surprises.borrow_mut().push(surprise);
                     }

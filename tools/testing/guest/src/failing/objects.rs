@@ -11,7 +11,7 @@ use super::Trial;
 use crate::rig::{self, Feeder, Link};
 use crate::usage::Usage;
 use crate::verbs::{
-    raw, sys, Ah, Buffer, Cq, Device, Mr, Pages, Pd, Qp, QpAttr, QpSpec, Srq, Window, Xrcd,
+    self, raw, sys, Ah, Buffer, Cq, Device, Mr, Pages, Pd, Qp, QpAttr, QpSpec, Srq, Window, Xrcd,
 };
 
 const GROUP: [u8; 16] = [0xff, 0x12, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x66, 1];
@@ -20,7 +20,12 @@ const GROUP_LID: u16 = 0xc066;
 const CROWD: usize = 5000;
 
 pub(super) fn try_all(trial: &Trial) -> Result<()> {
-    let device = trial.create("open", Device::open)?;
+    let open = || match Device::open() {
+        // That is how ib_core reports that it had no memory to map a doorbell page with.
+        Err(Errno::EAGAIN) => Err(Errno::ENOMEM),
+        result => result,
+    };
+    let device = trial.create("open", open)?;
     let pd = trial.create("alloc_pd", || Pd::new(&device))?;
     let spec = QpSpec {
         pd: pd.clone(),
@@ -36,7 +41,7 @@ pub(super) fn try_all(trial: &Trial) -> Result<()> {
     if device.capability_flags()? & sys::IBV_DEVICE_XRC != 0 {
         extensions(trial, &spec)?;
     }
-    new_chunk(trial, &spec)
+    new_chunks(trial, &spec)
 }
 
 fn connection(trial: &Trial, spec: &QpSpec) -> Result<()> {
@@ -80,10 +85,14 @@ fn resize(trial: &Trial, pd: &Arc<Pd>) -> Result<()> {
     let mut feeder = Feeder::new(pd, 7)?;
     feeder.produce(5)?;
     let cq = feeder.cq().clone();
-    let grow = || match cq.resize(127) {
-        // libmthca says so whatever kept it from registering the new ring, but errno has the cause.
-        Err(Errno::ENOMEM) if raw::has_mthca_abi() => Err(Errno::last()),
-        result => result,
+    let is_mthca = raw::has_mthca_abi();
+    let grow = || {
+        Errno::clear();
+        match cq.resize(127) {
+            // libmthca says so whatever kept it from registering the ring, but errno has the cause.
+            Err(Errno::ENOMEM) if is_mthca => Err(Errno::last()),
+            result => result,
+        }
     };
     trial.change("resize_cq", grow, || Ok(cq.resize(7)?))?;
     feeder.exercise()
@@ -106,20 +115,32 @@ fn extensions(trial: &Trial, spec: &QpSpec) -> Result<()> {
     trial.change("rereg_mr", rereg, || Ok(()))
 }
 
-/// A QP whose context lies in memory that is not mapped yet.
-fn new_chunk(trial: &Trial, spec: &QpSpec) -> Result<()> {
+/// Makes objects, until the next one will need context memory that is not mapped yet.
+fn crowd<T>(create: impl Fn() -> verbs::Result<T>) -> Result<Vec<T>> {
     let chunks = || Usage::now().map(|usage| usage.context_chunks());
-    let before = chunks()?;
-    // Tavor has its contexts on the card.
-    if before == 0 {
-        return Ok(());
-    }
-    let mut crowd = Vec::new();
+    let (before, mut crowd) = (chunks()?, Vec::new());
     while chunks()? == before {
         ensure!(crowd.len() < CROWD, "no context memory was mapped");
-        crowd.push(Qp::reliable(spec)?);
+        crowd.push(create()?);
     }
     crowd.pop();
+    Ok(crowd)
+}
+
+fn new_chunks(trial: &Trial, spec: &QpSpec) -> Result<()> {
+    // Tavor has its contexts on the card.
+    if Usage::now()?.context_chunks() == 0 {
+        return Ok(());
+    }
+    // Regions this large fill the table of page lists before that of keys.
+    let (length, access) = (4 << 20, sys::IBV_ACCESS_LOCAL_WRITE);
+    let buffer = Buffer::new(length, Pages::Small)?;
+    let region = || Mr::over(&spec.pd, &buffer, 0..length, None, access);
+    let regions = crowd(region)?;
+    trial.create("reg_mr in a new chunk", region)?;
+    drop(regions);
+
+    let _qps = crowd(|| Qp::reliable(spec))?;
     let qps = [
         trial.create("create_qp in a new chunk", || Qp::reliable(spec))?,
         Qp::reliable(spec)?,

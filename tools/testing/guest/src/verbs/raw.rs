@@ -12,6 +12,7 @@ use super::{sys, Cq, Device, Result};
 
 const ALLOC_PD: u32 = 3;
 const REG_MR: u32 = 9;
+const DEREG_MR: u32 = 13;
 const CREATE_CQ: u32 = 18;
 const RESIZE_CQ: u32 = 19;
 
@@ -96,6 +97,15 @@ impl Arena {
     pub fn start(&self) -> u64 {
         self.0.addr().get() as u64
     }
+
+    /// Writes the word at `address`, unless that is outside the arena.
+    pub fn store(&mut self, address: u64, word: [u8; 4]) {
+        let offset = address.wrapping_sub(self.start()) as usize;
+        if offset <= Self::SIZE - word.len() {
+            // SAFETY: The bytes are within the mapping, which is writable, and nothing borrows it.
+            unsafe { self.0.byte_add(offset).cast().write_volatile(word) }
+        }
+    }
 }
 
 impl Drop for Arena {
@@ -153,17 +163,28 @@ impl MthcaPd {
 
     /// Registers a hardware-owned ring of `slots` CQEs at address 0, and returns its L_Key.
     pub fn register_ring(&self, slots: usize) -> Result<u32> {
+        self.register(slots).map(|[_, lkey, _]| lkey)
+    }
+
+    /// The L_Key that such a ring had, until it was deregistered.
+    pub fn former_ring(&self, slots: usize) -> Result<u32> {
+        let [handle, lkey, _] = self.register(slots)?;
+        send(&self.device, DEREG_MR, 0, 0, &[handle.into()]).map(|()| lkey)
+    }
+
+    fn register(&self, slots: usize) -> Result<[u32; 3]> {
         let ring = leak_pages(slots * MTHCA_CQE_SIZE, 0x80);
         let access = pair(self.handle, sys::IBV_ACCESS_LOCAL_WRITE);
         let fields = [ring.as_mut_ptr() as u64, ring.len() as u64, 0, access, 0];
-        let [_, lkey, _] = command(&self.device, REG_MR, &fields)?;
-        Ok(lkey)
+        command(&self.device, REG_MR, &fields)
     }
 
     /// Creates a CQ on the ring `lkey`, and returns its handle.
+    ///
+    /// Its doorbell records are the context's first two, in a page of their own.
     pub fn create_cq(&self, entries: u32, lkey: u32) -> Result<u32> {
         const NO_CHANNEL: u32 = u32::MAX;
-        // Doorbell records, which Tavor ignores: the arm record, then the consumer index.
+        // Tavor ignores them. The arm record comes first, then the consumer index.
         let records = leak_pages(PAGE_SIZE, 0);
         let page = records.as_mut_ptr() as u64;
         let core = [0, pair(entries, 0), pair(NO_CHANNEL, 0)];
