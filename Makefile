@@ -9,13 +9,15 @@ KDIR ?= /lib/modules/$(shell uname -r)/build
 # kernels afterwards.
 kbuild-args = -C "$(KDIR)" M="$(CURDIR)" MO="$(CURDIR)/build/kdir"
 
-.PHONY: help run test test-full bench parity lint deb fuzz rustdoc rust-analyzer modules modules_install clean
+.PHONY: help run test test-full soak bench parity lint deb fuzz rustdoc rust-analyzer modules modules_install clean
 
 help:
 	@echo 'In the lab, which sets itself up on first use:'
 	@echo '  make run [CHIP=connectx3]      the demonstration: CQs resized under traffic'
 	@echo '  make test                      lints, host tests and guest tests'
-	@echo '  make test-full                 the same, with the long tests'
+	@echo '  make test-full                 the same, with the slow tests and the debug kernel'
+	@echo '  make soak                      the whole matrix, and the long runs'
+	@echo '    [JOBS=2] [SHARD=K/N]         for these three: labs at once, and a share of the tests'
 	@echo '  make bench [PUBLISH=1]         mlxrs against the C drivers, and the lab against rxe'
 	@echo "  make parity                    rdma-core's tests under both drivers, for parity.md"
 	@echo '  make lint                      the lints alone'
@@ -33,11 +35,16 @@ run: export CHIP := $(CHIP)
 run:
 	@scripts/env cargo run --release -p mlxrs-scenarios --bin mlxrs-demo -- --chip "$$CHIP"
 
+test-options = $(if $(JOBS),--jobs "$$JOBS") $(if $(SHARD),--shard "$$SHARD")
+
 test:
-	@scripts/test
+	@scripts/test $(test-options)
 
 test-full:
-	@scripts/test --full
+	@scripts/test --full $(test-options)
+
+soak:
+	@scripts/test --soak $(test-options)
 
 bench:
 	@scripts/env cargo run --quiet --release -p mlxrs-scenarios --bin mlxrs-bench -- $(if $(PUBLISH),--publish)

@@ -3,10 +3,13 @@
 //! A booted lab with the test programs in it, and the commands that scenarios share.
 
 use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{anyhow, bail, ensure, Context, Result};
-use mlxrs_lab::{build, summarize, Chip, Config, Driver, Finding, GuestConfig, Lab, Stage, Status};
+use mlxrs_lab::{
+    build, summarize, Chip, Config, Driver, Finding, GuestConfig, Kernel, Lab, Stage, Status,
+};
 
 use crate::counts::Counts;
 use crate::setup::{Setup, HIGH_MEMORY, IOMMU};
@@ -24,9 +27,21 @@ fn expect_none(findings: Vec<Finding>) -> Result<()> {
     Ok(())
 }
 
+/// What every guest of a [`Fabric`] has in `/lab`.
+pub fn test_programs(kernel: Kernel) -> Result<Vec<PathBuf>> {
+    let modules = build::module(kernel, "tools/testing/ulp")?;
+    Ok(vec![
+        build::program("mlxrs-guest-tests", "verbs-check")?,
+        modules.join("mlxrs_test_ulp.ko"),
+        modules.join("mlxrs_test_clock.ko"),
+    ])
+}
+
 pub struct Fabric {
     lab: Lab,
     pub setup: Setup,
+    /// Of the HCA, which is in the same slot in every guest.
+    pci_address: OnceLock<String>,
 }
 
 impl Fabric {
@@ -44,10 +59,6 @@ impl Fabric {
 
     /// Lets `adjust` change the lab that `setup` describes.
     pub fn boot_as(setup: &Setup, adjust: impl FnOnce(&mut Config)) -> Result<Self> {
-        let files = vec![
-            build::program("mlxrs-guest-tests", "verbs-check")?,
-            build::module(setup.kernel, "tools/testing/ulp")?.join("mlxrs_test_ulp.ko"),
-        ];
         let mut config = Config {
             guests: setup.guests(),
             kernel: setup.kernel,
@@ -58,13 +69,14 @@ impl Fabric {
             hca_options: setup.hca_options(),
             high_memory: setup.has_option(HIGH_MEMORY),
             iommu: setup.has_option(IOMMU),
-            files,
+            files: test_programs(setup.kernel)?,
             ..Config::default()
         };
         adjust(&mut config);
         Ok(Self {
             lab: Lab::boot(&config)?,
             setup: setup.clone(),
+            pci_address: OnceLock::new(),
         })
     }
 
@@ -73,6 +85,7 @@ impl Fabric {
             lab: &self.lab,
             index,
             config: self.setup.guests()[index],
+            pci_address: &self.pci_address,
         }
     }
 
@@ -111,13 +124,6 @@ impl Fabric {
     /// Fails on any kernel warning or emulator violation since the last check.
     pub fn check(&self) -> Result<()> {
         expect_none(self.lab.check()?)
-    }
-
-    /// Like [`Fabric::check`], but allows findings that say `text`.
-    pub fn check_but_for(&self, text: &str) -> Result<()> {
-        let mut findings = self.lab.check()?;
-        findings.retain(|finding| !finding.message.contains(text));
-        expect_none(findings)
     }
 
     /// Like [`Fabric::check`], and fails on leaked memory too on the debug kernel.
@@ -192,6 +198,7 @@ pub struct Guest<'a> {
     lab: &'a Lab,
     index: usize,
     config: GuestConfig,
+    pci_address: &'a OnceLock<String>,
 }
 
 impl Guest<'_> {
@@ -215,10 +222,19 @@ impl Guest<'_> {
 
     /// Repeats `condition` until it succeeds.
     pub fn wait_for(&self, condition: &str) -> Result<()> {
+        self.poll(condition, 0.1)
+    }
+
+    /// The same, and leaves the guest idle for most of the time.
+    pub fn wait_slowly_for(&self, condition: &str) -> Result<()> {
+        self.poll(condition, 1.0)
+    }
+
+    fn poll(&self, condition: &str, pause: f32) -> Result<()> {
         let script = format!(
             "clock() {{ IFS=. read -r now _ </proc/uptime; }}; clock; end=$((now + {WAIT_SECONDS}))
              until last=$({condition} 2>&1); do
-                 clock; [ $now -lt $end ] || {{ echo \"$last\"; exit 1; }}; sleep 0.1
+                 clock; [ $now -lt $end ] || {{ echo \"$last\"; exit 1; }}; sleep {pause}
              done"
         );
         let mut job = self.spawn(&script)?;
@@ -278,19 +294,19 @@ impl Guest<'_> {
         }
     }
 
-    pub fn chip(&self) -> Chip {
-        self.config.chip
-    }
-
     pub fn driver(&self) -> Driver {
         self.config.driver
     }
 
     pub fn pci_address(&self) -> Result<String> {
-        self.run(
+        if let Some(address) = self.pci_address.get() {
+            return Ok(address.clone());
+        }
+        let address = self.run(
             "cd /sys/bus/pci/devices; for device in *; do read -r vendor <$device/vendor
              case $vendor in 0x15b3 | 0x1867) echo $device; exit; esac; done; exit 1",
-        )
+        )?;
+        Ok(self.pci_address.get_or_init(|| address).clone())
     }
 
     /// The HCA's PCI function in sysfs.

@@ -7,14 +7,22 @@ use mlxrs_lab::Driver::{Rust, C};
 use mlxrs_lab::Kernel::{Debug, Stock};
 
 use crate::setup::{Setup, HIGH_MEMORY, IOMMU};
-use crate::suite::Scenario;
+use crate::suite::{Scenario, Tier};
 
 const CHIPS: [Chip; 3] = [Connectx3, Tavor, Arbel];
 
-/// Firmware and cards other than each chip's default.
+/// Firmware other than each chip's default. Options that have no bearing on each other share a boot.
 const VARIANTS: &[(Chip, &[&str])] = &[
-    (Connectx3, &["cqe-size=32", "eqe-size=32"]),
-    (Connectx3, &["msix=off"]),
+    (
+        Connectx3,
+        &[
+            "cqe-size=32",
+            "eqe-size=32",
+            "msix=off",
+            "port1=vpi-ib",
+            "port2=sense-eth",
+        ],
+    ),
     (
         Connectx3,
         &[
@@ -23,6 +31,8 @@ const VARIANTS: &[(Chip, &[&str])] = &[
             "limits=high",
             "eqe-size=32",
             "slow-commands=50",
+            "port1=sense-ib",
+            "port2=vpi-eth",
             HIGH_MEMORY,
         ],
     ),
@@ -34,15 +44,12 @@ const VARIANTS: &[(Chip, &[&str])] = &[
             "limits=low",
             "ports=1",
             "device=673c",
+            IOMMU,
         ],
     ),
-    (Connectx3, &["port1=vpi-ib", "port2=vpi-ib"]),
-    (Connectx3, &["port1=sense-ib", "port2=sense-ib"]),
     (Connectx3, &["port1=eth"]),
-    (Connectx3, &["port2=sense-eth"]),
-    (Connectx3, &["port2=vpi-eth"]),
     (Connectx3, &["port1=vpi-eth", "port2=eth"]),
-    (Tavor, &["ddr=hidden"]),
+    (Tavor, &["ddr=hidden", "msix=off", IOMMU]),
     (
         Tavor,
         &[
@@ -55,11 +62,16 @@ const VARIANTS: &[(Chip, &[&str])] = &[
             HIGH_MEMORY,
         ],
     ),
-    (Tavor, &["msix=off"]),
-    (Arbel, &["device=6274"]),
+    (Arbel, &["device=6274", "msix=off"]),
     (
         Arbel,
-        &["device=5e8c", "optional=off", "reserved=few", "limits=low"],
+        &[
+            "device=5e8c",
+            "optional=off",
+            "reserved=few",
+            "limits=low",
+            IOMMU,
+        ],
     ),
     (
         Arbel,
@@ -71,7 +83,6 @@ const VARIANTS: &[(Chip, &[&str])] = &[
             HIGH_MEMORY,
         ],
     ),
-    (Arbel, &["msix=off"]),
 ];
 
 /// Real cards, and their quirks. Quirks share a setup unless one would hide another.
@@ -165,7 +176,7 @@ const QUICK: &[(&str, Option<&[&str]>)] = &[
     ("arbel/rust/stock", Some(QUICK_INFINIHOST)),
 ];
 
-/// Every setup of the full matrix.
+/// Every setup of the matrix.
 pub fn setups() -> Vec<Setup> {
     let mut setups = Vec::new();
     for driver in [C, Rust] {
@@ -188,25 +199,68 @@ pub fn setups() -> Vec<Setup> {
     setups
 }
 
-/// Whether `make test-full` runs `scenario` in `setup`.
-pub fn in_full(setup: &Setup, scenario: &Scenario) -> bool {
+/// Whether `tier` runs `scenario` in `setup`.
+pub fn runs(tier: Tier, setup: &Setup, scenario: &Scenario) -> bool {
+    scenario.tier <= tier
+        && in_matrix(setup, scenario)
+        && match tier {
+            Tier::Quick => in_quick_list(setup, scenario),
+            Tier::Full => has_its_turn(setup, scenario),
+            Tier::Soak => true,
+        }
+}
+
+fn in_matrix(setup: &Setup, scenario: &Scenario) -> bool {
     // The debug kernel is slow, and what it finds in a C driver says little about the emulator.
     let core_only = !setup.options.is_empty() || setup.is_debug() && !setup.all_run_mlxrs();
     let is_needed = |&(quirk, name): &(_, &str)| setup.has_quirk(quirk) && name == scenario.name;
     let wanted = scenario.core || !core_only || FOR_QUIRKS.iter().any(is_needed);
     // Without an error buffer, ib_mthca oopses when it is unloaded.
     if !setup.is_connectx() && setup.has_quirk("no-error-buffer") {
-        return ["load", "card_without_error_buffer"].contains(&scenario.name.as_str());
+        return ["load", "card_without_error_buffer", "reload"].contains(&scenario.name.as_str());
     }
     scenario.applies(setup) && wanted
 }
 
-/// Whether `make test` does.
-pub fn in_quick(setup: &Setup, scenario: &Scenario) -> bool {
+fn in_quick_list(setup: &Setup, scenario: &Scenario) -> bool {
     let listed = QUICK.iter().find(|(name, _)| *name == setup.to_string());
     let chosen = |names: &[&str]| names.contains(&scenario.name.as_str());
-    let quick = |(_, names): &(_, Option<&[&str]>)| names.map_or(!scenario.slow, chosen);
-    in_full(setup, scenario) && listed.is_some_and(quick)
+    listed.is_some_and(|(_, names)| names.is_none_or(chosen))
+}
+
+/// One of the `chips` on which `scenario` runs in a setup that is otherwise like `setup`. Its name
+/// decides, so that the chips take turns and a new scenario moves no other.
+fn chip_in_turn(chips: &[Chip], setup: &Setup, scenario: &Scenario) -> Option<Chip> {
+    let on = |chip| Setup {
+        chips: vec![chip],
+        ..setup.clone()
+    };
+    let mut chips = chips.to_vec();
+    chips.retain(|&chip| in_matrix(&on(chip), scenario));
+    let turn: usize = scenario.name.bytes().map(usize::from).sum();
+    turn.checked_rem(chips.len()).map(|index| chips[index])
+}
+
+/// Covers scenario, chip and kernel in pairs, where the whole matrix has every triple.
+fn has_its_turn(setup: &Setup, scenario: &Scenario) -> bool {
+    let with = |kernel| Setup {
+        kernel,
+        ..setup.clone()
+    };
+    let is_turn_of = |chips, setup: &Setup| {
+        chip_in_turn(chips, setup, scenario).is_some_and(|chip| setup.chips == [chip])
+    };
+    let is_slow = scenario.tier > Tier::Quick;
+    match (&setup.chips[..], &setup.drivers[..], setup.kernel) {
+        _ if !setup.options.is_empty() => setup.is_stock(),
+        ([_], [Rust], Debug) => is_turn_of(&CHIPS, setup) || !in_matrix(&with(Stock), scenario),
+        ([_], [Rust], Stock) => !is_slow || !is_turn_of(&CHIPS, &with(Debug)),
+        ([_], [C], Debug) => false,
+        ([Connectx3], [C], Stock) => true,
+        ([_], [C], Stock) => !is_slow || is_turn_of(&[Tavor, Arbel], setup),
+        ([_], _, _) => is_turn_of(&CHIPS, setup),
+        _ => scenario.core || chip_in_turn(&CHIPS, setup, scenario).is_none(),
+    }
 }
 
 #[cfg(test)]
@@ -219,7 +273,10 @@ mod tests {
         let (setups, scenarios) = (setups(), suite::all());
         for (name, chosen) in QUICK {
             let setup = setups.iter().find(|s| s.to_string() == *name).expect(name);
-            let run = scenarios.iter().filter(|s| in_quick(setup, s)).count();
+            let run = scenarios
+                .iter()
+                .filter(|s| runs(Tier::Quick, setup, s))
+                .count();
             assert!(chosen.is_none_or(|names| names.len() == run), "{name}");
         }
     }
@@ -229,8 +286,8 @@ mod tests {
         let (setups, scenarios) = (setups(), suite::all());
         for (quirk, name) in FOR_QUIRKS {
             let scenario = scenarios.iter().find(|s| s.name == *name).expect(name);
-            let runs = |setup: &Setup| setup.has_quirk(quirk) && in_full(setup, scenario);
-            assert!(setups.iter().any(runs), "{quirk}");
+            let tries = |setup: &Setup| setup.has_quirk(quirk) && runs(Tier::Full, setup, scenario);
+            assert!(setups.iter().any(tries), "{quirk}");
         }
     }
 
@@ -239,8 +296,23 @@ mod tests {
         let (setups, mut names) = (setups(), std::collections::BTreeSet::new());
         for scenario in suite::all() {
             let name = &scenario.name;
-            assert!(setups.iter().any(|s| in_full(s, &scenario)), "{name}");
+            let tier = scenario.tier.max(Tier::Full);
+            assert!(setups.iter().any(|s| runs(tier, s, &scenario)), "{name}");
             assert!(names.insert(name.clone()), "{name}");
+        }
+    }
+
+    #[test]
+    fn the_full_tier_gives_mlxrs_each_scenario_on_each_chip_and_on_the_debug_kernel() {
+        let mut setups = setups();
+        setups.retain(|setup| setup.all_run_mlxrs() && setup.is_uniform());
+        for scenario in suite::all().iter().filter(|it| it.tier < Tier::Soak) {
+            let reach = |tier| {
+                let running = || setups.iter().filter(|s| runs(tier, s, scenario));
+                let chips = CHIPS.map(|chip| running().any(|setup| setup.chips == [chip]));
+                (chips, running().any(Setup::is_debug))
+            };
+            assert_eq!(reach(Tier::Full), reach(Tier::Soak), "{}", scenario.name);
         }
     }
 }

@@ -217,9 +217,10 @@ pub fn user_traffic(client: Guest<'_>, server: Guest<'_>, resizes: u64) -> Resul
     })
 }
 
-/// In one read, since the file is gone by the next if the case has outlived the device.
-fn ulp_report(guest: Guest<'_>, device: &str, case: &str) -> Result<String> {
-    guest.run(&format!(
+/// Takes the report in one read, since the file is gone by the next if the case outlives the device.
+pub fn start_ulp_case(guest: Guest<'_>, device: &str, case: &str) -> Result<Job> {
+    guest.load_ulp()?;
+    guest.spawn(&format!(
         "dd if={ULP_CASES}/{device}/{case} bs=64k count=1 status=none"
     ))
 }
@@ -239,8 +240,7 @@ pub fn judge_user_traffic(run: Measured, resizes: u64) -> Result<()> {
 pub fn ulp_case_on(guest: Guest<'_>, device: &str, case: &str) -> Result<Measured> {
     let count = || guest.runs_mlxrs().then(|| guest.resizes()).transpose();
     let before = count()?;
-    guest.load_ulp()?;
-    let report = ulp_report(guest, device, case)?;
+    let report = start_ulp_case(guest, device, case)?.finish()?;
     let rise = count()?.zip(before).map(|(now, old)| now.since(&old));
     Ok(Measured {
         program: Counts::parse(&report),
@@ -257,8 +257,7 @@ pub fn ulp_verdict(report: &str) -> Result<()> {
 
 /// Runs a case and counts nothing, since the HCA may be gone afterwards.
 pub fn uncounted_ulp_case(guest: Guest<'_>, case: &str) -> Result<()> {
-    guest.load_ulp()?;
-    ulp_verdict(&ulp_report(guest, &guest.device()?, case)?)
+    ulp_verdict(&start_ulp_case(guest, &guest.device()?, case)?.finish()?)
 }
 
 /// Runs a case of the test ULP on the guest's HCA.

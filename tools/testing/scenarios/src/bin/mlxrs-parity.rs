@@ -3,6 +3,7 @@
 //! The command behind `make parity`.
 
 use std::fs;
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{ensure, Context, Result};
@@ -12,6 +13,8 @@ use mlxrs_scenarios::parity::objection;
 use mlxrs_scenarios::parity::page::{self, Comparison};
 use mlxrs_scenarios::parity::results::Results;
 use mlxrs_scenarios::parity::suite::Suite;
+use mlxrs_scenarios::runner::Jobs;
+use mlxrs_scenarios::store::Store;
 
 const PAGE: &str = "Documentation/parity.md";
 
@@ -36,6 +39,11 @@ struct Options {
     /// Fail if --write would change the page.
     #[arg(long, conflicts_with = "write")]
     check: bool,
+    #[command(flatten)]
+    jobs: Jobs,
+    /// Run the C drivers even if the cache has their outcomes. --only implies it.
+    #[arg(long)]
+    fresh: bool,
 }
 
 impl Options {
@@ -49,31 +57,38 @@ impl Options {
         Ok(tests)
     }
 
-    /// Replaces the outcomes of `tests`. Returns how many of the labs failed.
-    fn measure(&self, suite: &Suite, tests: &[&str], chip: &mut Comparison) -> Result<usize> {
-        let Comparison { chip, c, ours } = chip;
-        let mut faults = 0;
-        for &driver in &self.driver {
-            let results = match driver {
-                Driver::C => &mut *c,
-                Driver::Rust => &mut *ours,
-            };
-            let stays = |test: &String| suite.tests.contains(test) && !tests.contains(&&**test);
-            results.outcomes.retain(|test, _| stays(test));
-            results.save()?;
-            println!("{chip}/{driver}: running {} tests", tests.len());
-            let chip = *chip;
-            // Outcomes from a lab that failed are shown, but not kept.
-            match suite.run(GuestConfig { chip, driver }, tests, &mut results.outcomes) {
-                Ok(()) => results.save()?,
-                Err(error) => {
-                    println!("{chip}/{driver}: {error:#}");
-                    faults += 1;
-                }
-            }
-            println!("{chip}/{driver}: {}", results.totals());
-        }
-        Ok(faults)
+    /// Replaces the kept outcomes of `tests`. Returns how many of the labs failed.
+    fn measure(&self, suite: &Suite, tests: &[&str], directory: &Path) -> Result<usize> {
+        let cache = Store::of_c_drivers()?;
+        let of_chip = |&chip| {
+            self.driver
+                .iter()
+                .map(move |&driver| GuestConfig { chip, driver })
+        };
+        let labs: Vec<_> = self.chip.iter().flat_map(of_chip).collect();
+        let results = self
+            .jobs
+            .map(&labs, |&guest @ GuestConfig { chip, driver }| {
+                let mut results = Results::load(directory, chip, driver)?;
+                let stays = |test: &String| suite.tests.contains(test) && !tests.contains(&&**test);
+                results.outcomes.retain(|test, _| stays(test));
+                results.save()?;
+                let run = || {
+                    println!("{chip}/{driver}: running {} tests", tests.len());
+                    suite.run(guest, tests)
+                };
+                let outcomes = match driver == Driver::C && self.only.is_empty() && !self.fresh {
+                    true => cache.get_or_make(&format!("parity of {chip}/{driver}"), run),
+                    false => run(),
+                };
+                results
+                    .outcomes
+                    .extend(outcomes.with_context(|| format!("{chip}/{driver}"))?);
+                println!("{chip}/{driver}: {}", results.totals());
+                results.save()
+            })?;
+        let errors = results.into_iter().filter_map(Result::err);
+        Ok(errors.inspect(|error| println!("{error:#}")).count())
     }
 
     fn run(&self) -> Result<()> {
@@ -84,17 +99,15 @@ impl Options {
         let tests = self.choose(&suite)?;
         let whole_page = self.write || self.check;
 
-        let (mut comparisons, mut faults) = (Vec::new(), 0);
+        let mut faults = self.measure(&suite, &tests, &directory)?;
+        let mut comparisons = Vec::new();
         for &chip in Chip::value_variants() {
-            let mut comparison = Comparison {
+            let comparison = Comparison {
                 chip,
                 c: Results::load(&directory, chip, Driver::C)?,
                 ours: Results::load(&directory, chip, Driver::Rust)?,
             };
             let chosen = self.chip.contains(&chip);
-            if chosen {
-                faults += self.measure(&suite, &tests, &mut comparison)?;
-            }
             let judged = suite.tests.iter().map(String::as_str);
             let judged = judged.filter(|test| whole_page || chosen && tests.contains(test));
             faults += judged.filter(|test| report(&comparison, test)).count();

@@ -3,12 +3,13 @@
 //! The comparison behind `Documentation/traces.md`.
 
 use std::fs;
-use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{ensure, Context, Result};
 use clap::{Parser, ValueEnum};
 use mlxrs_lab::{build, Chip, Driver};
+use mlxrs_scenarios::runner::Jobs;
+use mlxrs_scenarios::store::Store;
 use mlxrs_scenarios::traces::compare::compare;
 use mlxrs_scenarios::traces::record::record;
 use mlxrs_scenarios::traces::table::{Page, Row};
@@ -31,16 +32,24 @@ struct Options {
     /// Rewrite the table. A new difference gets a row whose reason is left to fill in.
     #[arg(long)]
     write: bool,
+    #[command(flatten)]
+    jobs: Jobs,
+    /// Record the C drivers even if the cache has their traces.
+    #[arg(long)]
+    fresh: bool,
 }
 
 impl Options {
-    fn trace(&self, directory: &Path, chip: Chip, driver: Driver) -> Result<String> {
-        let file = directory.join(format!("{chip}-{driver}.log"));
-        if self.chip.contains(&chip) && self.driver.contains(&driver) {
+    fn record(&self, cache: &Store, chip: Chip, driver: Driver) -> Result<String> {
+        let key = format!("trace of {chip}/{driver}");
+        let record = || {
             println!("{chip}/{driver}: recording");
-            fs::write(&file, record(chip, driver)?)?;
+            record(chip, driver)
+        };
+        match driver {
+            Driver::C if !self.fresh => cache.get_or_make(&key, record),
+            _ => record(),
         }
-        fs::read_to_string(&file).with_context(|| format!("{chip}/{driver} has not been recorded"))
     }
 
     fn run(&self) -> Result<()> {
@@ -50,9 +59,24 @@ impl Options {
         let page = Page::parse(&old).context(PAGE)?;
         fs::create_dir_all(&directory)?;
 
+        let log = |chip, driver| directory.join(format!("{chip}-{driver}.log"));
+        let cache = Store::of_c_drivers()?;
+        let of_chip = |&chip| self.driver.iter().map(move |&driver| (chip, driver));
+        let labs: Vec<_> = self.chip.iter().flat_map(of_chip).collect();
+        let recorded = self.jobs.map(&labs, |&(chip, driver)| {
+            Ok(fs::write(
+                log(chip, driver),
+                self.record(&cache, chip, driver)?,
+            )?)
+        })?;
+        recorded.into_iter().collect::<Result<()>>()?;
+
         let mut rows = Vec::new();
         for &chip in Chip::value_variants() {
-            let [c, ours] = DRIVERS.map(|driver| self.trace(&directory, chip, driver));
+            let [c, ours] = DRIVERS.map(|driver| {
+                fs::read_to_string(log(chip, driver))
+                    .with_context(|| format!("{chip}/{driver} has not been recorded"))
+            });
             for (field, difference) in compare([&c?, &ours?]).context(chip)? {
                 let row = page.explain(Row::new(&chip.to_string(), &field, &difference));
                 if row.reason.is_empty() {

@@ -64,8 +64,8 @@ impl Suite {
         })
     }
 
-    /// Adds the outcomes of `tests` to `outcomes`. Fails on a kernel warning or a violation.
-    pub fn run(&self, guest: GuestConfig, tests: &[&str], outcomes: &mut Outcomes) -> Result<()> {
+    /// Fails on a kernel warning or a violation.
+    pub fn run(&self, guest: GuestConfig, tests: &[&str]) -> Result<Outcomes> {
         let lab = Lab::boot(&Config {
             guests: vec![guest],
             share: Some(self.directory.clone()),
@@ -75,7 +75,7 @@ impl Suite {
             ..Config::default()
         })?;
         let logs = format!("logs: {}", lab.log_dir().display());
-        let outcome = run_in(&lab, tests.to_vec(), outcomes);
+        let outcome = run_in(&lab, tests.to_vec());
         let judgement = lab.shutdown().and_then(|findings| {
             ensure!(findings.is_empty(), "{}", summarize(&findings));
             outcome
@@ -85,7 +85,8 @@ impl Suite {
 }
 
 /// Starts the suite again after each test that crashes or hangs it.
-fn run_in(lab: &Lab, mut tests: Vec<&str>, outcomes: &mut Outcomes) -> Result<()> {
+fn run_in(lab: &Lab, mut tests: Vec<&str>) -> Result<Outcomes> {
+    let mut outcomes = Outcomes::new();
     while !tests.is_empty() {
         let job = lab.spawn(0, &[&["sh", "-c", RUN, "sh"], &tests[..]].concat())?;
         let mut printed = Vec::new();
@@ -103,5 +104,5 @@ fn run_in(lab: &Lab, mut tests: Vec<&str>, outcomes: &mut Outcomes) -> Result<()
         ensure!(tests.len() < before, "no test ran; {ending}:\n{printed}");
         outcomes.extend(new);
     }
-    Ok(())
+    Ok(outcomes)
 }

@@ -6,7 +6,7 @@ use anyhow::{ensure, Result};
 
 use mlxrs_lab::Driver;
 
-use super::victim::{rejoin, without_opensm};
+use super::victim::{hurried, rejoin, without_opensm};
 use super::Scenario;
 use crate::fabric::{Fabric, Guest};
 use crate::setup::Setup;
@@ -33,7 +33,8 @@ fn administer(fabric: &Fabric, auto_bind: u8) -> Result<()> {
         guest.spawn(&script)?.patient().finish().map(drop)
     };
     let parts = ["reload", "moves", "persists", "fails"];
-    without_opensm(fabric, || parts.into_iter().try_for_each(check))?;
+    let check_all = || parts.into_iter().try_for_each(check);
+    without_opensm(fabric, || hurried(guest, check_all))?;
     rejoin(fabric)?;
     self_test(guest, &address)?;
 

@@ -61,9 +61,8 @@ pub fn scenarios() -> Vec<Scenario> {
             !setup.is_connectx() && setup.has_option("msix=off")
         })
         .disruptive(),
-        // ib_mthca has no shutdown callback, and does leave firmware running.
         card("card_after_kexec", after_kexec)
-            .when(|setup| setup.is_stock() && (setup.is_connectx() || setup.all_run_mlxrs()))
+            .when(Setup::is_stock)
             .slow()
             .spoils_lab(),
     ]

@@ -7,9 +7,8 @@ use hca::{
     firmware::{DeviceCaps, QueryFw},
     Field, Layout,
 };
-use mlxrs_lab::Chip;
 
-use super::victim::{bind, rejoin, unbind, under_rule, without_opensm, UNLOAD_RDMA_CORE};
+use super::victim::{bind, hurried, rejoin, unbind, under_rule, without_opensm, UNLOAD_RDMA_CORE};
 use super::{kernel, Scenario};
 use crate::counts::Counts;
 use crate::fabric::{Fabric, Guest, ULP_CASES};
@@ -29,7 +28,7 @@ pub fn scenarios() -> Vec<Scenario> {
         ours("user_callers_at_length", |fabric| {
             callers(fabric, ALL_CALLS)
         })
-        .slow()
+        .soak()
         .when(Setup::is_debug),
         ours("user_verbs_refused", |fabric| verbs(fabric, "command")),
         ours("user_verbs_without_memory", |fabric| {
@@ -40,15 +39,11 @@ pub fn scenarios() -> Vec<Scenario> {
         of_ulp("verbs_refused", kernel_verbs_refused),
         of_ulp("verbs_without_memory", kernel_verbs_without_memory).when(Setup::is_debug),
         ours("running_out", running_out).slow(),
-        ours("probe_refused", |fabric| probe(fabric, "command"))
-            .slow()
-            .when(Setup::is_debug),
+        ours("probe_refused", |fabric| probe(fabric, "command")).slow(),
         ours("probe_without_memory", |fabric| probe(fabric, "allocation"))
             .slow()
             .when(Setup::is_debug),
-        ours("probe_with_absurd_answers", absurd_answers)
-            .slow()
-            .when(Setup::is_debug),
+        ours("probe_with_absurd_answers", absurd_answers).slow(),
     ]
 }
 
@@ -64,12 +59,7 @@ fn undisturbed<T>(fabric: &Fabric, body: impl FnOnce(Guest<'_>) -> Result<T>) ->
 fn callers(fabric: &Fabric, calls: u32) -> Result<()> {
     let command = format!("verbs-check callers --calls {calls}");
     let report = undisturbed(fabric, |guest| guest.spawn(&command)?.patient().finish())?;
-    Counts::parse(&report).expect_at_least("calls", calls.into())?;
-    if fabric.setup.chips == [Chip::Arbel] {
-        // Here a process must tag its own doorbell records, which these callers do not.
-        fabric.check_but_for("the CQ_CONSUMER record of queue")?;
-    }
-    Ok(())
+    Counts::parse(&report).expect_at_least("calls", calls.into())
 }
 
 fn fail_in_turn(guest: Guest<'_>, kind: &str, what: &str, least: u64) -> Result<()> {
@@ -157,7 +147,7 @@ fn running_out(fabric: &Fabric) -> Result<()> {
 fn probing(fabric: &Fabric, body: impl FnOnce(Guest<'_>) -> Result<()>) -> Result<()> {
     with_small_tables(fabric, |guest| {
         unbind(guest)?;
-        without_opensm(fabric, || body(guest))
+        without_opensm(fabric, || hurried(guest, || body(guest)))
     })
 }
 
@@ -204,7 +194,7 @@ fn absurd_answers(fabric: &Fabric) -> Result<()> {
             // The PCI core's line only has the errno.
             let explains =
                 |line: &str| line.contains("mlxrs 0000:") && !line.contains("probe with");
-            if !guest.run("dmesg")?.lines().any(explains) {
+            if !guest.run("dmesg --level err,warn")?.lines().any(explains) {
                 silent.push(rule);
             }
         }

@@ -4,11 +4,11 @@
 
 use anyhow::{ensure, Result};
 
-use super::victim::{logged, recovering, rejoin, with_fault, without_opensm, FAIL_ON_SIGN};
+use super::victim::{await_sign, hurried, logged, recovering, rejoin, with_fault, without_opensm};
 use super::{growth, kernel, Scenario};
 use crate::fabric::{Fabric, Guest};
 use crate::setup::Setup;
-use crate::workload::{ulp_case, uncounted_ulp_case};
+use crate::workload::{start_ulp_case, ulp_case, ulp_verdict, uncounted_ulp_case};
 
 pub fn scenarios() -> Vec<Scenario> {
     let renamed = |name: &str, scenario| Scenario {
@@ -94,22 +94,30 @@ fn stray_completions(fabric: &Fabric, case: &str) -> Result<()> {
 const UNANSWERED: &str = "mute:command=MODIFY_CQ";
 
 fn unanswered(fabric: &Fabric, case: &str) -> Result<()> {
+    let guest = fabric.guest(1);
     recovering(fabric, || {
-        case_with_fault(fabric.guest(1), UNANSWERED, case)
+        hurried(guest, || case_with_fault(guest, UNANSWERED, case))
     })
 }
 
 fn catastrophe(fabric: &Fabric, case: &str) -> Result<()> {
     let guest = fabric.guest(1);
-    let trigger = guest.spawn(FAIL_ON_SIGN)?;
-    recovering(fabric, || uncounted_ulp_case(guest, case))?;
-    trigger.finish().map(drop)
+    recovering(fabric, || {
+        let run = start_ulp_case(guest, &guest.device()?, case)?;
+        await_sign(guest)?;
+        guest.run("lab-fault catastrophe")?;
+        ulp_verdict(&run.finish()?)
+    })
 }
 
 /// The library frees the new ring, which the adapter may be using. So the adapter must be stopped.
 fn user_unanswered(fabric: &Fabric) -> Result<()> {
     let guest = fabric.guest(1);
-    let resize = || guest.spawn("verbs-check case resize_back_to_back")?.wait();
+    let resize = || {
+        hurried(guest, || {
+            guest.spawn("verbs-check case resize_back_to_back")?.wait()
+        })
+    };
     recovering(fabric, || {
         let error = with_fault(guest, UNANSWERED, resize)?.0.output.stderr;
         ensure!(error.contains("EIO"), "the resize gave: {error}");

@@ -2,14 +2,15 @@
 
 //! Consumers that keep objects of a device that has been unregistered, or never return from that.
 
-use anyhow::{ensure, Result};
+use anyhow::Result;
 
 use super::recovery::HALT_TIMEOUT;
-use super::victim::{bind, logged, recovering, rejoin, FAIL_ON_SIGN};
+use super::victim::{await_sign, bind, logged, masters_bus, recovering, rejoin};
 use super::{kernel, Scenario};
-use crate::fabric::{Fabric, Guest, ULP_CASES};
+use crate::fabric::{Fabric, Guest, Job, ULP_CASES};
 use crate::workload::uncounted_ulp_case;
 
+const HOLD_UP: &str = "hold_up_removal";
 const COMPLAINT: &str = "objects, in PDs of mlxrs_test_ulp";
 
 pub fn scenarios() -> Vec<Scenario> {
@@ -20,7 +21,7 @@ pub fn scenarios() -> Vec<Scenario> {
     vec![
         holder("removal_with_late_objects", "keep_objects", unbound),
         holder("recovery_with_late_objects", "keep_objects", replaced),
-        holder("shutdown_past_stuck_consumer", "hold_up_removal", shut_down).spoils_lab(),
+        holder("shutdown_past_stuck_consumer", HOLD_UP, shut_down).spoils_lab(),
     ]
 }
 
@@ -34,7 +35,14 @@ fn complained_of<T>(guest: Guest<'_>, body: impl FnOnce() -> Result<T>) -> Resul
     Ok(outcome)
 }
 
-fn let_go(guest: Guest<'_>) -> Result<()> {
+/// Has the test ULP hold up the device's next removal, until [`let_go`].
+pub(super) fn hold_up_removal(guest: Guest<'_>) -> Result<Job> {
+    guest.load_ulp()?;
+    let holder = guest.spawn(&format!("cat {ULP_CASES}/{}/{HOLD_UP}", guest.device()?))?;
+    await_sign(guest).map(|()| holder)
+}
+
+pub(super) fn let_go(guest: Guest<'_>) -> Result<()> {
     guest.run(&format!("cat {ULP_CASES}/let_go")).map(drop)
 }
 
@@ -64,17 +72,11 @@ fn replaced(fabric: &Fabric, case: &str) -> Result<()> {
     super::lifecycle::reload(fabric)
 }
 
-fn shut_down(fabric: &Fabric, case: &str) -> Result<()> {
+fn shut_down(fabric: &Fabric, _: &str) -> Result<()> {
     let guest = fabric.guest(1);
-    guest.load_ulp()?;
-    let config = format!("{}/config", guest.function_directory()?);
-    let _holder = guest.spawn(&format!("cat {ULP_CASES}/{}/{case}", guest.device()?))?;
-    complained_of(guest, || guest.run(FAIL_ON_SIGN))?;
-    let command: u8 = guest
-        .run(&format!("od -An -tu1 -j4 -N1 {config}"))?
-        .trim()
-        .parse()?;
-    ensure!(command & 4 == 0, "the adapter may still master the bus");
+    let _holder = hold_up_removal(guest)?;
+    complained_of(guest, || guest.run("lab-fault catastrophe"))?;
+    guest.run(&format!("! {}", masters_bus(guest)?))?;
     let _halt = guest.spawn("busybox halt -f")?;
     fabric.await_kernel_log(1, "reboot: System halted", HALT_TIMEOUT)?;
     fabric.kill(1)

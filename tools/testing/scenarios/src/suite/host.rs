@@ -17,8 +17,9 @@ pub fn scenarios() -> Vec<Scenario> {
     let ours = |name, body: fn(&Fabric) -> Result<()>| Scenario::new(name, body).local().ours();
     vec![
         ours("user_events_outside_interrupts", user_events).when(Setup::is_stock),
+        // Tavor has its contexts on the card.
         ours("probe_without_reclaim", without_reclaim)
-            .when(Setup::is_stock)
+            .when(|setup| setup.is_stock() && setup.chips != [Chip::Tavor])
             .disruptive()
             .slow(),
         ours("module_parameters", parameters).disruptive().slow(),
@@ -80,13 +81,12 @@ fn largest_read(guest: Guest<'_>) -> Result<u32> {
         .split_whitespace()
         .map(str::parse)
         .collect::<Result<_, _>>()?;
-    let is_tavor = guest.chip() == Chip::Tavor;
     let mut at = usize::from(config[0x34]);
-    while config[at] != if is_tavor { PCI_X } else { EXPRESS } {
+    while ![PCI_X, EXPRESS].contains(&config[at]) {
         at = config[at + 1].into();
         ensure!(at != 0, "the adapter lacks its bus's capability");
     }
-    Ok(match is_tavor {
+    Ok(match config[at] == PCI_X {
         true => 512 << ((config[at + 2] >> 2) & 3),
         false => 128 << ((config[at + 9] >> 4) & 7),
     })

@@ -37,6 +37,9 @@ const ON_ANY_DRIVER: &[&str] = &[
     "destroy_with_events_due",
     "destroy_with_swapped_cqs",
     "reset_qp_while_polling",
+    "empty_entries",
+    "inline_refused",
+    "any_vector",
 ];
 
 /// The same, for features that InfiniHost lacks.
@@ -50,9 +53,6 @@ const ON_CONNECTX: &[&str] = &[
 ];
 
 const ON_MLXRS: &[(&str, Body)] = &[
-    ("empty_entries", plain),
-    ("inline_refused", plain),
-    ("any_vector", plain),
     ("missed_events", plain),
     ("resize_same_size", same_size),
     ("resize_rounding", plain),

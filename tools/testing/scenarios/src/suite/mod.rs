@@ -6,6 +6,7 @@
 mod admin;
 mod cards;
 mod debugfs;
+mod defects;
 mod exhaustion;
 mod fabric_faults;
 mod firmware_faults;
@@ -15,6 +16,7 @@ mod host;
 mod kernel;
 mod lifecycle;
 mod network;
+mod overlap;
 mod ports;
 mod programs;
 mod recovery;
@@ -31,23 +33,35 @@ use mlxrs_lab::build;
 
 use crate::fabric::Fabric;
 use crate::setup::Setup;
+pub use defects::Defect;
 
 type Body = Box<dyn Fn(&Fabric) -> Result<()> + Send + Sync>;
 type Condition = fn(&Setup) -> bool;
+
+/// How much is run. Each includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tier {
+    /// `make test`
+    Quick,
+    /// `make test-full`
+    Full,
+    /// `make soak`
+    Soak,
+}
 
 pub struct Scenario {
     pub name: String,
     /// Part of the short list, which is all that some setups run.
     pub core: bool,
-    /// Left out of `make test`.
-    pub slow: bool,
+    /// The first that runs it.
+    pub tier: Tier,
     /// The lists in `scripts/packages` that its guests need.
     pub packages: Vec<&'static str>,
     conditions: Vec<Condition>,
     /// If it fails, the guests may be left without a working fabric.
     pub disruptive: bool,
     /// Even if it passes, the next test needs new guests.
-    pub spoils_lab: bool,
+    spoils_lab: bool,
     /// The protocols that it needs on the ports. Most programs take port 1 to be InfiniBand.
     protocols: Condition,
     /// The case of the test ULP that it is for.
@@ -63,7 +77,7 @@ impl Scenario {
         Self {
             name: name.into(),
             core: false,
-            slow: false,
+            tier: Tier::Quick,
             packages: Vec::new(),
             conditions: Vec::new(),
             disruptive: false,
@@ -79,7 +93,18 @@ impl Scenario {
     }
 
     fn slow(self) -> Self {
-        Self { slow: true, ..self }
+        Self {
+            tier: Tier::Full,
+            ..self
+        }
+    }
+
+    /// For a scenario that repeats another at length.
+    fn soak(self) -> Self {
+        Self {
+            tier: Tier::Soak,
+            ..self
+        }
     }
 
     fn packages(mut self, list: &'static str) -> Self {
@@ -134,6 +159,20 @@ impl Scenario {
     pub fn applies(&self, setup: &Setup) -> bool {
         (self.protocols)(setup) && self.conditions.iter().all(|holds| holds(setup))
     }
+
+    pub fn name_in(&self, setup: &Setup) -> String {
+        format!("{setup}::{}", self.name)
+    }
+
+    /// The defect of a C driver for which it must fail in `setup`.
+    pub fn defect(&self, setup: &Setup) -> Option<&'static Defect> {
+        defects::find(&self.name, setup)
+    }
+
+    /// Whether the next scenario needs new guests.
+    pub fn spoils(&self, setup: &Setup) -> bool {
+        self.spoils_lab || self.defect(setup).is_some_and(|defect| defect.spoils_lab)
+    }
 }
 
 /// The programs and scripts that only scenarios need in the guests.
@@ -168,6 +207,7 @@ pub fn all() -> Vec<Scenario> {
         fabric_faults::scenarios(),
         cards::scenarios(),
         recovery::scenarios(),
+        overlap::scenarios(),
         holders::scenarios(),
     ]
     .into_iter()

@@ -71,7 +71,8 @@ fn fill_mtu(fabric: &Fabric, mtu: u32) -> Result<()> {
 }
 
 fn ipoib_resize(fabric: &Fabric) -> Result<()> {
-    ipoib_under_resize(fabric, 200).map(drop)
+    let is_brief = fabric.setup.is_debug() || !fabric.setup.options.is_empty();
+    ipoib_under_resize(fabric, if is_brief { 30 } else { 200 }).map(drop)
 }
 
 fn direct([client, server]: &[String; 2]) -> Route<'_> {

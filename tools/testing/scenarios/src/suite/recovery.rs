@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use anyhow::{ensure, Result};
 
-use super::victim::{self, bind, flood, logged, rejoin, remove, unbind, with_fault, Registration};
+use super::victim::{
+    self, bind, flood, hurried, logged, rejoin, remove, unbind, with_fault, Registration,
+};
 use super::Scenario;
 use crate::fabric::{Fabric, Guest};
 use crate::setup::{Setup, IOMMU};
 use crate::workload::uncounted_ulp_case;
 
 const SPARE_VIRTIO: &str = "spare_virtio";
-const RELOADS: u32 = 50;
 /// Less than the timeout of one firmware command.
 pub const HALT_TIMEOUT: Duration = Duration::from_secs(50);
 
@@ -31,11 +32,12 @@ pub fn scenarios() -> Vec<Scenario> {
             ..fault("suspend_and_resume", suspended)
         },
         fault("removal_by_unbinding", unbound),
-        fault("removal_during_bus_error", unbound_during_bus_error),
         fault("removal_after_vanishing", vanished),
         fault("probe_after_slow_reset", slow_reset),
         fault("probe_without_messages", lost_messages),
-        fault("reloads_under_traffic", reloads)
+        fault("reloads_under_traffic", |fabric| reloads(fabric, 2)),
+        fault("reloads_at_length", |fabric| reloads(fabric, 50))
+            .soak()
             .core()
             .when(runs_reloads),
         fault("removal_by_unplugging", unplugged).spoils_lab(),
@@ -73,15 +75,15 @@ fn dropped_command(fabric: &Fabric) -> Result<()> {
     let case = "verbs-check case qp_reuse";
     with_fault(guest, "delay:command=SW2HW_CQ:ms=3000", || guest.run(case))?;
     recovers_in_use(fabric, |guest| {
-        let create = || guest.spawn(case)?.wait();
+        let create = || hurried(guest, || guest.spawn(case)?.wait());
         let error = with_fault(guest, "drop:command=SW2HW_CQ", create)?.0.output;
-        ensure!(!error.status.success(), "a CQ was created");
+        ensure!(error.stderr.contains("EIO"), "creating a CQ gave {error:?}");
         Ok(())
     })
 }
 
 /// Reports a fatal data link error of the root port above the adapter.
-fn inject_bus_error(guest: Guest<'_>) -> Result<()> {
+pub(super) fn inject_bus_error(guest: Guest<'_>) -> Result<()> {
     // `struct aer_error_inj` begins with the bus, device and function, then the status.
     guest
         .run(&format!(
@@ -94,7 +96,7 @@ fn inject_bus_error(guest: Guest<'_>) -> Result<()> {
         .map(drop)
 }
 
-const RECOVERY_ENDED: &str = "AER: device recovery ";
+pub(super) const RECOVERY_ENDED: &str = "AER: device recovery ";
 
 fn bus_error(fabric: &Fabric) -> Result<()> {
     let successes = || logged(fabric.guest(1), &format!("{RECOVERY_ENDED}successful"));
@@ -125,27 +127,6 @@ fn unbound(fabric: &Fabric) -> Result<()> {
     in_use(fabric, || unbind(fabric.guest(1)))?;
     bind(fabric.guest(1))?;
     rejoin(fabric)
-}
-
-/// The unbinding comes as the recovery starts, during the teardown, and about when that ends.
-fn unbound_during_bus_error(fabric: &Fabric) -> Result<()> {
-    let guest = fabric.guest(1);
-    for delay in ["0", "1.5", "18"] {
-        let ended = logged(guest, RECOVERY_ENDED)? + 1;
-        let _traffic = flood(fabric)?;
-        inject_bus_error(guest)?;
-        guest.run(&format!("sleep {delay}"))?;
-        unbind(guest)?;
-        guest.wait_for(&format!(
-            "[ $(dmesg | grep -c '{RECOVERY_ENDED}') = {ended} ]"
-        ))?;
-        // Without a driver, nothing has restored the function after the reset of its bus.
-        let function = guest.function_directory()?;
-        guest.write(&format!("{function}/remove"), "1")?;
-        guest.write("/sys/bus/pci/rescan", "1")?;
-        rejoin(fabric)?;
-    }
-    Ok(())
 }
 
 fn vanished(fabric: &Fabric) -> Result<()> {
@@ -219,10 +200,10 @@ fn runs_reloads(setup: &Setup) -> bool {
     }
 }
 
-fn reloads(fabric: &Fabric) -> Result<()> {
+fn reloads(fabric: &Fabric, count: u32) -> Result<()> {
     let [manager, guest] = fabric.pair();
     let _traffic = flood(fabric)?;
-    for _ in 0..RELOADS {
+    for _ in 0..count {
         guest.run("rmmod mlxrs && lab-up")?;
         manager.run("ip neighbour flush dev ib0")?;
         guest.wait_for("[ $(cat /sys/class/net/ib0/statistics/rx_packets) -gt 20 ]")?;

@@ -18,8 +18,12 @@ pub fn scenarios() -> Vec<Scenario> {
             .ours()
             .slow(),
         Scenario {
+            name: "resize_with_qp_churn".to_owned(),
+            ..kernel::scenario("resize_soak", briefly).ours().slow()
+        },
+        Scenario {
             name: "resize_soak".to_owned(),
-            ..kernel::scenario("resize_soak", soak).ours().slow()
+            ..kernel::scenario("resize_soak", soak).ours().soak()
         },
     ]
 }
@@ -88,11 +92,16 @@ fn kernel_memory(guest: Guest<'_>) -> Result<u64> {
     Ok(memory.get("SUnreclaim")? + memory.get("VmallocUsed")?)
 }
 
-fn soak(fabric: &Fabric, case: &str) -> Result<()> {
+fn briefly(fabric: &Fabric, case: &str) -> Result<()> {
     let guest = fabric.guest(0);
     guest.load_ulp()?;
+    run(guest, case, 400)
+}
+
+fn soak(fabric: &Fabric, case: &str) -> Result<()> {
+    let guest = fabric.guest(0);
     // Fills the caches that stay.
-    run(guest, case, 400)?;
+    briefly(fabric, case)?;
     let (resources, memory) = (guest.resources()?, kernel_memory(guest)?);
 
     let debug = fabric.setup.is_debug();

@@ -4,6 +4,7 @@
 
 use anyhow::Result;
 use mlxrs_guest_tests::cases::{Case, Scope, CASES};
+use mlxrs_lab::Chip;
 
 use super::Scenario;
 use crate::counts::Counts;
@@ -33,11 +34,8 @@ fn case(case: &'static Case) -> Scenario {
     match case.scope {
         Scope::Everywhere => scenario,
         Scope::ConnectX => scenario.when(Setup::is_connectx),
-        Scope::ExceptMlx4 => scenario.when(|s| s.all_run_mlxrs() || !s.is_connectx()),
-        Scope::ExceptMthca => scenario.when(|s| s.all_run_mlxrs() || s.is_connectx()),
-        Scope::Rust => scenario.ours(),
-        Scope::RustConnectX => scenario.ours().when(Setup::is_connectx),
-        Scope::RustInfiniHost => scenario.ours().when(|s| !s.is_connectx()),
+        Scope::InfiniHost => scenario.when(|setup| !setup.is_connectx()),
+        Scope::Arbel => scenario.when(|setup| setup.chips == [Chip::Arbel]),
     }
 }
 

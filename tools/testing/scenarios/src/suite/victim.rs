@@ -17,11 +17,20 @@ pub const UNLOAD_RDMA_CORE: &str = "unload() {
 }
 [ ! -e /sys/module/ib_core/holders ] || unload ib_core";
 
-/// Makes firmware fail once the test ULP has a CQ of 1,023 entries.
-pub const FAIL_ON_SIGN: &str = "cd /sys/kernel/debug/mlxrs/*/cq
-ready() { for cq in $(grep -lsx mlxrs_test_ulp */owner); do
-    grep -qsx 1023 ${cq%owner}size && return; done; false; }
-until ready; do sleep 0.1; done; lab-fault catastrophe";
+/// Waits until the test ULP has a CQ of 1,023 entries, by which a case shows that it is ready.
+pub fn await_sign(guest: Guest<'_>) -> Result<()> {
+    guest.wait_for(
+        "grep -sx 1023 /dev/null $(grep -lsx mlxrs_test_ulp /sys/kernel/debug/mlxrs/*/cq/*/owner |
+             sed s/owner$/size/) | grep .",
+    )
+}
+
+/// Runs `body` with the guest's jiffies leaping ahead whenever it is idle.
+pub fn hurried<T>(guest: Guest<'_>, body: impl FnOnce() -> Result<T>) -> Result<T> {
+    guest.run("insmod /lab/mlxrs_test_clock.ko")?;
+    let outcome = body()?;
+    guest.run("rmmod mlxrs_test_clock").map(|_| outcome)
+}
 
 /// Runs `body` while the guest's adapter follows `rule`. Also returns how often the rule struck.
 pub fn under_rule<T>(
@@ -107,9 +116,11 @@ impl<'a> Registration<'a> {
 
     pub fn await_next(&self) -> Result<()> {
         let (query, old) = (Self::INDEX, &self.index);
-        self.guest.wait_for(&format!(
+        let is_back = format!(
             "[ 0$({query} 2>/dev/null) -gt {old} ] && ls /dev/infiniband/uverbs0 /dev/infiniband/rdma_cm"
-        ))
+        );
+        // Consumers of a dead device wait for their management requests to time out.
+        hurried(self.guest, || self.guest.wait_slowly_for(&is_back))
     }
 }
 
@@ -147,4 +158,10 @@ pub fn write_both_ways(server: Guest<'_>, client: Guest<'_>) -> Result<[Job; 2]>
     let before: u64 = server.run(&format!("cat {received}"))?.parse()?;
     server.wait_for(&format!("[ $(cat {received}) -gt {} ]", before + 1_000_000))?;
     Ok([serving, connecting])
+}
+
+/// A shell condition: the guest's adapter may master the bus.
+pub fn masters_bus(guest: Guest<'_>) -> Result<String> {
+    let config = format!("{}/config", guest.function_directory()?);
+    Ok(format!("[ $(($(od -An -tu1 -j4 -N1 {config}) & 4)) != 0 ]"))
 }
