@@ -87,8 +87,8 @@ fn misled_by(command: Opcode) -> &'static [Rule] {
     match command {
         // The places of registers, and how much memory firmware needs.
         Opcode::QUERY_FW => &[Rule::BadRegister, Rule::BadParameter],
-        // The sizes of tables and of their entries, and which objects are reserved.
-        Opcode::QUERY_DEV_CAP => &[Rule::BadParameter, Rule::ObjectState],
+        // The sizes of tables and of their entries, the reserved objects, and optional commands.
+        Opcode::QUERY_DEV_CAP => &[Rule::BadParameter, Rule::ObjectState, Rule::UnknownCommand],
         _ => &[Rule::BadParameter],
     }
 }

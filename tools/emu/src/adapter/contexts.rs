@@ -33,11 +33,13 @@ impl Icm {
         (start + mapping.length > range.start).then_some((start, mapping))
     }
 
-    pub(crate) fn map(&mut self, range: Range<u64>, bus_address: u64) -> Checked {
-        // ib_mthca maps a user's doorbell page again whenever it comes back into use.
-        let repeats =
-            |old: &Mapping| old.bus_address == bus_address && old.length == range.end - range.start;
-        if self.0.get(&range.start).is_some_and(repeats) {
+    /// A mapping may be repeated. With `may_move` it may get another bus address in that way.
+    pub(crate) fn map(&mut self, range: Range<u64>, bus_address: u64, may_move: bool) -> Checked {
+        let repeats = |old: &&mut Mapping| {
+            old.length == range.end - range.start && (may_move || old.bus_address == bus_address)
+        };
+        if let Some(old) = self.0.get_mut(&range.start).filter(repeats) {
+            old.bus_address = bus_address;
             return Ok(());
         }
         require!(

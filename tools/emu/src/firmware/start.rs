@@ -274,9 +274,20 @@ impl Adapter {
         require!(ready, CommandOrder, "auxiliary memory is not mapped");
         for (address, bus) in self.mappings(command)? {
             let range = self.icm_range(address, bus.end - bus.start)?;
-            self.device.memory.icm.map(range, bus.start)?;
+            // ib_mthca maps a user's doorbell page again whenever it comes back into use, and
+            // behind an IOMMU it has another bus address then.
+            let may_move = self.holds_doorbell_records(range.start);
+            self.device.memory.icm.map(range, bus.start, may_move)?;
         }
         Ok(0)
+    }
+
+    fn holds_doorbell_records(&self, address: u64) -> bool {
+        let init = &self.device.init;
+        let log_size = init.log_uars() + init.log_uar_context_pages() + PAGE_SHIFT;
+        self.device.config.family() == Family::Arbel
+            && self.firmware.stage == Stage::Open
+            && address.wrapping_sub(init.uar_context_base()) >> log_size == 0
     }
 
     fn unmap_icm(&mut self, command: &Command) -> Reply {

@@ -15,7 +15,7 @@ use hca::{
 };
 use mlxrs_emu::Rule;
 
-use crate::host::{command, pair, Host, CHIPS, CQ_TABLE, UAR};
+use crate::host::{command, pair, Host, CHIPS, CQ_TABLE, RECORDS, UAR};
 
 fn assert_refused(host: &Host, result: Result<u64, Status>, status: Status, rule: Rule) {
     assert_eq!((result, host.violations()), (Err(status), vec![rule]));
@@ -104,6 +104,18 @@ fn a_mapping_may_be_repeated_but_not_changed() {
         1,
         &page.with_frame(page.frame() + 1).to_bytes(),
     );
+}
+
+#[test]
+fn a_page_of_doorbell_records_may_move() {
+    let mut host = Host::alone("arbel").boot();
+    let unmap = command(Opcode::UNMAP_ICM, 0, 1).with_input(RECORDS);
+    host.run(unmap, &[]).unwrap();
+    let page = Mapping::zeroed().with_icm_address(RECORDS);
+    for frame in [0, 1] {
+        let page = page.with_frame((host.outbox >> 12) + frame);
+        host.must(Opcode::MAP_ICM, 1, &page.to_bytes());
+    }
 }
 
 #[test]

@@ -43,7 +43,7 @@ const MTT_SEGMENT: usize = 8;
 /// Beyond the entries that any chip usually reserves.
 const FIRST_FREE_MTT: u64 = 1024;
 const MPT_TABLE: u64 = 0x14_0000;
-const RECORDS: u64 = 0x30_0000;
+pub const RECORDS: u64 = 0x30_0000;
 const CMPT: u64 = 1 << 32;
 pub const UAR: u32 = 128;
 pub const PD: u32 = 7;
