@@ -172,7 +172,8 @@ impl Caller {
     /// Arbel's firmware checks the tag when it resizes `cq`. CQs may have come to share a record.
     pub fn tag_record(&mut self, cq: u32) {
         let named = |object: &&Object| (object.kind, object.handle) == (Kind::Cq, cq);
-        if let Some((address, tag)) = self.objects.iter().find(named).and_then(|cq| cq.tag) {
+        // The newest, as the handle of one that a race has destroyed is used again.
+        if let Some((address, tag)) = self.objects.iter().rfind(named).and_then(|cq| cq.tag) {
             self.values.arena.store(address, tag.to_be_bytes());
         }
     }
@@ -198,7 +199,9 @@ impl Caller {
             call.driver_data.resize(length, filler);
         }
         if self.values.rarely() && call.response > 0 {
-            call.driver_response.0 = self.values.random.usize(..8);
+            // A CQ's record cannot be tagged without its number.
+            let least = usize::from(self.mthca && call.creates == Some(Kind::Cq));
+            call.driver_response.0 = self.values.random.usize(least..8);
         }
     }
 
