@@ -2,7 +2,7 @@
 
 //! The scenarios that Linux's C drivers fail. `Documentation/c-defects.md` says why.
 
-use mlxrs_lab::{Chip, Driver};
+use mlxrs_lab::Driver;
 
 use super::Condition;
 use crate::setup::Setup;
@@ -54,11 +54,6 @@ const DEFECTS: &[Defect] = &[
     defect("user_huge_pages", MLX4, "wrong data at"),
     defect("user_failed_reregistration", MLX4, "wr_id: 1, status: 10,"),
     defect("user_wide_fields", BOTH, "a wide retry_cnt gives"),
-    defect(
-        "user_static_rates_above_the_link",
-        |s| s.chips == [Chip::Arbel],
-        " slows ",
-    ),
     defect(
         "user_unsupported_buffers",
         BOTH,
