@@ -101,10 +101,10 @@ fn within_budget(units: u32) {
 
 /// Renumbers a bit set of ranks, as [`Memory::renumber`](super::memory::Memory::renumber) does.
 fn without(ranks: u64, gone: u64) -> u64 {
-    let kept = (0..u64::BITS - ranks.leading_zeros()).filter(|rank| gone >> rank & 1 == 0);
+    let kept = (0..u64::BITS - ranks.leading_zeros()).filter(|rank| (gone >> rank) & 1 == 0);
     (0..)
         .zip(kept)
-        .map(|(new, old)| (ranks >> old & 1) << new)
+        .map(|(new, old)| ((ranks >> old) & 1) << new)
         .sum()
 }
 
