@@ -72,9 +72,7 @@ pub(crate) trait EventQueues: Memory {
     }
 
     /// The mask of the events to ask for that other chips lack.
-    fn own_events(_hardware: &Hardware<Self>) -> u64 {
-        0
-    }
+    fn own_events(hardware: &Hardware<Self>) -> u64;
 
     /// Hands an EQ to the adapter. It interrupts by MSI-X `vector`, or else by INTx.
     fn create_eq(

@@ -61,10 +61,8 @@ pub(crate) fn asynchronous_mask<C: Chip>(hardware: &Hardware<C>) -> u64 {
     let of_srqs = EventType::SRQ_FATAL.mask()
         | EventType::SRQ_LIMIT.mask()
         | EventType::LAST_WQE_REACHED.mask();
-    let others = EventType::CQ_ERROR.mask()
-        | EventType::PORT_CHANGE.mask()
-        | EventType::DEVICE_FATAL.mask()
-        | EventType::ECC_DETECTED.mask();
+    let others =
+        EventType::CQ_ERROR.mask() | EventType::PORT_CHANGE.mask() | EventType::ECC_DETECTED.mask();
     let mut mask = QP_EVENTS
         .iter()
         .fold(of_srqs | others, |mask, (kind, _)| mask | kind.mask());

@@ -60,6 +60,7 @@ use crate::{
 };
 use hca::{
     command::Opcode,
+    event::EventType,
     infinihost::{
         ArmCommand,
         EqContext,
@@ -240,6 +241,10 @@ impl<G: Generation> DoorbellRecords for InfiniHost<G> {
 impl<G: Generation> EventQueues for InfiniHost<G> {
     const SEPARATE_COMMAND_QUEUE: bool = true;
     const MAX_COMPLETION_QUEUES: u32 = 1;
+
+    fn own_events(_hardware: &Hca<G>) -> u64 {
+        EventType::DEVICE_FATAL.mask()
+    }
 
     fn create_eq(
         hardware: &Hca<G>,
