@@ -172,7 +172,15 @@ fn pkey_child(pair: Pair<'_>) -> Result<()> {
     if pair[0].run("cat /sys/class/net/ib0/mode")? == "connected" {
         expect_ipoib_connection(pair[0])?;
     }
+    // IPoIB destroys a child's CQs without waiting for the work that destroys its RC QPs, and
+    // warns if it is first. The child's CQs are the newest two, and its UD QP uses each once.
     for guest in pair {
+        guest.run("ip link set child down")?;
+    }
+    for guest in pair {
+        guest.wait_for(
+            "rdma res show cq | grep ib_ipoib | tail -n 2 | grep -c 'users 1 ' | grep -x 2",
+        )?;
         guest.run("ip link delete child")?;
     }
     set_partition(pair, false)?;
