@@ -132,7 +132,8 @@ fn an_oops_has_names_and_source_lines() {
     );
 
     // The driver cannot be made to crash, so one of its functions is put into a report.
-    let script = r#"set -- $(grep -m1 ' [tT] _RINvM.*7Adapter5start' /proc/kallsyms)
+    let script = r#"start='_RINvM[^N]*NtCs[^_]*_5mlxrs7adapterNt[^_]*_7Adapter5start'
+        set -- $(grep -m1 " [tT] $start" /proc/kallsyms)
         echo WARNING: a test >/dev/kmsg; echo " $3+0x5/0x80 [mlxrs]" >/dev/kmsg"#;
     let stderr = expect_failure(
         "--guests 1 --no-hca",
