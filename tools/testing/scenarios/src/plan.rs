@@ -251,9 +251,12 @@ fn has_its_turn(setup: &Setup, scenario: &Scenario) -> bool {
         chip_in_turn(chips, setup, scenario).is_some_and(|chip| setup.chips == [chip])
     };
     let is_slow = scenario.tier > Tier::Quick;
+    let needs_debug = !in_matrix(&with(Stock), scenario);
     match (&setup.chips[..], &setup.drivers[..], setup.kernel) {
         _ if !setup.options.is_empty() => setup.is_stock(),
-        ([_], [Rust], Debug) => is_turn_of(&CHIPS, setup) || !in_matrix(&with(Stock), scenario),
+        ([chip], _, Debug) if scenario.sweeps => needs_debug && *chip == Connectx3,
+        _ if scenario.sweeps => true,
+        ([_], [Rust], Debug) => needs_debug || is_turn_of(&CHIPS, setup),
         ([_], [Rust], Stock) => !is_slow || !is_turn_of(&CHIPS, &with(Debug)),
         ([_], [C], Debug) => false,
         ([Connectx3], [C], Stock) => true,
@@ -306,7 +309,8 @@ mod tests {
     fn the_full_tier_gives_mlxrs_each_scenario_on_each_chip_and_on_the_debug_kernel() {
         let mut setups = setups();
         setups.retain(|setup| setup.all_run_mlxrs() && setup.is_uniform());
-        for scenario in suite::all().iter().filter(|it| it.tier < Tier::Soak) {
+        let is_covered = |scenario: &&Scenario| scenario.tier < Tier::Soak && !scenario.sweeps;
+        for scenario in suite::all().iter().filter(is_covered) {
             let reach = |tier| {
                 let running = || setups.iter().filter(|s| runs(tier, s, scenario));
                 let chips = CHIPS.map(|chip| running().any(|setup| setup.chips == [chip]));

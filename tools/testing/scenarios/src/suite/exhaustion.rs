@@ -41,9 +41,9 @@ pub fn scenarios() -> Vec<Scenario> {
         ours("running_out", running_out).slow(),
         ours("probe_refused", |fabric| probe(fabric, "command")).slow(),
         ours("probe_without_memory", |fabric| probe(fabric, "allocation"))
-            .slow()
+            .sweeps()
             .when(Setup::is_debug),
-        ours("probe_with_absurd_answers", absurd_answers).slow(),
+        ours("probe_with_absurd_answers", absurd_answers).sweeps(),
     ]
 }
 

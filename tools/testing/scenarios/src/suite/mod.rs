@@ -55,6 +55,8 @@ pub struct Scenario {
     pub core: bool,
     /// The first that runs it.
     pub tier: Tier,
+    /// It probes hundreds of times, which takes the debug kernel ten minutes or more.
+    pub sweeps: bool,
     /// The lists in `scripts/packages` that its guests need.
     pub packages: Vec<&'static str>,
     conditions: Vec<Condition>,
@@ -78,6 +80,7 @@ impl Scenario {
             name: name.into(),
             core: false,
             tier: Tier::Quick,
+            sweeps: false,
             packages: Vec::new(),
             conditions: Vec::new(),
             disruptive: false,
@@ -96,6 +99,13 @@ impl Scenario {
         Self {
             tier: Tier::Full,
             ..self
+        }
+    }
+
+    fn sweeps(self) -> Self {
+        Self {
+            sweeps: true,
+            ..self.slow()
         }
     }
 
