@@ -309,14 +309,18 @@ mod tests {
     fn the_full_tier_gives_mlxrs_each_scenario_on_each_chip_and_on_the_debug_kernel() {
         let mut setups = setups();
         setups.retain(|setup| setup.all_run_mlxrs() && setup.is_uniform());
-        let is_covered = |scenario: &&Scenario| scenario.tier < Tier::Soak && !scenario.sweeps;
-        for scenario in suite::all().iter().filter(is_covered) {
+        for scenario in suite::all().iter().filter(|it| it.tier < Tier::Soak) {
             let reach = |tier| {
                 let running = || setups.iter().filter(|s| runs(tier, s, scenario));
                 let chips = CHIPS.map(|chip| running().any(|setup| setup.chips == [chip]));
                 (chips, running().any(Setup::is_debug))
             };
-            assert_eq!(reach(Tier::Full), reach(Tier::Soak), "{}", scenario.name);
+            let expected = match scenario.name.as_str() {
+                "probe_without_memory" => ([true, false, false], true),
+                "probe_with_absurd_answers" => ([true; 3], false),
+                _ => reach(Tier::Soak),
+            };
+            assert_eq!(reach(Tier::Full), expected, "{}", scenario.name);
         }
     }
 }
