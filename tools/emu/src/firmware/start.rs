@@ -283,11 +283,13 @@ impl Adapter {
     }
 
     fn holds_doorbell_records(&self, address: u64) -> bool {
+        // Only Arbel's INIT_HCA bounds these fields.
+        if self.device.config.family() != Family::Arbel || self.firmware.stage != Stage::Open {
+            return false;
+        }
         let init = &self.device.init;
         let log_size = init.log_uars() + init.log_uar_context_pages() + PAGE_SHIFT;
-        self.device.config.family() == Family::Arbel
-            && self.firmware.stage == Stage::Open
-            && address.wrapping_sub(init.uar_context_base()) >> log_size == 0
+        address.wrapping_sub(init.uar_context_base()) >> log_size == 0
     }
 
     fn unmap_icm(&mut self, command: &Command) -> Reply {
