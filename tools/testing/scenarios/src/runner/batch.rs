@@ -5,6 +5,8 @@
 use std::cmp::Reverse;
 use std::str::FromStr;
 
+use mlxrs_lab::Driver;
+
 use crate::setup::Setup;
 use crate::suite::{Scenario, Tier};
 
@@ -85,7 +87,8 @@ impl FromStr for Shard {
 }
 
 impl Shard {
-    /// Its batches, the longest first, so that the labs end at about the same time.
+    /// Its batches, in the order to run them. mlxrs on the stock kernel shows a mistake soonest.
+    /// The C drivers' labs are short, so they come last and even out the end.
     pub fn select(self, mut batches: Vec<Batch<'_>>) -> Vec<Batch<'_>> {
         batches.sort_by_key(|batch| Reverse(batch.cost()));
         let mut loads = vec![0; self.count];
@@ -95,6 +98,7 @@ impl Shard {
             loads[lightest] += batch.cost();
             lightest == self.index
         });
+        batches.sort_by_key(|Batch { setup, .. }| (setup.drivers == [Driver::C], setup.is_debug()));
         batches
     }
 }
