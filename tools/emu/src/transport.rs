@@ -3,7 +3,6 @@
 //! The transport engine, which is the same for every chip.
 
 mod migration;
-mod offload;
 mod qp;
 mod requester;
 mod responder;
@@ -11,8 +10,8 @@ mod segments;
 
 use hca::wqe::{SendFlags, SendOpcode};
 
-pub(crate) use offload::IpReport;
 pub(crate) use qp::{transition, Path, Paths, Qp, Resources};
+pub(crate) use wire::offload::{self, IpReport};
 
 use crate::{
     adapter::{Fault, Memory, Ring},

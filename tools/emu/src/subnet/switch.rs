@@ -11,8 +11,7 @@ use hca::{
     },
     packet::{FIRST_MULTICAST_LID, GSI_QKEY, PERMISSIVE_LID},
 };
-
-use super::{
+use wire::{
     agent::{exchange_block, response, Answer},
     Agent, Message, Payload,
 };

@@ -14,7 +14,7 @@ use hca::{
 
 use super::{
     migration::Route,
-    offload::{self, Cut},
+    offload::{self, TcpSegment},
     qp::Attempts,
     segments::Segments,
     Qp, Wqe,
@@ -427,7 +427,7 @@ impl Qp {
         data.append_to(&mut frame, offset, step);
         offload::adapt_headers(
             &mut frame,
-            &Cut {
+            &TcpSegment {
                 index,
                 offset,
                 is_last,

@@ -6,10 +6,10 @@ use hca::mad::{PortCounters, PortCountersExtended};
 
 /// The packets of one message, leaving out the extended transport headers.
 #[derive(Clone, Copy)]
-pub(crate) struct Traffic {
-    pub(crate) packets: u64,
-    pub(crate) words: u64,
-    pub(crate) multicast: bool,
+pub struct Traffic {
+    pub packets: u64,
+    pub words: u64,
+    pub multicast: bool,
 }
 
 const TRANSMITTED: usize = 0;
@@ -22,22 +22,25 @@ const SELECT_TRAFFIC_SHIFT: u32 = 12;
 /// Each array has words, packets, unicast and multicast packets, each transmitted then received.
 /// That is the order of the bits that select them.
 #[derive(Default)]
-pub(crate) struct Counters {
+pub struct Counters {
     basic: [u64; 4],
     extended: [u64; 8],
-    pub(super) discards: u16,
-    pub(super) link_downed: u8,
+    pub(crate) discards: u16,
+    pub(crate) link_downed: u8,
 }
 
 impl Counters {
-    pub(crate) fn transmitted(&mut self, traffic: Traffic) {
+    #[inline]
+    pub fn transmitted(&mut self, traffic: Traffic) {
         self.add(TRANSMITTED, traffic);
     }
 
-    pub(crate) fn received(&mut self, traffic: Traffic) {
+    #[inline]
+    pub fn received(&mut self, traffic: Traffic) {
         self.add(RECEIVED, traffic);
     }
 
+    #[inline]
     fn add(&mut self, direction: usize, traffic: Traffic) {
         for counters in [&mut self.basic[..], &mut self.extended] {
             counters[direction] += traffic.words;
@@ -47,7 +50,7 @@ impl Counters {
     }
 
     /// Fills in `request`, having cleared the counters that it selects if `clear` is set.
-    pub(super) fn basic(&mut self, request: PortCounters, clear: bool) -> PortCounters {
+    pub(crate) fn basic(&mut self, request: PortCounters, clear: bool) -> PortCounters {
         let select = if clear { request.select() } else { 0 };
         clear_selected(&mut self.basic, select >> SELECT_TRAFFIC_SHIFT);
         if select & SELECT_LINK_DOWNED != 0 {
@@ -70,8 +73,8 @@ impl Counters {
             .with_received_packets(counters[3])
     }
 
-    /// As [`Self::basic`].
-    pub(super) fn extended(
+    /// Like [`Self::basic`], for the 64-bit counters.
+    pub(crate) fn extended(
         &mut self,
         request: PortCountersExtended,
         clear: bool,

@@ -10,16 +10,16 @@ use hca::{
     Layout,
 };
 
-use super::Port;
+use crate::port::Port;
 
 /// Mellanox's organisationally unique identifier, with which its GUIDs start.
 const OUI: u32 = 0x0002c9;
 
-pub(super) type Answer = Result<Mad, MadStatus>;
+pub type Answer = Result<Mad, MadStatus>;
 
-/// A node as management sees it.
-pub(crate) struct Agent {
-    pub(crate) description: [u8; 64],
+/// A node's ports, with the SMA and PMA that answer MADs about them.
+pub struct Agent {
+    pub description: [u8; 64],
     info: NodeInfo,
     /// A switch's ports start at 0, and an adapter's at 1.
     ports: Vec<Port>,
@@ -28,7 +28,7 @@ pub(crate) struct Agent {
 impl Agent {
     /// `node` gives the type, the device and the numbers of ports and P_Keys.
     /// `serial` makes the GUIDs unique.
-    pub(crate) fn new(node: NodeInfo, serial: u8, name: &str, speeds: u8, max_mtu: u8) -> Self {
+    pub fn new(node: NodeInfo, serial: u8, name: &str, speeds: u8, max_mtu: u8) -> Self {
         let guid = (u64::from(OUI) << 40) | (0x03 << 32) | (u64::from(serial) << 8);
         let ports = match node.node_type() {
             NodeType::SWITCH => (0..=node.ports())
@@ -57,25 +57,29 @@ impl Agent {
     }
 
     /// Sets a bit in the capability mask of every port.
-    pub(crate) fn add_capability(&mut self, bit: u32) {
+    pub fn add_capability(&mut self, bit: u32) {
         for Port { info, .. } in &mut self.ports {
             *info = info.with_capabilities(info.capabilities() | bit);
         }
     }
 
+    #[inline]
     fn is_switch(&self) -> bool {
         self.info.node_type() == NodeType::SWITCH
     }
 
+    #[inline]
     fn index(&self, number: u8) -> Option<usize> {
         usize::from(number).checked_sub(usize::from(!self.is_switch()))
     }
 
-    pub(crate) fn port(&self, number: u8) -> Option<&Port> {
+    #[inline]
+    pub fn port(&self, number: u8) -> Option<&Port> {
         self.ports.get(self.index(number)?)
     }
 
-    pub(crate) fn port_mut(&mut self, number: u8) -> Option<&mut Port> {
+    #[inline]
+    pub fn port_mut(&mut self, number: u8) -> Option<&mut Port> {
         let index = self.index(number)?;
         self.ports.get_mut(index)
     }
@@ -97,7 +101,7 @@ impl Agent {
     }
 
     /// Whether `mad` has the M_Key that it needs. A failure is counted.
-    pub(crate) fn admits(&mut self, entry: u8, mad: &Mad) -> bool {
+    pub fn admits(&mut self, entry: u8, mad: &Mad) -> bool {
         let Ok(Port { info, .. }) = self.end_port(entry) else {
             return false;
         };
@@ -111,11 +115,11 @@ impl Agent {
     }
 
     /// The response to a MAD that came in by port `entry`.
-    pub(crate) fn respond(&mut self, entry: u8, mad: &Mad) -> Mad {
+    pub fn respond(&mut self, entry: u8, mad: &Mad) -> Mad {
         response(mad, |set| self.answer(entry, mad, set))
     }
 
-    pub(super) fn answer(&mut self, entry: u8, mad: &Mad, set: bool) -> Answer {
+    pub fn answer(&mut self, entry: u8, mad: &Mad, set: bool) -> Answer {
         match mad.class() {
             Class::SUBNET | Class::SUBNET_DIRECTED => self.subnet(entry, mad, set),
             Class::PERFORMANCE => self.performance(entry, mad, set),
@@ -213,7 +217,7 @@ impl Agent {
     }
 }
 
-/// Outside subnet management, the payload runs to the end of the MAD.
+/// Replaces a performance MAD's data, which also covers the place of an SMP's directed route.
 fn with_only(mad: &Mad, payload: &impl Layout) -> Mad {
     mad.with_initial_path([0; 64])
         .with_return_path([0; 64])
@@ -221,7 +225,7 @@ fn with_only(mad: &Mad, payload: &impl Layout) -> Mad {
 }
 
 /// Checks a request's header, and wraps what `answer` makes of it. `answer` is told if it is a Set.
-pub(super) fn response(mad: &Mad, answer: impl FnOnce(bool) -> Answer) -> Mad {
+pub fn response(mad: &Mad, answer: impl FnOnce(bool) -> Answer) -> Mad {
     let answer = match mad.method() {
         _ if mad.base_version() != 1 || mad.class_version() != 1 => Err(MadStatus::BAD_VERSION),
         Method::GET => answer(false),
@@ -236,7 +240,7 @@ pub(super) fn response(mad: &Mad, answer: impl FnOnce(bool) -> Answer) -> Mad {
 }
 
 /// Gets or sets the 64 bytes of `table` that make up block number `block`.
-pub(super) fn exchange_block<T: Copy, const N: usize>(
+pub fn exchange_block<T: Copy, const N: usize>(
     mad: &Mad,
     set: bool,
     table: &mut [T],

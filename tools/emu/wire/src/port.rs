@@ -4,10 +4,13 @@
 
 use hca::mad::{port_capability, MadStatus, PhysicalState, PortInfo, PortState};
 
-use super::{counters::Counters, mtu_bytes, Message};
+use crate::{
+    counters::Counters,
+    message::{mtu_bytes, Message},
+};
 
 /// Entries in a port's GID table. libmthca assumes this number.
-pub(crate) const GIDS: usize = 32;
+pub const GIDS: usize = 32;
 
 const LINK_LOCAL_PREFIX: u64 = 0xfe80 << 48;
 const WIDTH_1X_OR_4X: u8 = 3;
@@ -15,23 +18,23 @@ const WIDTH_4X: u8 = 2;
 /// The code for eight data VLs.
 const EIGHT_VLS: u8 = 4;
 
-pub(crate) struct Port {
-    pub(crate) info: PortInfo,
-    pub(crate) counters: Counters,
-    /// The owner wants a link: for an adapter, INIT_PORT has run.
-    pub(crate) open: bool,
-    /// Whether the port's owner has been told that it is active.
-    pub(crate) reported_active: bool,
-    pub(super) guids: [u64; GIDS],
-    pub(super) pkeys: Vec<u16>,
-    pub(super) sl_to_vl: [u8; 8],
+pub struct Port {
+    pub info: PortInfo,
+    pub counters: Counters,
+    /// Whether the node wants a link on this port.
+    pub open: bool,
+    /// Whether the node's last port event said that the port is active.
+    pub reported_active: bool,
+    pub(crate) guids: [u64; GIDS],
+    pub(crate) pkeys: Vec<u16>,
+    pub(crate) sl_to_vl: [u8; 8],
     /// The subnet manager has asked for the link to be trained again.
     retrain: bool,
 }
 
 impl Port {
     /// `speeds` is a mask in the encoding of PortInfo.
-    pub(super) fn new(guid: u64, speeds: u8, max_mtu: u8, pkeys: u16) -> Self {
+    pub(crate) fn new(guid: u64, speeds: u8, max_mtu: u8, pkeys: u16) -> Self {
         let capabilities = port_capability::SL_MAPPING
             | port_capability::SYSTEM_IMAGE_GUID
             | port_capability::CLIENT_REREGISTER;
@@ -68,40 +71,46 @@ impl Port {
         port
     }
 
-    pub(crate) fn guid(&self) -> u64 {
+    pub fn guid(&self) -> u64 {
         self.guids[0]
     }
 
-    pub(crate) fn is_active(&self) -> bool {
+    #[inline]
+    pub fn is_active(&self) -> bool {
         self.info.state() == PortState::ACTIVE
     }
 
+    #[inline]
     fn is_up(&self) -> bool {
         self.info.state() != PortState::DOWN
     }
 
+    #[inline]
     fn path_mask(&self) -> u16 {
         (1 << self.info.lmc()) - 1
     }
 
-    pub(crate) fn has_lid(&self, lid: u16) -> bool {
+    #[inline]
+    pub fn has_lid(&self, lid: u16) -> bool {
         self.is_up() && lid != 0 && (lid ^ self.info.lid()) & !self.path_mask() == 0
     }
 
-    pub(crate) fn source_lid(&self, path_bits: u8) -> u16 {
+    #[inline]
+    pub fn source_lid(&self, path_bits: u8) -> u16 {
         self.info.lid() | (u16::from(path_bits) & self.path_mask())
     }
 
-    pub(crate) fn path_bits(&self, dlid: u16) -> u8 {
+    #[inline]
+    pub fn path_bits(&self, dlid: u16) -> u8 {
         (dlid & self.path_mask()) as u8
     }
 
-    pub(crate) fn gid(&self, index: u8) -> [u8; 16] {
+    pub fn gid(&self, index: u8) -> [u8; 16] {
         let guid = self.guids[usize::from(index) % GIDS];
         ((u128::from(self.info.gid_prefix()) << 64) | u128::from(guid)).to_be_bytes()
     }
 
-    pub(crate) fn has_gid(&self, gid: [u8; 16]) -> bool {
+    pub fn has_gid(&self, gid: [u8; 16]) -> bool {
         let gid = u128::from_be_bytes(gid);
         let (prefix, guid) = ((gid >> 64) as u64, gid as u64);
         [self.info.gid_prefix(), LINK_LOCAL_PREFIX].contains(&prefix)
@@ -109,16 +118,19 @@ impl Port {
             && self.guids.contains(&guid)
     }
 
-    pub(crate) fn pkey(&self, index: u8) -> u16 {
+    #[inline]
+    pub fn pkey(&self, index: u8) -> u16 {
         self.pkeys.get(usize::from(index)).copied().unwrap_or(0)
     }
 
-    pub(crate) fn virtual_lane(&self, service_level: u8) -> u8 {
+    pub fn virtual_lane(&self, service_level: u8) -> u8 {
         (u64::from_be_bytes(self.sl_to_vl) >> (60 - 4 * (service_level % 16))) as u8 % 16
     }
 
-    /// The entry that admits `pkey`: the one at `only`, or any. A miss is counted.
-    pub(crate) fn admit_pkey(&mut self, pkey: u16, only: Option<u8>) -> Option<u8> {
+    /// Finds the P_Key table entry that matches `pkey`, looking at index `only` or else at all.
+    /// A miss counts as a P_Key violation.
+    #[inline]
+    pub fn admit_pkey(&mut self, pkey: u16, only: Option<u8>) -> Option<u8> {
         const FULL_MEMBER: u16 = 0x8000;
         let mut candidates = only.map_or(0..=self.pkeys.len() as u8 - 1, |index| index..=index);
         let found = candidates.find(|&index| {
@@ -135,14 +147,15 @@ impl Port {
         found
     }
 
-    pub(crate) fn count_qkey_violation(&mut self) {
+    pub fn count_qkey_violation(&mut self) {
         self.info = self
             .info
             .with_qkey_violations(self.info.qkey_violations().saturating_add(1));
     }
 
     /// Counts a message that is to leave, and says whether it can.
-    pub(crate) fn transmit(&mut self, message: &Message) -> bool {
+    #[inline]
+    pub fn transmit(&mut self, message: &Message) -> bool {
         let fits = message.payload.len().min(message.mtu) <= mtu_bytes(self.info.mtu());
         let passes = fits
             && if message.management {
@@ -159,13 +172,14 @@ impl Port {
     }
 
     /// Counts a message that arrives, and says whether it may enter.
-    pub(crate) fn receive(&mut self, message: &Message) -> bool {
+    #[inline]
+    pub fn receive(&mut self, message: &Message) -> bool {
         self.counters.received(message.traffic());
         message.management || matches!(self.info.state(), PortState::ARMED | PortState::ACTIVE)
     }
 
     /// Brings the link between two ports up or down as they wish, and says whether it changed.
-    pub(crate) fn train(a: &mut Self, b: &mut Self, cable_cut: bool) -> bool {
+    pub fn train(a: &mut Self, b: &mut Self, cable_cut: bool) -> bool {
         let speeds = a.info.speeds_enabled() & b.info.speeds_enabled();
         let willing =
             |port: &Self| port.open && port.info.physical_state() != PhysicalState::DISABLED;
@@ -195,7 +209,7 @@ impl Port {
     }
 
     /// Applies a Set of PortInfo, wholly or not at all.
-    pub(super) fn set_info(&mut self, new: PortInfo) -> Result<(), MadStatus> {
+    pub(crate) fn set_info(&mut self, new: PortInfo) -> Result<(), MadStatus> {
         let old = self.info;
         let state = match (old.state(), new.state()) {
             (_, PortState::UNCHANGED | PortState::DOWN) => old.state(),

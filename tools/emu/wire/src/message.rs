@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What crosses the subnet.
+//! The messages and responses that cross the subnet.
 //!
 //! The unit is a whole message and its response, not a packet. A message has every header field of
 //! its packets, and its payload stays in the sender's memory until the receiver copies it.
@@ -15,10 +15,15 @@ use hca::{
     Layout,
 };
 
-use super::counters::Traffic;
-use crate::bus::Buffer;
+use crate::{buffer::Buffer, counters::Traffic};
 
-pub(crate) enum Payload {
+/// The bytes in an MTU, given its code.
+#[inline]
+pub fn mtu_bytes(code: u8) -> usize {
+    128 << code.clamp(1, 5)
+}
+
+pub enum Payload {
     Bytes(Vec<u8>),
     Memory(Buffer),
 }
@@ -30,17 +35,24 @@ impl Default for Payload {
 }
 
 impl Payload {
-    pub(crate) fn len(&self) -> usize {
+    #[inline]
+    pub fn len(&self) -> usize {
         match self {
             Self::Bytes(bytes) => bytes.len(),
             Self::Memory(buffer) => buffer.len(),
         }
     }
 
-    pub(crate) fn copy_to(&self, target: &Buffer, offset: usize) {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    #[inline]
+    pub fn copy_to(&self, target: &Buffer, offset: usize) {
         match self {
             Self::Bytes(bytes) => {
-                // As for memory, the last byte goes last.
+                // The last byte goes last, because programs poll on it.
                 let (body, last) = bytes.split_at(bytes.len().saturating_sub(1));
                 target.write(offset, body);
                 target.write(offset + body.len(), last);
@@ -50,7 +62,7 @@ impl Payload {
     }
 
     /// Adds at most `length` bytes to `target`, from `offset` on.
-    pub(crate) fn append_to(&self, target: &mut Vec<u8>, offset: usize, length: usize) {
+    pub fn append_to(&self, target: &mut Vec<u8>, offset: usize, length: usize) {
         let length = length.min(self.len().saturating_sub(offset));
         match self {
             Self::Bytes(bytes) => target.extend(bytes.iter().skip(offset).take(length)),
@@ -62,7 +74,7 @@ impl Payload {
         }
     }
 
-    pub(crate) fn to_vec(&self) -> Vec<u8> {
+    pub fn to_vec(&self) -> Vec<u8> {
         match self {
             Self::Bytes(bytes) => bytes.clone(),
             Self::Memory(buffer) => buffer.to_vec(),
@@ -76,9 +88,9 @@ impl fmt::Debug for Payload {
     }
 }
 
-/// What a send or write tells the receiver beside its data.
+/// The ImmDt or IETH header of a send or an RDMA write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Extra {
+pub enum Extra {
     None,
     Immediate(u32),
     Invalidate(u32),
@@ -86,7 +98,7 @@ pub(crate) enum Extra {
 
 /// The plain atomics are the masked ones with full or empty masks.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Atomic {
+pub enum Atomic {
     CompareSwap {
         compare: u64,
         compare_mask: u64,
@@ -98,7 +110,7 @@ pub(crate) enum Atomic {
 }
 
 impl Atomic {
-    pub(crate) fn apply(self, old: u64) -> u64 {
+    pub fn apply(self, old: u64) -> u64 {
         match self {
             Self::CompareSwap {
                 compare,
@@ -120,7 +132,7 @@ impl Atomic {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Operation {
+pub enum Operation {
     Send(Extra),
     Write(RemoteSegment, Extra),
     Read(RemoteSegment, usize),
@@ -128,35 +140,35 @@ pub(crate) enum Operation {
 }
 
 #[derive(Debug)]
-pub(crate) struct Message {
-    pub(crate) dlid: u16,
-    pub(crate) slid: u16,
-    pub(crate) service_level: u8,
-    /// It travels on VL15.
-    pub(crate) management: bool,
-    pub(crate) grh: Option<Grh>,
-    /// The payload of each packet but the last.
-    pub(crate) mtu: usize,
-    pub(crate) service: Service,
-    pub(crate) pkey: u16,
-    pub(crate) qpn: u32,
-    pub(crate) source_qpn: u32,
-    /// Of the first packet.
-    pub(crate) psn: u32,
-    pub(crate) solicited: bool,
-    /// Connections only: the sender's path is in the migrated state.
-    pub(crate) migrated: bool,
-    /// Datagrams only.
-    pub(crate) qkey: u32,
-    /// XRC only.
-    pub(crate) srqn: u32,
-    pub(crate) operation: Operation,
-    pub(crate) payload: Payload,
+pub struct Message {
+    pub dlid: u16,
+    pub slid: u16,
+    pub service_level: u8,
+    /// Whether the message travels on VL15, as subnet management packets do.
+    pub management: bool,
+    pub grh: Option<Grh>,
+    /// The path MTU in bytes, which is the payload of each packet but the last.
+    pub mtu: usize,
+    pub service: Service,
+    pub pkey: u16,
+    pub qpn: u32,
+    pub source_qpn: u32,
+    /// The PSN of the first packet.
+    pub psn: u32,
+    pub solicited: bool,
+    /// The BTH's MigReq bit: the sender's QP is in the migrated state.
+    pub migrated: bool,
+    /// The Q_Key, which only a datagram has.
+    pub qkey: u32,
+    /// The target SRQ, which only an XRC message has.
+    pub srqn: u32,
+    pub operation: Operation,
+    pub payload: Payload,
 }
 
 impl Message {
     /// A datagram from QP0 to QP0 in the default partition.
-    pub(crate) fn datagram(slid: u16, dlid: u16, payload: Payload) -> Self {
+    pub fn datagram(slid: u16, dlid: u16, payload: Payload) -> Self {
         Self {
             dlid,
             slid,
@@ -178,36 +190,42 @@ impl Message {
         }
     }
 
-    pub(crate) fn is_multicast(&self) -> bool {
+    #[inline]
+    pub fn is_multicast(&self) -> bool {
         (FIRST_MULTICAST_LID..PERMISSIVE_LID).contains(&self.dlid)
     }
 
-    pub(crate) fn is_reliable(&self) -> bool {
+    #[inline]
+    pub fn is_reliable(&self) -> bool {
         !matches!(self.service, Service::UC | Service::UD)
     }
 
-    pub(crate) fn mad(&self) -> Option<Mad> {
+    pub fn mad(&self) -> Option<Mad> {
         let is_mad = self.service == Service::UD && self.payload.len() == Mad::SIZE;
         is_mad.then(|| Mad::read_from(&self.payload.to_vec()))
     }
 
     /// The bytes that move, in whichever direction.
-    pub(crate) fn length(&self) -> usize {
+    #[inline]
+    pub fn length(&self) -> usize {
         match self.operation {
             Operation::Read(_, length) => length,
             _ => self.payload.len(),
         }
     }
 
-    /// The sequence number that follows this message.
-    pub(crate) fn next_psn(&self) -> u32 {
+    /// The PSN that follows this message.
+    #[inline]
+    pub fn next_psn(&self) -> u32 {
         (self.psn + self.traffic_of(self.length()).packets as u32) & 0xff_ffff
     }
 
-    pub(crate) fn traffic(&self) -> Traffic {
+    #[inline]
+    pub fn traffic(&self) -> Traffic {
         self.traffic_of(self.payload.len())
     }
 
+    #[inline]
     fn traffic_of(&self, length: usize) -> Traffic {
         let packets = length.div_ceil(self.mtu).max(1);
         let headers = Lrh::SIZE + self.grh.map_or(0, |_| Grh::SIZE) + Bth::SIZE + ICRC_SIZE;
@@ -220,24 +238,26 @@ impl Message {
 }
 
 #[derive(Debug)]
-pub(crate) enum Response {
+pub enum Response {
     /// Nothing comes back.
     Silence,
     Ack {
         /// The result of a read or an atomic.
         data: Payload,
-        /// As in a [`Message`].
+        /// The BTH's MigReq bit, as in [`Message::migrated`].
         migrated: bool,
     },
-    /// No receive is posted; the code says how long to wait.
+    /// An RNR NAK, with the code of its timer.
     NotReady(u8),
+    /// A NAK for a PSN sequence error.
     OutOfSequence,
-    /// With the status that the request completes with.
+    /// Any other NAK, with the status that the request completes with.
     Nak(Syndrome),
 }
 
 impl Response {
-    pub(crate) fn traffic(&self, request: &Message) -> Option<Traffic> {
+    #[inline]
+    pub fn traffic(&self, request: &Message) -> Option<Traffic> {
         match self {
             Self::Silence => None,
             Self::Ack { data, .. } => Some(request.traffic_of(data.len())),

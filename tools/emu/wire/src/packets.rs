@@ -10,7 +10,7 @@ use hca::{
     wqe::{RemoteSegment, Syndrome},
 };
 
-use super::{Atomic, Extra, Message, Operation, Payload, Response};
+use crate::message::{Atomic, Extra, Message, Operation, Payload, Response};
 
 const VCRC_SIZE: usize = 2;
 
@@ -27,12 +27,12 @@ const ATOMIC_ACKNOWLEDGE: Opcodes = Opcodes([0x12; 4]);
 const COMPARE_SWAP: Opcodes = Opcodes([0x13; 4]);
 const FETCH_ADD: Opcodes = Opcodes([0x14; 4]);
 
-// The syndrome of an acknowledgement.
+// The syndrome in an AETH.
 const ACK_WITHOUT_CREDITS: u8 = 0x1f;
-const NOT_READY: u8 = 0x20;
+const RNR_NAK: u8 = 0x20;
 const NAK: u8 = 0x60;
 
-/// Of the first, a middle, the last and the only packet.
+/// An operation's opcodes for its first, middle, last and only packets.
 #[derive(Clone, Copy)]
 struct Opcodes([u8; 4]);
 
@@ -40,7 +40,7 @@ struct Opcodes([u8; 4]);
 struct Transfer<'a> {
     lrh: Lrh,
     grh: Option<Grh>,
-    /// Its opcode has only the service's bits.
+    /// The first packet's BTH, with only the service's bits in its opcode.
     bth: Bth,
     opcodes: Opcodes,
     /// The extended headers of every packet, of the first, and of the last.
@@ -92,7 +92,8 @@ impl<'a> Transfer<'a> {
             let (first, last) = (index == 0, index + 1 == count);
             let mut body = self.always.clone();
             body.extend(self.opening.iter().filter(|_| first));
-            // A read's response has one header, which both its first and last packets carry.
+            // A read response has an AETH in its first and last packets, but only one if those
+            // are the same packet.
             let repeated = first && self.closing == self.opening;
             body.extend(self.closing.iter().filter(|_| last && !repeated));
             self.payload
@@ -127,30 +128,29 @@ impl<'a> Transfer<'a> {
     }
 }
 
-fn remote_header(remote: RemoteSegment, rest: &[&[u8]]) -> Vec<u8> {
+/// A RETH or an AtomicETH, both of which start with an address and an R_Key.
+fn rdma_header(remote: RemoteSegment, rest: &[&[u8]]) -> Vec<u8> {
     let (address, key) = (remote.address().to_be_bytes(), remote.key().to_be_bytes());
     [&address[..], &key, &rest.concat()].concat()
 }
 
 impl Message {
     /// Gives `sink` each packet, from its local route header to its variant CRC.
-    pub(crate) fn packets(&self, sink: &mut dyn FnMut(&[u8])) {
+    pub fn packets(&self, sink: &mut dyn FnMut(&[u8])) {
         let length = (self.length() as u32).to_be_bytes();
         let (opcodes, opening, extra) = match self.operation {
             Operation::Send(extra @ Extra::None) => (SEND, Vec::new(), extra),
             Operation::Send(extra @ Extra::Immediate(_)) => (SEND_IMMEDIATE, Vec::new(), extra),
             Operation::Send(extra) => (SEND_INVALIDATE, Vec::new(), extra),
-            Operation::Write(to, Extra::None) => {
-                (WRITE, remote_header(to, &[&length]), Extra::None)
-            }
-            Operation::Write(to, extra) => (WRITE_IMMEDIATE, remote_header(to, &[&length]), extra),
-            Operation::Read(from, _) => (READ, remote_header(from, &[&length]), Extra::None),
+            Operation::Write(to, Extra::None) => (WRITE, rdma_header(to, &[&length]), Extra::None),
+            Operation::Write(to, extra) => (WRITE_IMMEDIATE, rdma_header(to, &[&length]), extra),
+            Operation::Read(from, _) => (READ, rdma_header(from, &[&length]), Extra::None),
             Operation::Atomic(at, atomic) => {
                 let (opcodes, first, second) = match atomic {
                     Atomic::CompareSwap { swap, compare, .. } => (COMPARE_SWAP, swap, compare),
                     Atomic::FetchAdd { add, .. } => (FETCH_ADD, add, 0),
                 };
-                let header = remote_header(at, &[&first.to_be_bytes(), &second.to_be_bytes()]);
+                let header = rdma_header(at, &[&first.to_be_bytes(), &second.to_be_bytes()]);
                 (opcodes, header, Extra::None)
             }
         };
@@ -176,8 +176,8 @@ impl Message {
 }
 
 impl Response {
-    /// The same, for the answer to `request`.
-    pub(crate) fn packets(&self, request: &Message, sink: &mut dyn FnMut(&[u8])) {
+    /// Gives `sink` each packet of this response to `request`.
+    pub fn packets(&self, request: &Message, sink: &mut dyn FnMut(&[u8])) {
         let nothing = Payload::default();
         let original;
         let (opcodes, payload, syndrome) = match (self, request.operation) {
@@ -191,7 +191,7 @@ impl Response {
                 (ATOMIC_ACKNOWLEDGE, &original, ACK_WITHOUT_CREDITS)
             }
             (Self::Ack { .. }, _) => (ACKNOWLEDGE, &nothing, ACK_WITHOUT_CREDITS),
-            (Self::NotReady(timer), _) => (ACKNOWLEDGE, &nothing, NOT_READY | timer),
+            (Self::NotReady(timer), _) => (ACKNOWLEDGE, &nothing, RNR_NAK | timer),
             (Self::OutOfSequence, _) => (ACKNOWLEDGE, &nothing, NAK),
             (Self::Nak(Syndrome::REMOTE_INVALID_REQUEST), _) => (ACKNOWLEDGE, &nothing, NAK | 1),
             (Self::Nak(Syndrome::REMOTE_ACCESS), _) => (ACKNOWLEDGE, &nothing, NAK | 2),
