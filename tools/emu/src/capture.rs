@@ -2,18 +2,16 @@
 
 //! Records packets in a pcap file.
 
-use std::{
-    fs::File,
-    io::{self, Write},
-    path::Path,
-    time::{Duration, SystemTime},
-};
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::Path;
+use std::time::{Duration, SystemTime};
 
-use crate::Tap;
+use fabric::Tap;
 
 const MAGIC_FOR_NANOSECONDS: u32 = 0xa1b2_3c4d;
 const VERSION: [u16; 2] = [2, 4];
-/// More than any packet has.
+/// The most bytes recorded of a packet, which is more than any has.
 const SNAPSHOT_LENGTH: u32 = 0xffff;
 /// Wireshark reads InfiniBand from a pcap file only inside Endace's records.
 const LINKTYPE_ERF: u32 = 197;
@@ -34,7 +32,7 @@ fn erf_record(time: Duration, packet: &[u8]) -> Vec<u8> {
     .concat()
 }
 
-/// Creates the file. Each packet is one write, so the file is whole whenever the emulator is killed.
+/// Creates the file. Each packet is one write, so that killing the emulator leaves it whole.
 pub fn pcap(path: &Path) -> io::Result<Tap> {
     let mut file = File::create(path)?;
     let version = VERSION.map(u16::to_le_bytes);

@@ -1,12 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The `mlxrs-emu` program.
+//! The `mlxrs-emu` program, which serves an emulated fabric to QEMU over vfio-user.
 
-use std::{fs::File, path::PathBuf, time::Instant};
+#![forbid(unsafe_code)]
+
+mod capture;
+mod memory_files;
+mod server;
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use mlxrs_emu::{server::Emulator, Config, Fabric, OPTIONS_HELP};
+use fabric::{Config, Fabric, OPTIONS_HELP};
+
+use self::server::Emulator;
 
 /// Emulates Mellanox InfiniBand adapters, joined by one switch, for QEMU's vfio-user-pci device.
 ///
@@ -77,7 +87,7 @@ fn main() -> Result<()> {
     });
     let emulator = Emulator::listen(&adapters, violations.transpose()?)?;
     if let Some(path) = &arguments.pcap {
-        let tap = mlxrs_emu::capture::pcap(path);
+        let tap = capture::pcap(path);
         emulator.set_tap(tap.with_context(|| format!("cannot write {}", path.display()))?);
     }
     println!("ready");

@@ -5,17 +5,14 @@
 //! Behind an IOMMU, QEMU sends each page with a descriptor of its own. A mapping for each would
 //! exceed a process's limits on both, so each file is mapped once, whole.
 
-use std::{
-    fs::File,
-    io,
-    os::unix::fs::MetadataExt,
-    sync::{Arc, Weak},
-};
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, Weak};
 
+use fabric::Window;
 use rustc_hash::FxHashMap;
 use vm_memory::{FileOffset, MmapRegion};
-
-use crate::bus::Window;
 
 #[derive(PartialEq, Eq, Hash)]
 struct Key {
@@ -80,8 +77,9 @@ fn map(file: File, size: u64, writable: bool) -> io::Result<Arc<MmapRegion>> {
 mod tests {
     use std::os::unix::fs::FileExt;
 
+    use vm_memory::{Bytes, VolatileMemory};
+
     use super::*;
-    use crate::bus::{Bus, Direction};
 
     const PAGE: u64 = 4096;
 
@@ -116,22 +114,19 @@ mod tests {
     }
 
     #[test]
-    fn an_adapter_reaches_only_its_windows_and_only_as_they_allow() {
-        let (mut files, ram, mut bus) = (MemoryFiles::default(), file_of(4), Bus::default());
-        bus.mastering = true;
-        ram.write_all_at(b"a", 3 * PAGE - 1).unwrap();
-        ram.write_all_at(b"b", PAGE).unwrap();
-        for (address, page, writable) in [(8 * PAGE, 2, true), (9 * PAGE, 1, false)] {
-            let window = files.window(ram.try_clone().unwrap(), page * PAGE, PAGE, writable);
-            bus.map_window(address, window.unwrap());
+    fn a_window_shows_its_part_of_the_file_and_is_writable_only_on_request() {
+        let (mut files, ram) = (MemoryFiles::default(), file_of(4));
+        ram.write_all_at(b"a", 2 * PAGE).unwrap();
+        for writable in [true, false] {
+            let window = files.window(ram.try_clone().unwrap(), 2 * PAGE, PAGE, writable);
+            let Window {
+                region,
+                offset,
+                size,
+            } = window.unwrap();
+            let first = region.as_volatile_slice().read_obj::<u8>(offset as usize);
+            assert_eq!((first.unwrap(), size), (b'a', PAGE));
+            assert_eq!(region.prot() & libc::PROT_WRITE != 0, writable);
         }
-        let across = |direction| bus.buffer(9 * PAGE - 1, 2, direction);
-        assert_eq!(across(Direction::Read).unwrap().to_vec(), b"ab");
-        assert!(across(Direction::Write).is_err());
-        assert!(bus.buffer(10 * PAGE - 1, 2, Direction::Read).is_err());
-
-        bus.unmap(8 * PAGE, PAGE);
-        assert!(bus.buffer(8 * PAGE, 1, Direction::Read).is_err());
-        assert!(bus.buffer(9 * PAGE, 1, Direction::Read).is_ok());
     }
 }

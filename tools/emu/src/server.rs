@@ -2,21 +2,21 @@
 
 //! Serves a [`Fabric`] over vfio-user: one thread for each adapter, and one for timers.
 
-use std::{
-    fs::{self, File},
-    io::{self, Write},
-    os::unix::{fs::FileTypeExt, net::UnixStream},
-    path::{Path, PathBuf},
-    sync::{mpsc, Arc, Condvar, Mutex, MutexGuard, PoisonError},
-    thread,
-    time::{Duration, Instant},
-};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::FileTypeExt;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::sync::{mpsc, Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, bail, ensure, Context, Result};
+use fabric::{Config, Fabric, Function, IrqTrigger, Tap};
 use vfio_bindings::bindings::vfio::*;
 use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, Server, ServerBackend, ServerRegion};
 
-use crate::{memory_files::MemoryFiles, Config, Fabric, Function, Signal, Tap};
+use crate::memory_files::MemoryFiles;
 
 /// The timer thread's least sleep, in which register accesses get their turn at the lock.
 const MIN_SLEEP: Duration = Duration::from_micros(20);
@@ -194,7 +194,7 @@ fn listen(path: &Path, function: &Function) -> Result<Server> {
     Ok(Server::new(path, true, irqs.collect(), regions.collect())?)
 }
 
-/// An emulator that is killed leaves its sockets behind.
+/// Removes a socket that nobody listens on, as an emulator that is killed leaves behind.
 fn remove_if_stale(path: &Path) -> Result<()> {
     let Ok(file) = path.symlink_metadata() else {
         return Ok(());
@@ -215,7 +215,7 @@ struct Backend {
     files: MemoryFiles,
 }
 
-fn signal(mut eventfd: File) -> Signal {
+fn trigger(mut eventfd: File) -> IrqTrigger {
     Box::new(move || {
         if let Err(error) = eventfd.write_all(&1u64.to_ne_bytes()) {
             log::warn!("cannot interrupt the guest: {error}");
@@ -280,12 +280,12 @@ impl ServerBackend for Backend {
         count: u32,
         files: Vec<File>,
     ) -> io::Result<()> {
-        let mut signals = files.into_iter().map(signal);
+        let mut triggers = files.into_iter().map(trigger);
         self.shared.with(|fabric| {
             let function = fabric.function(self.index);
             match (index, flags & VFIO_IRQ_SET_ACTION_TYPE_MASK) {
                 (VFIO_PCI_INTX_IRQ_INDEX, VFIO_IRQ_SET_ACTION_TRIGGER) => {
-                    function.set_intx(signals.next())
+                    function.set_intx(triggers.next())
                 }
                 (VFIO_PCI_INTX_IRQ_INDEX, action) => {
                     function.mask_intx(action == VFIO_IRQ_SET_ACTION_MASK)
@@ -298,7 +298,7 @@ impl ServerBackend for Backend {
                         count as usize
                     };
                     for vector in (start as usize..function.vector_count()).take(count) {
-                        function.set_vector(vector, signals.next());
+                        function.set_vector(vector, triggers.next());
                     }
                 }
                 _ => {}

@@ -3,12 +3,12 @@
 //! Lets the fuzzer patch one kind of write in a good session.
 
 #[allow(dead_code, unused_imports)]
-#[path = "../../tests/fabric/host/mod.rs"]
+#[path = "../../fabric/tests/fabric/host/mod.rs"]
 mod host;
 #[allow(dead_code, unused_imports)]
-#[path = "../../tests/fabric/offload.rs"]
+#[path = "../../fabric/tests/fabric/offload.rs"]
 mod offload;
-#[path = "../../tests/fabric/patches.rs"]
+#[path = "../../fabric/tests/fabric/patches.rs"]
 pub mod patches;
-#[path = "../../tests/fabric/session.rs"]
+#[path = "../../fabric/tests/fabric/session.rs"]
 mod session;

@@ -2,13 +2,11 @@
 
 //! The subnet and performance management agents that adapters and the switch have in common.
 
-use hca::{
-    mad::{
-        Attribute, Class, ClassPortInfo, ExtendedPortInfo, Mad, MadStatus, Method, NodeInfo,
-        NodeType, PortCounters, PortInfo,
-    },
-    Layout,
+use hca::mad::{
+    Attribute, Class, ClassPortInfo, ExtendedPortInfo, Mad, MadStatus, Method, NodeInfo, NodeType,
+    PortCounters, PortInfo,
 };
+use hca::Layout;
 
 use crate::port::Port;
 

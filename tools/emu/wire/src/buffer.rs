@@ -2,10 +2,8 @@
 
 //! Scatter lists of mapped memory, through which a payload moves with a single copy.
 
-use std::sync::{
-    atomic::{fence, Ordering},
-    Arc,
-};
+use std::sync::atomic::{fence, Ordering};
+use std::sync::Arc;
 
 use hca::Layout;
 use smallvec::SmallVec;

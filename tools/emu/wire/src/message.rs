@@ -7,15 +7,14 @@
 
 use std::fmt;
 
-use hca::{
-    mad::Mad,
-    packet::{Bth, Grh, Lrh, FIRST_MULTICAST_LID, ICRC_SIZE, PERMISSIVE_LID},
-    qp::Service,
-    wqe::{RemoteSegment, Syndrome},
-    Layout,
-};
+use hca::mad::Mad;
+use hca::packet::{Bth, Grh, Lrh, FIRST_MULTICAST_LID, ICRC_SIZE, PERMISSIVE_LID};
+use hca::qp::Service;
+use hca::wqe::{RemoteSegment, Syndrome};
+use hca::Layout;
 
-use crate::{buffer::Buffer, counters::Traffic};
+use crate::buffer::Buffer;
+use crate::counters::Traffic;
 
 /// The bytes in an MTU, given its code.
 #[inline]

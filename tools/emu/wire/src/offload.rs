@@ -10,9 +10,10 @@
 
 use std::ops::Range;
 
+use etherparse::checksum::Sum16BitWords;
 use etherparse::{
-    checksum::Sum16BitWords, EtherType, IpNumber, Ipv4Header, Ipv4HeaderSlice, Ipv6Header,
-    Ipv6HeaderSlice, TcpHeader, UdpHeader,
+    EtherType, IpNumber, Ipv4Header, Ipv4HeaderSlice, Ipv6Header, Ipv6HeaderSlice, TcpHeader,
+    UdpHeader,
 };
 
 /// Where the IP header starts in a frame.

@@ -4,11 +4,9 @@
 //!
 //! Both CRCs are zero, and so are the message sequence numbers of acknowledgements.
 
-use hca::{
-    packet::{self, Bth, Deth, Grh, Lrh, ICRC_SIZE},
-    qp::Service,
-    wqe::{RemoteSegment, Syndrome},
-};
+use hca::packet::{self, Bth, Deth, Grh, Lrh, ICRC_SIZE};
+use hca::qp::Service;
+use hca::wqe::{RemoteSegment, Syndrome};
 
 use crate::message::{Atomic, Extra, Message, Operation, Payload, Response};
 

@@ -4,10 +4,8 @@
 
 use hca::mad::{port_capability, MadStatus, PhysicalState, PortInfo, PortState};
 
-use crate::{
-    counters::Counters,
-    message::{mtu_bytes, Message},
-};
+use crate::counters::Counters;
+use crate::message::{mtu_bytes, Message};
 
 /// Entries in a port's GID table. libmthca assumes this number.
 pub const GIDS: usize = 32;

@@ -1,0 +1,17 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! An InfiniBand fabric in software: Mellanox adapters as PCI functions, joined by one switch.
+//!
+//! [`Fabric`] is the whole model. It has no thread or clock of its own, so a test drives it
+//! directly, and `mlxrs-emu` attaches it to QEMU.
+
+#![forbid(unsafe_code)]
+
+mod fabric;
+mod switch;
+
+pub use adapter::{
+    Bus, Config, Function, IrqTrigger, Rule, Violation, Window, ACTIVITY, FAULT_CONSOLE,
+    OPTIONS_HELP,
+};
+pub use fabric::{Fabric, Tap};

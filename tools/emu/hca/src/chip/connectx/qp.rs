@@ -1,0 +1,175 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! ConnectX's QP context, and the WQE segments that only it has.
+
+use hca::connectx::{
+    self as cx, InvalidateSegment, LsoSegment, MaskedAtomicSegment, PREFETCH_SIZE,
+};
+use hca::qp::{OptionalParams, QpContext, Service};
+use hca::wqe::{SendOpcode, Syndrome, UNIT};
+use wire::Atomic;
+
+use super::contexts::ring;
+use super::fast_register::fast_register;
+use super::send_queue::{self, SendQueue};
+use super::uar::check_user_page;
+use crate::chip::doorbell_record::DoorbellRecord;
+use crate::chip::receive_queue::{Format, ReceiveQueue};
+use crate::chip::wq_layout::{check_queue_size, WqLayout};
+use crate::config::Quirk;
+use crate::device::Device;
+use crate::memory::Accessor;
+use crate::queue::Wqe;
+use crate::trace::Tracer;
+use crate::transport::{Lso, Path, Paths, QpHal, QpResources, Segments};
+use crate::violation::Checked;
+
+fn decode_path(path: cx::Path) -> Path {
+    let address = path
+        .address()
+        .with_port(1 + u8::from(path.second_port()))
+        .with_service_level(path.service_level());
+    Path {
+        address,
+        pkey_index: path.pkey_index(),
+        ack_timeout: path.ack_timeout(),
+    }
+}
+
+fn encode_path(path: &Path) -> cx::Path {
+    cx::Path::zeroed()
+        .with_address(path.address.with_port(0).with_service_level(0))
+        .with_pkey_index(path.pkey_index)
+        .with_ack_timeout(path.ack_timeout)
+        .with_schedule_queue(cx::DEFAULT_SCHEDULE_QUEUE)
+        .with_second_port(path.address.port() == 2)
+        .with_service_level(path.address.service_level())
+}
+
+pub(super) struct Qps;
+
+impl QpHal for Qps {
+    fn decode_resources(
+        &self,
+        device: &Device,
+        shared: &QpContext,
+        _: u32,
+    ) -> Checked<QpResources> {
+        let context = cx::QpContext::zeroed().with_shared(*shared);
+
+        check_user_page(device, shared.uar())?;
+        require!(
+            !context.inline_receive(),
+            BadParameter,
+            "inline receive is not emulated"
+        );
+        let ring = ring(context.pages(), u32::from(context.page_offset()) * 64);
+        let mut sq = WqLayout::new(ring, 0, shared.log_sq_size(), shared.log_sq_stride());
+        let mut rq = WqLayout::new(ring, 0, shared.log_rq_size(), shared.log_rq_stride());
+
+        // Without a receive queue, mlx4 leaves nonsense in its size and stride.
+        let has_rq = !shared.has_srq() && shared.service() != Service::XRC && context.record() != 0;
+        if has_rq {
+            check_queue_size(rq.log_size, device.params.caps.log_max_qp_size())?;
+            if rq.stride() > sq.stride() {
+                sq.start = rq.size() * rq.stride();
+            } else {
+                rq.start = sq.size() * sq.stride();
+            }
+        }
+        if device.has_quirk(Quirk::Prefetch) && !context.no_prefetch() {
+            send_queue::check_stamps(&device.memory, &sq)?;
+        }
+        Ok(QpResources {
+            pd: context.pd(),
+            xrcd: context.xrcd(),
+            fast_registration: context.fast_registration(),
+            signal_all: false,
+            misnamed_receive: None,
+            sq: Some(Box::new(SendQueue::new(sq))),
+            rq: has_rq.then(|| {
+                ReceiveQueue::boxed(
+                    Format::ConnectXRq,
+                    rq,
+                    DoorbellRecord::Bus(context.record()),
+                )
+            }),
+        })
+    }
+
+    fn trace_context(&self, tracer: Tracer, shared: QpContext) {
+        tracer.input(cx::QpContext::zeroed().with_shared(shared));
+    }
+
+    fn decode_paths(&self, shared: &QpContext) -> Paths {
+        let context = cx::QpContext::zeroed().with_shared(*shared);
+        Paths {
+            primary: decode_path(context.primary_path()),
+            alternate: decode_path(context.alternate_path()),
+            rnr_retry: context.rnr_retry(),
+        }
+    }
+
+    fn encode_paths(&self, shared: QpContext, paths: &Paths) -> QpContext {
+        cx::QpContext::zeroed()
+            .with_shared(shared)
+            .with_primary_path(encode_path(&paths.primary))
+            .with_alternate_path(encode_path(&paths.alternate))
+            .with_rnr_retry(paths.rnr_retry)
+            .shared()
+    }
+
+    fn translate_mask(&self, mask: OptionalParams) -> OptionalParams {
+        mask.with_port(mask.schedule_queue())
+    }
+
+    fn zero_byte_count(&self) -> u64 {
+        1 << 31
+    }
+
+    fn checks_virtual_lane(&self) -> bool {
+        true
+    }
+
+    fn has_masked_atomics(&self) -> bool {
+        true
+    }
+
+    fn decode_masked_compare_swap(&self, segments: &mut Segments) -> Result<Atomic, Syndrome> {
+        let masked: MaskedAtomicSegment = segments.take()?;
+        Ok(Atomic::CompareSwap {
+            compare: masked.operands().compare(),
+            compare_mask: masked.compare_mask(),
+            swap: masked.operands().swap_or_add(),
+            swap_mask: masked.swap_mask(),
+        })
+    }
+
+    fn decode_lso(&self, wqe: &Wqe, segments: &mut Segments) -> Result<Lso, Syndrome> {
+        let lso: LsoSegment = segments.peek();
+        let (end, mss) = (
+            LsoSegment::SIZE + usize::from(lso.header_size()),
+            usize::from(lso.segment_size()),
+        );
+        let headers = segments.bytes(end.next_multiple_of(UNIT))?[LsoSegment::SIZE..end].to_vec();
+        if mss == 0 || wqe.big_header != (end > PREFETCH_SIZE) {
+            return Err(Syndrome::LOCAL_QP_OPERATION);
+        }
+        Ok(Lso { headers, mss })
+    }
+
+    fn change_mpt(
+        &self,
+        device: &mut Device,
+        who: Accessor,
+        opcode: SendOpcode,
+        segments: &mut Segments,
+    ) -> Result<(), Syndrome> {
+        let memory = &device.memory;
+        let changed = match opcode {
+            SendOpcode::FAST_REGISTER => fast_register(memory, who, &segments.take()?),
+            _ => memory.invalidate(who, segments.take::<InvalidateSegment>()?.key(), false),
+        };
+        changed.map_err(|error| device.fail_wqe(error, Syndrome::WINDOW_BIND))
+    }
+}

@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The WQEs of QP0 and QP1, in which software builds the whole packet.
+
+use hca::packet::{self, Bth, Deth, Grh, Lrh};
+use hca::qp::Service;
+use hca::wqe::Syndrome;
+use hca::Layout;
+use wire::{mtu_bytes, Extra, Message, Operation, Payload};
+
+use super::qp::Qp;
+use super::segments::Segments;
+use crate::device::Device;
+use crate::queue::Wqe;
+
+/// The longest headers that software builds, with immediate data and the CRC.
+const MAX_OVERHEAD: usize = Lrh::SIZE + Grh::SIZE + Bth::SIZE + Deth::SIZE + 4 + packet::ICRC_SIZE;
+
+/// The message for the packet in `wqe`, or `None` if the port drops it.
+pub(super) fn message(
+    qp: &Qp,
+    device: &mut Device,
+    wqe: &Wqe,
+) -> Result<Option<Message>, Syndrome> {
+    let mtu = mtu_bytes(qp.context.mtu());
+    let bytes = qp
+        .segments(device, &wqe.body)
+        .gather(device, qp.accessor(), (mtu + MAX_OVERHEAD) as u64)?
+        .to_vec();
+    let parsed = parse_packet(qp.segments(device, &bytes), wqe)
+        .filter(|message| Some(message.source_qpn) == qp.special);
+    let Some(mut message) = parsed else {
+        let headers = &bytes[..bytes.len().min(MAX_OVERHEAD)];
+        let violation = violation!(
+            BadHeader,
+            "QP {:#x} sent {:x?} and {headers:02x?}",
+            qp.number,
+            wqe.flags
+        );
+        return Err(device.fail_wqe(violation.into(), Syndrome::LOCAL_QP_OPERATION));
+    };
+    let port = device.port(qp.port());
+    let port = port.ok_or(Syndrome::LOCAL_QP_OPERATION)?;
+    if !wqe.flags.keep_source_lid() {
+        message.slid = port.source_lid(message.slid as u8);
+    }
+    // A wrong VL is no violation, since software's copy of the SL-to-VL table may lag behind.
+    let wrong_lane = qp.hal.checks_virtual_lane()
+        && !message.management
+        && Lrh::read_from(&bytes).virtual_lane() != port.virtual_lane(message.service_level);
+    Ok((!wrong_lane).then(|| Message {
+        mtu,
+        psn: qp.context.send_psn(),
+        ..message
+    }))
+}
+
+/// Reads a datagram that software built, if it is valid and agrees with its WQE.
+fn parse_packet(mut packet: Segments, wqe: &Wqe) -> Option<Message> {
+    let words = packet.rest.len().div_ceil(4);
+    let lrh: Lrh = packet.take().ok()?;
+    let grh = match lrh.next_header() {
+        packet::NEXT_IS_GRH => Some(packet.take().ok()?),
+        packet::NEXT_IS_BTH => None,
+        _ => return None,
+    };
+    let (bth, deth): (Bth, Deth) = (packet.take().ok()?, packet.take().ok()?);
+    let extra = match bth.opcode() {
+        packet::UD_SEND => Extra::None,
+        packet::UD_SEND_IMMEDIATE => {
+            Extra::Immediate(u32::from_be_bytes(packet.bytes(4).ok()?.try_into().ok()?))
+        }
+        _ => return None,
+    };
+    let payload = packet
+        .bytes(packet.rest.len().checked_sub(packet::ICRC_SIZE)?)
+        .ok()?;
+
+    let management = lrh.virtual_lane() == packet::MANAGEMENT_VL;
+    let consistent = usize::from(lrh.packet_words()) == words
+        && lrh.dlid() == wqe.flags.dlid()
+        && management == wqe.flags.vl15()
+        && management == (deth.source_qpn() == 0);
+    consistent.then(|| Message {
+        service_level: lrh.service_level(),
+        management,
+        grh,
+        service: Service::UD,
+        pkey: bth.pkey(),
+        qpn: bth.qpn(),
+        source_qpn: deth.source_qpn(),
+        solicited: bth.solicited(),
+        qkey: deth.qkey(),
+        operation: Operation::Send(extra),
+        ..Message::datagram(lrh.slid(), lrh.dlid(), Payload::Bytes(payload.into()))
+    })
+}
