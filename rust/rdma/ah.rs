@@ -4,16 +4,12 @@
 
 use crate::{
     bindings,
-    object::{
-        self,
-        errno, //
-    },
+    layout::ObjectTypes,
     port::{
         self,
         Gid, //
     },
-    user::User,
-    Provider, //
+    user::User, //
 };
 use kernel::{
     alloc::Flags,
@@ -136,7 +132,7 @@ impl AhAttr {
 
 /// A request for an address handle.
 #[non_exhaustive]
-pub struct AhInit<'a, T: Provider> {
+pub struct AhInit<'a, T: ObjectTypes> {
     /// The protection domain.
     pub pd: &'a T::Pd,
     /// The L_Key for all DMA addresses in `pd`, if that is a kernel PD.
@@ -145,11 +141,11 @@ pub struct AhInit<'a, T: Provider> {
     pub attr: AhAttr,
     /// Whether the verb may sleep.
     pub may_sleep: bool,
-    /// The caller, unless that is the kernel. See [`Provider::USER_AH`].
+    /// The caller, unless that is the kernel. See [`Provider::USER_AH`](crate::Provider::USER_AH).
     pub user: Option<User<'a, T>>,
 }
 
-impl<T: Provider> AhInit<'_, T> {
+impl<T: ObjectTypes> AhInit<'_, T> {
     /// Returns the flags with which the verb may allocate.
     pub fn gfp(&self) -> Flags {
         if self.may_sleep {
@@ -158,64 +154,4 @@ impl<T: Provider> AhInit<'_, T> {
             GFP_ATOMIC
         }
     }
-}
-
-pub(crate) fn install<T: Provider>(ops: &mut bindings::ib_device_ops) {
-    ops.size_ib_ah = object::size::<T, bindings::ib_ah>();
-    ops.create_ah = Some(create_ah::<T>);
-    ops.destroy_ah = Some(object::destroy::<T, _, _>);
-    if T::USER_AH {
-        ops.create_user_ah = Some(create_ah::<T>);
-    }
-    if T::HAS_QUERY_AH {
-        ops.query_ah = Some(query_ah::<T>);
-    }
-}
-
-/// Calls [`Provider::create_ah`].
-///
-/// # Safety
-///
-/// The [callback contract](crate::object#callback-contract) holds.
-unsafe extern "C" fn create_ah<T: Provider>(
-    ah: *mut bindings::ib_ah,
-    attr: *mut bindings::rdma_ah_init_attr,
-    udata: *mut bindings::ib_udata,
-) -> c_int {
-    errno(|| {
-        // SAFETY: The arguments are valid, and `ib_core` has set the handle's device and PD.
-        let (provider, init) = unsafe {
-            let (provider, pd) = object::borrow::<T, _>((*ah).pd);
-            let init = AhInit {
-                pd,
-                local_dma_lkey: (*(*ah).pd).local_dma_lkey,
-                attr: AhAttr::from_raw((*ah).device, (*attr).ah_attr)?,
-                may_sleep: (*attr).flags & bindings::RDMA_CREATE_AH_SLEEPABLE != 0,
-                user: User::from_raw(udata)?,
-            };
-            (provider, init)
-        };
-        let data = provider.create_ah(&init);
-        // SAFETY: The handle is being created, and `ib_core` destroys it before freeing it.
-        unsafe { object::init::<T, _>(ah, (), data) }
-    })
-}
-
-/// Calls [`Provider::query_ah`].
-///
-/// # Safety
-///
-/// The [callback contract](crate::object#callback-contract) holds.
-unsafe extern "C" fn query_ah<T: Provider>(
-    ah: *mut bindings::ib_ah,
-    out: *mut bindings::rdma_ah_attr,
-) -> c_int {
-    errno(|| {
-        // SAFETY: The handle is initialised.
-        let (provider, data) = unsafe { object::borrow::<T, _>(ah) };
-        let attr = provider.query_ah(data)?;
-        // SAFETY: `out` is the output.
-        unsafe { out.write(attr.to_raw()) };
-        Ok(())
-    })
 }

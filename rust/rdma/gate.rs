@@ -143,7 +143,7 @@ impl<K> Link<K> {
 
     /// Like [`Self::access`], but only once the consumer's handlers are set and ready.
     #[inline]
-    pub(crate) fn signal(&self, f: impl FnOnce(*mut K)) {
+    fn signal(&self, f: impl FnOnce(*mut K)) {
         self.enter(REVOKED | QUIET, f);
     }
 
@@ -193,26 +193,32 @@ impl<K> Link<K> {
     }
 }
 
-/// Passes an asynchronous event to an object's handler, if it has one.
-///
-/// # Safety
-///
-/// `handler`, `context` and `device` are the fields of the object in `element`, which is valid and
-/// ready for events. `event` applies to that kind of object.
-pub(crate) unsafe fn raise(
-    handler: Option<unsafe extern "C" fn(*mut bindings::ib_event, *mut c_void)>,
-    context: *mut c_void,
-    device: *mut bindings::ib_device,
-    element: bindings::ib_event__bindgen_ty_1,
-    event: u32,
-) {
-    let mut event = bindings::ib_event {
-        device,
-        element,
-        event,
+/// Implements `raise` for a kind of object, from its member of `ib_event` and its context field.
+macro_rules! impl_raise {
+    ($c:ident, $member:ident, $context:ident) => {
+        impl Link<bindings::$c> {
+            /// Passes an asynchronous event to the object's handler, if it has one.
+            ///
+            /// # Safety
+            ///
+            /// `event` applies to this kind of object.
+            pub(crate) unsafe fn raise(&self, event: u32) {
+                // SAFETY: The object is valid and ready. Handlers may be called from any context.
+                self.signal(|raw| unsafe {
+                    let mut event = bindings::ib_event {
+                        device: (*raw).device,
+                        element: bindings::ib_event__bindgen_ty_1 { $member: raw },
+                        event,
+                    };
+                    if let Some(handler) = (*raw).event_handler {
+                        handler(&raw mut event, (*raw).$context);
+                    }
+                });
+            }
+        }
     };
-    if let Some(handler) = handler {
-        // SAFETY: By the safety requirements. Handlers may be called from any context.
-        unsafe { handler(&raw mut event, context) };
-    }
 }
+
+impl_raise!(ib_cq, cq, cq_context);
+impl_raise!(ib_qp, qp, qp_context);
+impl_raise!(ib_srq, srq, srq_context);

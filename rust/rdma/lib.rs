@@ -12,7 +12,8 @@
 //! Each kind of verbs object has an associated type, such as [`Provider::Qp`]. The creating verb
 //! returns an initializer, and the value is built in place right behind the C structure, so that
 //! a verb reaches it by adding a constant to the pointer that it was called with. Verbs may run
-//! concurrently, and get shared references.
+//! concurrently, and get shared references. Where a request has the bound `T: ObjectTypes`, `T` is
+//! the provider.
 //!
 //! Destroying an object drops the value. Only [`Provider::pre_dereg_mr`] can refuse. `ib_core`
 //! destroys an object before the objects it was created from, and all of them before the provider
@@ -67,20 +68,32 @@
 //! [`SrqHandle`]: srq::SrqHandle
 //! [`Umem`]: umem::Umem
 
+// Imports run one way, through these layers from the top down:
+//
+// 1. `registration` allocates and registers a device.
+// 2. `ops` has the C callbacks, which call the provider.
+// 3. `provider` is the trait of verbs.
+// 4. The public modules have the requests, attributes and handles that the verbs take.
+// 5. `layout`, `gate`, `census` and `macros` are what those are built from.
+
 use module_bindings as bindings;
 
+#[macro_use]
+mod macros;
+
 pub mod ah;
+mod census;
 pub mod cq;
 pub mod device;
 mod gate;
-mod macros;
+mod layout;
 pub mod mad;
 pub mod mr;
-mod object;
-mod pd;
+mod ops;
 pub mod port;
 mod provider;
 pub mod qp;
+mod registration;
 pub mod srq;
 pub mod umem;
 pub mod user;
@@ -88,5 +101,5 @@ pub mod wc;
 pub mod wq;
 pub mod wr;
 
-pub use device::Registration;
 pub use provider::Provider;
+pub use registration::Registration;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Typed mirrors of C enumerations.
+//! Macros for typed mirrors of C enumerations, flags and structures.
 
 /// Declares an enumeration whose values are the named C constants.
 ///
@@ -32,7 +32,6 @@ macro_rules! c_enum {
         }
     };
 }
-pub(crate) use c_enum;
 
 /// Declares a set of flags whose values are the named C constants. See [`kernel::impl_flags!`].
 macro_rules! c_flags {
@@ -83,4 +82,10 @@ macro_rules! c_flags {
         }
     };
 }
-pub(crate) use c_flags;
+
+/// Assigns each listed field of `$from` to the field of `$to` that has the same name.
+macro_rules! copy_fields {
+    ($from:ident => $to:ident: $($field:ident),+ $(,)?) => {
+        $($to.$field = $from.$field;)+
+    };
+}

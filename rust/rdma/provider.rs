@@ -12,10 +12,13 @@ use crate::{
         Notify, //
     },
     device::{
-        DeviceAttr,
-        DeviceChange,
-        DriverId, //
+        attr::{
+            DeviceAttr,
+            DeviceChange, //
+        },
+        info::DriverId, //
     },
+    layout::ObjectTypes,
     mad::{
         Mad,
         MadOutcome,
@@ -314,4 +317,16 @@ pub trait Provider: Sized + Send + Sync + 'static {
     ) -> impl PinInit<Self::Mw, Error> {
         Err::<Self::Mw, _>(EOPNOTSUPP)
     }
+}
+
+impl<T: Provider> ObjectTypes for T {
+    type Context = T::Context;
+    type Pd = T::Pd;
+    type Cq = T::Cq;
+    type Qp = T::Qp;
+    type Srq = T::Srq;
+    type Ah = T::Ah;
+    type Mr = T::Mr;
+    type Mw = T::Mw;
+    type Xrcd = T::Xrcd;
 }

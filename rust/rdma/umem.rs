@@ -6,10 +6,8 @@
 
 use crate::{
     bindings,
-    device::{
-        Census,
-        Common, //
-    }, //
+    census::Census,
+    device::common::Common, //
 };
 use core::{
     marker::PhantomData,

@@ -4,14 +4,13 @@
 
 use crate::{
     bindings,
-    device::Common,
-    mr::Access,
-    object::{
+    device::common::Common,
+    layout::{
         self,
-        errno, //
+        ObjectTypes, //
     },
-    umem::Umem,
-    Provider, //
+    mr::Access,
+    umem::Umem, //
 };
 use core::{
     cell::Cell,
@@ -128,7 +127,7 @@ impl Udata<'_> {
 /// # Invariants
 ///
 /// `device` is registered throughout `'a`, during which the current task is in a system call.
-pub struct User<'a, T: Provider> {
+pub struct User<'a, T: ObjectTypes> {
     /// The context's data.
     pub context: &'a T::Context,
     /// The request and the response.
@@ -136,15 +135,15 @@ pub struct User<'a, T: Provider> {
     device: *mut bindings::ib_device,
 }
 
-impl<T: Provider> Clone for User<'_, T> {
+impl<T: ObjectTypes> Clone for User<'_, T> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<T: Provider> Copy for User<'_, T> {}
+impl<T: ObjectTypes> Copy for User<'_, T> {}
 
-impl<T: Provider> User<'_, T> {
+impl<T: ObjectTypes> User<'_, T> {
     /// # Safety
     ///
     /// `raw` is null, or the driver data of the current system call on an object of a device of
@@ -161,7 +160,7 @@ impl<T: Provider> User<'_, T> {
         }
         // SAFETY: A file has objects only once its context is initialised, and neither the
         // context nor the device goes away during a system call on one of them.
-        let (device, context) = unsafe { ((*context).device, object::borrow::<T, _>(context).1) };
+        let (device, context) = unsafe { ((*context).device, &*layout::data_ptr::<T, _>(context)) };
         // INVARIANT: As above.
         Ok(Some(Self {
             context,
@@ -228,6 +227,28 @@ pub struct Mmap<'a> {
 }
 
 impl Mmap<'_> {
+    /// Passes the request of an `mmap` operation to `verb`, and returns that operation's result.
+    ///
+    /// # Safety
+    ///
+    /// These are the arguments of that operation, which is running and has mapped nothing yet.
+    pub(crate) unsafe fn serve(
+        context: *mut bindings::ib_ucontext,
+        vma: *mut bindings::vm_area_struct,
+        verb: impl FnOnce(Mmap<'_>) -> Result,
+    ) -> Result {
+        // SAFETY: The operation runs while the VMA is set up.
+        let (vma, mapped) = (unsafe { VmaNew::from_raw(vma) }, &Cell::new(false));
+        // INVARIANT: By the safety requirements.
+        let result = verb(Mmap {
+            context,
+            vma,
+            mapped,
+        });
+        // A VMA whose `mmap` fails is never closed, and so would stay on `ib_core`'s list.
+        result.or_else(|error| mapped.get().then_some(()).ok_or(error))
+    }
+
     /// Returns the file offset in pages, by which the provider's ABI says what to map.
     pub fn page_offset(&self) -> usize {
         // SAFETY: The VMA is valid, and locked by the caller.
@@ -297,70 +318,4 @@ impl Mmap<'_> {
         self.mapped.set(true);
         Ok(())
     }
-}
-
-pub(crate) fn install<T: Provider>(ops: &mut bindings::ib_device_ops) {
-    ops.size_ib_ucontext = object::size::<T, bindings::ib_ucontext>();
-    ops.alloc_ucontext = Some(alloc_ucontext::<T>);
-    ops.dealloc_ucontext = Some(dealloc_ucontext::<T>);
-    ops.disassociate_ucontext = Some(disassociate_ucontext);
-    ops.mmap = Some(mmap::<T>);
-}
-
-/// Calls [`Provider::alloc_context`].
-///
-/// # Safety
-///
-/// The [callback contract](crate::object#callback-contract) holds.
-unsafe extern "C" fn alloc_ucontext<T: Provider>(
-    context: *mut bindings::ib_ucontext,
-    udata: *mut bindings::ib_udata,
-) -> c_int {
-    errno(|| {
-        // SAFETY: The device is initialised, and `udata` is this system call's.
-        let (provider, udata) =
-            unsafe { (object::provider::<T, _>(context), Udata::from_raw(udata)) };
-        let data = provider.alloc_context(udata.ok_or(EINVAL)?);
-        // SAFETY: The context is being created, and `ib_core` destroys it before freeing it.
-        unsafe { object::init::<T, _>(context, (), data) }
-    })
-}
-
-/// Drops a context's data.
-///
-/// # Safety
-///
-/// The [callback contract](crate::object#callback-contract) holds.
-unsafe extern "C" fn dealloc_ucontext<T: Provider>(context: *mut bindings::ib_ucontext) {
-    // SAFETY: The context is being destroyed.
-    unsafe { object::finish::<T, _>(context) };
-}
-
-/// By existing, lets `ib_core` take a device away from processes that still have it open.
-extern "C" fn disassociate_ucontext(_: *mut bindings::ib_ucontext) {}
-
-/// Calls [`Provider::mmap`].
-///
-/// # Safety
-///
-/// The [callback contract](crate::object#callback-contract) holds.
-unsafe extern "C" fn mmap<T: Provider>(
-    context: *mut bindings::ib_ucontext,
-    vma: *mut bindings::vm_area_struct,
-) -> c_int {
-    // SAFETY: The context is initialised, and this operation runs while the VMA is set up.
-    let ((provider, data), vma) =
-        unsafe { (object::borrow::<T, _>(context), VmaNew::from_raw(vma)) };
-    let mapped = &Cell::new(false);
-    // INVARIANT: These are this call's arguments.
-    let result = provider.mmap(
-        data,
-        Mmap {
-            context,
-            vma,
-            mapped,
-        },
-    );
-    // A VMA whose `mmap` fails is never closed, and so would stay on `ib_core`'s list.
-    errno(|| if mapped.get() { Ok(()) } else { result })
 }

@@ -2,15 +2,7 @@
 
 //! Work completions.
 
-use crate::{
-    bindings,
-    macros::{
-        c_enum,
-        c_flags, //
-    },
-    object,
-    Provider, //
-};
+use crate::bindings;
 use core::{
     marker::PhantomData,
     ptr::NonNull, //
@@ -159,6 +151,24 @@ pub struct Completions<'a> {
 }
 
 impl<'a> Completions<'a> {
+    /// # Safety
+    ///
+    /// The arguments meet the type's invariant.
+    #[inline(always)]
+    pub(crate) unsafe fn new(
+        cq: *mut bindings::ib_cq,
+        next: *mut bindings::ib_wc,
+        room: u32,
+    ) -> Self {
+        // INVARIANT: By the safety requirements.
+        Self {
+            cq,
+            next,
+            room,
+            _array: PhantomData,
+        }
+    }
+
     /// Returns the number of entries that are still free.
     #[inline]
     pub fn room(&self) -> u32 {
@@ -232,35 +242,5 @@ impl Slot<'_, '_> {
         }
         // INVARIANT: `next` has moved on by one entry.
         array.room = array.room.wrapping_sub(1);
-    }
-}
-
-/// Calls [`Provider::poll_cq`].
-///
-/// # Safety
-///
-/// The [callback contract](crate::object#callback-contract) holds.
-pub(crate) unsafe extern "C" fn poll_cq<T: Provider>(
-    cq: *mut bindings::ib_cq,
-    entries: c_int,
-    array: *mut bindings::ib_wc,
-) -> c_int {
-    let Ok(room) = u32::try_from(entries) else {
-        return 0;
-    };
-    // SAFETY: The CQ is initialised.
-    let (provider, data) = unsafe { object::borrow::<T, _>(cq) };
-    // INVARIANT: The array is the output, and has that many entries.
-    let mut out = Completions {
-        cq,
-        next: array,
-        room,
-        _array: PhantomData,
-    };
-    let result = provider.poll_cq(data, &mut out);
-    match (result, room.wrapping_sub(out.room)) {
-        (Err(error), 0) => error.to_errno(),
-        // CAST: It is at most `entries`.
-        (_, filled) => filled as c_int,
     }
 }

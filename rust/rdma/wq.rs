@@ -8,7 +8,7 @@
 
 use crate::{
     bindings,
-    qp::QpHandle,
+    gate::Link,
     wc::{
         Slot,
         Wc, //
@@ -86,13 +86,13 @@ pub(crate) struct Requests {
     /// Only compared. Null once nothing may be reported any more.
     cq: AtomicPtr<bindings::ib_cq>,
     srq: Option<SrqSerial>,
-    qp: QpHandle,
+    qp: Link<bindings::ib_qp>,
 }
 
 impl Requests {
     /// Creates an empty queue, and returns its two ends.
     pub(crate) fn ends(
-        qp: QpHandle,
+        qp: Link<bindings::ib_qp>,
         route: Route,
         slots: u32,
         capacity: u32,

@@ -4,20 +4,20 @@
 
 use crate::{
     bindings,
-    macros::c_flags,
+    layout::{
+        self,
+        ObjectTypes, //
+    },
     mr::Access,
-    object,
     wq::{
         Direction,
         Place,
         QueueKey,
         SharedRequest,
         SrqSerial, //
-    },
-    Provider, //
+    }, //
 };
 use core::{
-    hint,
     marker::PhantomData,
     mem::offset_of,
     ptr::{
@@ -73,7 +73,7 @@ fn no_entries() -> &'static [Sge] {
 ///
 /// `first` is null, or heads a chain that is being posted to the queue `key`. Its requests are valid
 /// and do not change.
-struct Cursor<W> {
+pub(crate) struct Cursor<W> {
     first: *const W,
     key: QueueKey,
     /// The chain is known to be one request with one entry, as most are.
@@ -107,7 +107,7 @@ impl<W> Cursor<W> {
     ///
     /// `bad_wr` is valid for writes.
     #[inline]
-    unsafe fn finish(self, result: Result, bad_wr: *mut *const W) -> c_int {
+    pub(crate) unsafe fn finish(self, result: Result, bad_wr: *mut *const W) -> c_int {
         if self.first.is_null() {
             return 0;
         }
@@ -119,13 +119,51 @@ impl<W> Cursor<W> {
 
 /// The receive requests of a chain that have not been posted.
 pub struct RecvWrs<'a> {
-    cursor: Cursor<bindings::ib_recv_wr>,
+    pub(crate) cursor: Cursor<bindings::ib_recv_wr>,
     /// Set if the chain is for an SRQ.
     srq: Option<SrqSerial>,
     _chain: PhantomData<&'a mut &'a ()>,
 }
 
 impl RecvWrs<'_> {
+    /// # Safety
+    ///
+    /// The chain at `first` is being posted to `qp` for as long as the result lives. `plain` is set
+    /// only if that is one request with one entry.
+    #[inline(always)]
+    pub(crate) unsafe fn for_qp(
+        qp: *mut bindings::ib_qp,
+        first: *const bindings::ib_recv_wr,
+        plain: bool,
+    ) -> Self {
+        let key = QueueKey::new(qp, Direction::Receive);
+        // INVARIANT: By the safety requirements.
+        Self {
+            cursor: Cursor { first, key, plain },
+            srq: None,
+            _chain: PhantomData,
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::for_qp`], and `srq` is an initialised SRQ of one of this crate's devices.
+    #[inline(always)]
+    pub(crate) unsafe fn for_srq(
+        srq: *mut bindings::ib_srq,
+        first: *const bindings::ib_recv_wr,
+        plain: bool,
+    ) -> Self {
+        let key = QueueKey::SHARED;
+        // INVARIANT: By the safety requirements.
+        Self {
+            cursor: Cursor { first, key, plain },
+            // SAFETY: The SRQ is initialised.
+            srq: Some(unsafe { (*layout::private_ptr(srq)).serial }),
+            _chain: PhantomData,
+        }
+    }
+
     /// Returns where the first request is to put a message.
     #[inline(always)]
     pub fn first(&self) -> Option<&[Sge]> {
@@ -190,7 +228,7 @@ pub struct Remote {
 }
 
 /// The fast registration of a region, with the pages that were last mapped to it.
-pub struct RegMr<'a, T: Provider> {
+pub struct RegMr<'a, T: ObjectTypes> {
     /// The region.
     pub mr: &'a T::Mr,
     /// The key that it is to have.
@@ -206,7 +244,7 @@ pub struct RegMr<'a, T: Provider> {
 }
 
 /// What a send request is to do. Immediate data is in the CPU's byte order.
-pub enum SendOp<'a, T: Provider> {
+pub enum SendOp<'a, T: ObjectTypes> {
     /// Send a message.
     Send,
     /// Send a message with immediate data.
@@ -273,7 +311,7 @@ pub enum SendOp<'a, T: Provider> {
 }
 
 /// The destination of a datagram.
-pub struct Datagram<'a, T: Provider> {
+pub struct Datagram<'a, T: ObjectTypes> {
     /// The path.
     pub ah: &'a T::Ah,
     /// The destination QP.
@@ -293,22 +331,22 @@ pub struct Datagram<'a, T: Provider> {
 ///
 /// By the rules of the verbs, `raw` heads the structure that its opcode calls for, and that is an
 /// `ib_ud_wr` for each kind of send on a datagram QP. `entries` is its `num_sge`, or zero.
-pub struct SendWr<'a, T: Provider> {
+pub struct SendWr<'a, T: ObjectTypes> {
     raw: NonNull<bindings::ib_send_wr>,
     qp_type: bindings::ib_qp_type,
     entries: c_int,
     _chain: PhantomData<&'a T>,
 }
 
-impl<T: Provider> Clone for SendWr<'_, T> {
+impl<T: ObjectTypes> Clone for SendWr<'_, T> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<T: Provider> Copy for SendWr<'_, T> {}
+impl<T: ObjectTypes> Copy for SendWr<'_, T> {}
 
-impl<'a, T: Provider> SendWr<'a, T> {
+impl<'a, T: ObjectTypes> SendWr<'a, T> {
     /// Returns the options.
     #[inline]
     pub fn flags(&self) -> SendFlags {
@@ -404,7 +442,7 @@ impl<'a, T: Provider> SendWr<'a, T> {
         unsafe {
             let mr = NonNull::new((*wr).mr)?.as_ptr();
             Some(SendOp::RegMr(RegMr {
-                mr: &*object::data_ptr::<T, _>(mr),
+                mr: &*layout::data_ptr::<T, _>(mr),
                 key: (*wr).key,
                 access: Access::from_bits_truncate((*wr).access as u32),
                 iova: (*mr).iova,
@@ -450,7 +488,7 @@ impl<'a, T: Provider> SendWr<'a, T> {
         // this device. The P_Key index is set for QP1.
         unsafe {
             Some(Datagram {
-                ah: &*object::data_ptr::<T, _>(NonNull::new((*wr).ah)?.as_ptr()),
+                ah: &*layout::data_ptr::<T, _>(NonNull::new((*wr).ah)?.as_ptr()),
                 remote_qpn: (*wr).remote_qpn,
                 remote_qkey: (*wr).remote_qkey,
                 pkey_index: match qp_type {
@@ -467,13 +505,32 @@ impl<'a, T: Provider> SendWr<'a, T> {
 /// # Invariants
 ///
 /// Each request from the cursor on meets the invariant of [`SendWr`], with `qp_type`.
-pub struct SendWrs<'a, T: Provider> {
-    cursor: Cursor<bindings::ib_send_wr>,
+pub struct SendWrs<'a, T: ObjectTypes> {
+    pub(crate) cursor: Cursor<bindings::ib_send_wr>,
     qp_type: bindings::ib_qp_type,
     _chain: PhantomData<&'a mut &'a T>,
 }
 
-impl<T: Provider> SendWrs<'_, T> {
+impl<T: ObjectTypes> SendWrs<'_, T> {
+    /// # Safety
+    ///
+    /// As for [`RecvWrs::for_qp`], and `qp` is a valid QP of a device of `T`.
+    #[inline(always)]
+    pub(crate) unsafe fn for_qp(
+        qp: *mut bindings::ib_qp,
+        first: *const bindings::ib_send_wr,
+        plain: bool,
+    ) -> Self {
+        let key = QueueKey::new(qp, Direction::Send);
+        // INVARIANT: By the safety requirements.
+        Self {
+            cursor: Cursor { first, key, plain },
+            // SAFETY: The QP is valid.
+            qp_type: unsafe { (*qp).qp_type },
+            _chain: PhantomData,
+        }
+    }
+
     /// Returns the first request.
     #[inline(always)]
     pub fn first(&self) -> Option<SendWr<'_, T>> {
@@ -505,93 +562,3 @@ impl<T: Provider> SendWrs<'_, T> {
         place.fill(|key| self.cursor.pop(key, fields))
     }
 }
-
-/// Defines the callback `$verb`, which passes a chain of `$wr` to the provider's method of that name.
-macro_rules! posting_verb {
-    ($verb:ident, $object:ty, $wr:ty, $key:expr, |$raw:ident, $cursor:ident| $chain:expr) => {
-        #[doc = concat!("Calls [`Provider::", stringify!($verb), "`].")]
-        ///
-        /// # Safety
-        ///
-        /// The [callback contract](crate::object#callback-contract) holds.
-        pub(crate) unsafe extern "C" fn $verb<T: Provider>(
-            object: *mut $object,
-            first: *const $wr,
-            bad_wr: *mut *const $wr,
-        ) -> c_int {
-            /// # Safety
-            ///
-            /// These are the verb's arguments, and `PLAIN` is only set if that is true of them.
-            #[inline(never)]
-            unsafe fn post<T: Provider, const PLAIN: bool>(
-                $raw: *mut $object,
-                first: *const $wr,
-                bad_wr: *mut *const $wr,
-            ) -> c_int {
-                // SAFETY: The object is initialised.
-                let (provider, data) = unsafe { object::borrow::<T, _>($raw) };
-                if PLAIN {
-                    // SAFETY: A plain chain has a request.
-                    unsafe { hint::assert_unchecked(!first.is_null()) };
-                }
-                // INVARIANT: The chain is being posted, and `wrs` does not outlive the call.
-                let $cursor = Cursor {
-                    first,
-                    key: $key($raw),
-                    plain: PLAIN,
-                };
-                let mut wrs = $chain;
-                let result = provider.$verb(data, &mut wrs);
-                // SAFETY: `bad_wr` is the output.
-                unsafe { wrs.cursor.finish(result, bad_wr) }
-            }
-
-            // SAFETY: `first` is null or valid, and these are the verb's arguments.
-            unsafe {
-                if !first.is_null() && (*first).next.is_null() && (*first).num_sge == 1 {
-                    post::<T, true>(object, first, bad_wr)
-                } else {
-                    post::<T, false>(object, first, bad_wr)
-                }
-            }
-        }
-    };
-}
-
-posting_verb!(
-    post_send,
-    bindings::ib_qp,
-    bindings::ib_send_wr,
-    |qp| QueueKey::new(qp, Direction::Send),
-    |qp, cursor| SendWrs {
-        cursor,
-        // SAFETY: The QP is valid.
-        qp_type: unsafe { (*qp).qp_type },
-        _chain: PhantomData,
-    }
-);
-
-posting_verb!(
-    post_recv,
-    bindings::ib_qp,
-    bindings::ib_recv_wr,
-    |qp| QueueKey::new(qp, Direction::Receive),
-    |qp, cursor| RecvWrs {
-        cursor,
-        srq: None,
-        _chain: PhantomData,
-    }
-);
-
-posting_verb!(
-    post_srq_recv,
-    bindings::ib_srq,
-    bindings::ib_recv_wr,
-    |_| QueueKey::SHARED,
-    |srq, cursor| RecvWrs {
-        cursor,
-        // SAFETY: The SRQ is initialised.
-        srq: Some(unsafe { (*object::private_ptr(srq)).serial }),
-        _chain: PhantomData,
-    }
-);

@@ -5,11 +5,10 @@
 //! A kernel consumer's is short, and runs at once. That of `ib_uverbs` allocates, and wakes a
 //! process at a rate which the process chooses, so it runs as a bottom half.
 
-use super::is_user;
 use crate::{
     bindings,
     gate::Keeper,
-    object, //
+    layout, //
 };
 use kernel::{
     container_of,
@@ -29,8 +28,10 @@ pub(crate) struct Events {
     cq: *mut bindings::ib_cq,
 }
 
+layout::impl_kind!(ib_cq => Events, Cq);
+
 impl Events {
-    pub(super) fn new(keeper: Keeper, cq: *mut bindings::ib_cq) -> Self {
+    pub(crate) fn new(keeper: Keeper, cq: *mut bindings::ib_cq) -> Self {
         Self {
             keeper,
             work: Opaque::uninit(),
@@ -43,12 +44,12 @@ impl Events {
     /// # Safety
     ///
     /// `cq` has just been initialised, and its events have not been admitted.
-    pub(super) unsafe fn prepare(cq: *mut bindings::ib_cq) {
+    pub(crate) unsafe fn prepare(cq: *mut bindings::ib_cq) {
         // SAFETY: Nothing else uses the work, which stays in place. The name and key are static.
         // INVARIANT: It is initialised here.
         unsafe {
             bindings::init_work_with_key(
-                (*object::private_ptr(cq)).work.get(),
+                (*layout::private_ptr(cq)).work.get(),
                 Some(run_deferred),
                 false,
                 c"rdma::cq::Events".as_char_ptr(),
@@ -70,7 +71,7 @@ impl Events {
                 bindings::queue_work_on(
                     bindings::wq_misc_consts_WORK_CPU_UNBOUND as c_int,
                     bindings::system_bh_wq,
-                    (*object::private_ptr(cq)).work.get(),
+                    (*layout::private_ptr(cq)).work.get(),
                 );
             } else {
                 run_handler(cq);
@@ -79,11 +80,21 @@ impl Events {
     }
 
     /// Ends a created CQ's events, and waits for a handler that is running. May sleep.
-    pub(super) fn stop(&self) {
+    pub(crate) fn stop(&self) {
         self.keeper.revoke();
         // SAFETY: By the invariant the work is initialised.
         unsafe { bindings::cancel_work_sync(self.work.get()) };
     }
+}
+
+/// Returns whether user space owns a CQ.
+///
+/// # Safety
+///
+/// `cq` is valid.
+pub(crate) unsafe fn is_user(cq: *mut bindings::ib_cq) -> bool {
+    // SAFETY: The CQ is valid, and the field never changes.
+    !unsafe { (*cq).uobject }.is_null()
 }
 
 /// # Safety

@@ -2,21 +2,7 @@
 
 //! The attributes of a device.
 
-use super::Common;
-use crate::{
-    bindings,
-    macros::{
-        c_enum,
-        c_flags, //
-    },
-    object::{
-        self,
-        errno, //
-    },
-    user::Udata,
-    Provider, //
-};
-use kernel::prelude::*;
+use crate::bindings;
 
 /// A node description: UTF-8, padded with zeros if it is shorter.
 pub type NodeDesc = [u8; bindings::IB_DEVICE_NODE_DESC_MAX as usize];
@@ -162,53 +148,30 @@ pub struct DeviceAttr {
     pub timestamp_mask: u64,
     /// The timestamp counter's frequency, in kHz.
     pub hca_core_clock: u64,
-    /// The largest count for [`Provider::moderate_cq`].
+    /// The largest count for [`Provider::moderate_cq`](crate::Provider::moderate_cq).
     pub max_cq_moderation_count: u16,
-    /// The longest period for [`Provider::moderate_cq`].
+    /// The longest period for [`Provider::moderate_cq`](crate::Provider::moderate_cq).
     pub max_cq_moderation_period: u16,
 }
 
 impl DeviceAttr {
-    fn to_raw(self) -> bindings::ib_device_attr {
+    pub(crate) fn to_raw(self) -> bindings::ib_device_attr {
         let mut out = bindings::ib_device_attr {
-            fw_ver: self.fw_ver,
             sys_image_guid: self.sys_image_guid.to_be(),
-            max_mr_size: self.max_mr_size,
-            page_size_cap: self.page_size_cap,
-            vendor_id: self.vendor_id,
-            vendor_part_id: self.vendor_part_id,
-            hw_ver: self.hw_ver,
             device_cap_flags: self.caps.into(),
             kernel_cap_flags: self.kernel_caps.into(),
-            max_qp: self.max_qp,
-            max_qp_wr: self.max_qp_wr,
-            max_send_sge: self.max_send_sge,
-            max_recv_sge: self.max_recv_sge,
-            max_sge_rd: self.max_sge_rd,
-            max_cq: self.max_cq,
-            max_cqe: self.max_cqe,
-            max_mr: self.max_mr,
-            max_mw: self.max_mw,
-            max_pd: self.max_pd,
-            max_ah: self.max_ah,
-            max_qp_rd_atom: self.max_qp_rd_atom,
-            max_res_rd_atom: self.max_res_rd_atom,
-            max_qp_init_rd_atom: self.max_qp_init_rd_atom,
             atomic_cap: self.atomic_cap as u32,
             masked_atomic_cap: self.masked_atomic_cap as u32,
-            max_mcast_grp: self.max_mcast_grp,
-            max_mcast_qp_attach: self.max_mcast_qp_attach,
-            max_total_mcast_qp_attach: self.max_total_mcast_qp_attach,
-            max_srq: self.max_srq,
-            max_srq_wr: self.max_srq_wr,
-            max_srq_sge: self.max_srq_sge,
-            max_fast_reg_page_list_len: self.max_fast_reg_page_list_len,
-            max_pkeys: self.max_pkeys,
-            local_ca_ack_delay: self.local_ca_ack_delay,
-            timestamp_mask: self.timestamp_mask,
-            hca_core_clock: self.hca_core_clock,
             ..Default::default()
         };
+        copy_fields!(self => out:
+            fw_ver, max_mr_size, page_size_cap, vendor_id, vendor_part_id, hw_ver, max_qp,
+            max_qp_wr, max_send_sge, max_recv_sge, max_sge_rd, max_cq, max_cqe, max_mr, max_mw,
+            max_pd, max_ah, max_qp_rd_atom, max_res_rd_atom, max_qp_init_rd_atom, max_mcast_grp,
+            max_mcast_qp_attach, max_total_mcast_qp_attach, max_srq, max_srq_wr, max_srq_sge,
+            max_fast_reg_page_list_len, max_pkeys, local_ca_ack_delay, timestamp_mask,
+            hca_core_clock,
+        );
         out.cq_caps.max_cq_moderation_count = self.max_cq_moderation_count;
         out.cq_caps.max_cq_moderation_period = self.max_cq_moderation_period;
         out
@@ -221,76 +184,4 @@ pub struct DeviceChange<'a> {
     pub sys_image_guid: Option<u64>,
     /// The new node description.
     pub node_desc: Option<&'a NodeDesc>,
-}
-
-pub(super) fn install<T: Provider>(ops: &mut bindings::ib_device_ops) {
-    ops.query_device = Some(query_device::<T>);
-    if T::HAS_MODIFY_DEVICE {
-        ops.modify_device = Some(modify_device::<T>);
-    }
-}
-
-/// Calls [`Provider::query_device`].
-///
-/// # Safety
-///
-/// The [callback contract](crate::object#callback-contract) holds.
-unsafe extern "C" fn query_device<T: Provider>(
-    device: *mut bindings::ib_device,
-    out: *mut bindings::ib_device_attr,
-    udata: *mut bindings::ib_udata,
-) -> c_int {
-    errno(|| {
-        // SAFETY: The device is initialised, and `udata` is null or this system call's.
-        let (provider, common, udata) = unsafe {
-            (
-                object::provider::<T, _>(device),
-                Common::of(device),
-                Udata::from_raw(udata),
-            )
-        };
-        let mut attr = provider.query_device(udata)?.to_raw();
-        if common.has_local_dma_lkey {
-            attr.kernel_cap_flags |= u64::from(bindings::IBK_LOCAL_DMA_LKEY);
-        }
-        // SAFETY: `out` is the output.
-        unsafe { out.write(attr) };
-        Ok(())
-    })
-}
-
-/// Calls [`Provider::modify_device`].
-///
-/// # Safety
-///
-/// The [callback contract](crate::object#callback-contract) holds.
-unsafe extern "C" fn modify_device<T: Provider>(
-    device: *mut bindings::ib_device,
-    mask: c_int,
-    attr: *mut bindings::ib_device_modify,
-) -> c_int {
-    const GUID: u32 = bindings::IB_DEVICE_MODIFY_SYS_IMAGE_GUID;
-    const DESC: u32 = bindings::IB_DEVICE_MODIFY_NODE_DESC;
-
-    errno(|| {
-        let mask = mask as u32;
-        if mask & !(GUID | DESC) != 0 {
-            return Err(EOPNOTSUPP);
-        }
-        // SAFETY: The device is initialised, and so are the fields that the mask names.
-        let (provider, change) = unsafe {
-            let change = DeviceChange {
-                sys_image_guid: (mask & GUID != 0).then(|| (*attr).sys_image_guid),
-                node_desc: (mask & DESC != 0).then(|| &(*attr).node_desc),
-            };
-            (object::provider::<T, _>(device), change)
-        };
-        provider.modify_device(&change)?;
-        if let Some(node_desc) = change.node_desc {
-            // SAFETY: The device is valid. No Rust code reads the field, and `ib_core` reads it
-            // without a lock and within its length, so at worst it sees a mixture of two texts.
-            unsafe { (&raw mut (*device).node_desc).write_volatile(*node_desc) };
-        }
-        Ok(())
-    })
 }

@@ -2,13 +2,9 @@
 
 //! Access to a device from outside its verbs.
 
-use super::{
-    Census,
-    Common, //
-};
 use crate::{
     bindings,
-    macros::c_enum,
+    census::Census,
     port::{
         self,
         Gid, //
@@ -62,7 +58,7 @@ unsafe impl Send for State {}
 
 /// Raises a device's events and reads its caches, from any context.
 ///
-/// A handle is made before the [`Registration`](super::Registration) and may outlive it, to serve
+/// A handle is made before the [`Registration`](crate::Registration) and may outlive it, to serve
 /// another. While no device is registered it discards events.
 #[derive(Clone)]
 pub struct DeviceHandle(Arc<SpinLockIrq<State>>);
@@ -74,20 +70,36 @@ impl DeviceHandle {
         Ok(Self(Arc::pin_init(state, GFP_KERNEL)?))
     }
 
-    pub(super) fn claim(&self) -> Result<Self> {
+    pub(crate) fn claim(&self) -> Result<Self> {
         if core::mem::replace(&mut self.0.lock().claimed, true) {
             return Err(EBUSY);
         }
         Ok(self.clone())
     }
 
-    pub(super) fn begin_leaving(&self, census: &Arc<Census>) {
+    /// Connects the handle to `device`, unless it is connected already.
+    ///
+    /// # Safety
+    ///
+    /// The caches of `device` are set up. Before it is freed, [`Self::begin_leaving`] is called,
+    /// `ib_core`'s events are flushed and [`Self::release`] is called, in that order.
+    pub(crate) unsafe fn connect(&self, device: *mut bindings::ib_device) {
+        let mut state = self.0.lock();
+        // A move to another namespace enables the device again, perhaps during unregistration.
+        if state.device.is_none() {
+            // INVARIANT: By the safety requirements, and the caches last as long as the device.
+            state.device = NonNull::new(device);
+            state.events = true;
+        }
+    }
+
+    pub(crate) fn begin_leaving(&self, census: &Arc<Census>) {
         let mut state = self.0.lock();
         state.events = false;
         state.leaving = Some(census.clone());
     }
 
-    pub(super) fn release(&self) {
+    pub(crate) fn release(&self) {
         *self.0.lock() = State::default();
     }
 
@@ -159,22 +171,4 @@ impl DeviceHandle {
         })?;
         Ok(pkey)
     }
-}
-
-/// Connects the handle, after the caches are filled and before any client is added.
-///
-/// # Safety
-///
-/// The [callback contract](crate::object#callback-contract) holds.
-pub(super) unsafe extern "C" fn enable_driver(device: *mut bindings::ib_device) -> c_int {
-    // SAFETY: The device is initialised.
-    let mut state = unsafe { Common::of(device) }.handle.0.lock();
-    // A move to another namespace enables the device again, perhaps during `Registered::drop`.
-    if state.device.is_none() {
-        // INVARIANT: The caches last as long as the device, and `Registered::drop` stops the
-        // events, flushes them and releases the handle, in that order, before freeing it.
-        state.device = NonNull::new(device);
-        state.events = true;
-    }
-    0
 }

@@ -1,16 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Send-only MAD agents, through which a provider forwards its device's traps.
-//!
-//! An agent must be gone before the MAD layer closes its port, which happens on a move to another
-//! network namespace as well as on unregistration. So the agents belong to an `ib_client`, which
-//! `ib_core` always adds after the MAD layer and removes before it.
 
-use super::Mad;
 use crate::{
-    ah::AhAttr,
     bindings,
-    device::Common,
     port, //
 };
 use core::ptr::{
@@ -24,18 +17,12 @@ use kernel::{
     },
     new_mutex,
     prelude::*,
-    sync::{
-        atomic::{
-            Atomic,
-            Relaxed, //
-        },
-        Mutex, //
-    },
-    types::{
-        Opaque,
-        ScopeGuard, //
-    }, //
+    sync::Mutex,
+    types::ScopeGuard, //
 };
+
+/// The bytes of one MAD.
+type Payload = [u8; size_of::<bindings::ib_mad>()];
 
 /// An agent that sends from QP0 or QP1 of a port.
 ///
@@ -82,7 +69,7 @@ impl Agent {
         })
     }
 
-    fn send(&self, path: AhAttr, mad: &Mad) -> Result {
+    fn send(&self, dlid: u16, sl: u8, mad: &Payload) -> Result {
         let agent = self.raw.as_ptr();
         // SAFETY: The agent is registered, and the lengths are those of an ordinary MAD.
         let buffer = from_err_ptr(unsafe {
@@ -100,11 +87,17 @@ impl Agent {
         // SAFETY: The guard runs only if the buffer is not posted.
         let unposted = ScopeGuard::new(move || unsafe { release(buffer) });
 
-        let mut path = path.to_raw();
+        let mut path = bindings::rdma_ah_attr {
+            sl,
+            port_num: self.port.into(),
+            type_: bindings::RDMA_AH_ATTR_TYPE_IB,
+            ..Default::default()
+        };
+        path.__bindgen_anon_1.ib.dlid = dlid;
         // SAFETY: The buffer is ours and holds one MAD, and the agent's QP has a PD. Once posted,
         // the buffer and its address handle are left to `send_done`.
         unsafe {
-            (*buffer).mad.cast::<Mad>().write(*mad);
+            (*buffer).mad.cast::<Payload>().write(*mad);
             (*buffer).ah = from_err_ptr(bindings::rdma_create_ah(
                 (*(*agent).qp).pd,
                 &raw mut path,
@@ -148,7 +141,7 @@ unsafe extern "C" fn send_done(_: *mut bindings::ib_mad_agent, wc: *mut bindings
     unsafe { release((*wc).send_buf) };
 }
 
-/// The agents of a device, which exist while [`CLIENT`] is added to it.
+/// The agents of a device, which exist while this crate's `ib_client` is added to it.
 #[pin_data]
 pub(crate) struct TrapAgents {
     #[pin]
@@ -162,7 +155,36 @@ impl TrapAgents {
         })
     }
 
-    pub(super) fn send(&self, port: u8, dlid: u16, sl: u8, mad: &Mad) -> Result {
+    /// Registers an agent on each management QP of `device`.
+    ///
+    /// # Safety
+    ///
+    /// `device` is a client's device, and that client calls [`Self::unregister`] before leaving it.
+    pub(crate) unsafe fn register(&self, device: *mut bindings::ib_device) -> Result {
+        let mut agents = KVec::new();
+        for port in 1..=u8::MAX {
+            // SAFETY: A device that has clients is registered.
+            let Ok(immutable) = (unsafe { port::immutable(device, port.into()) }) else {
+                break;
+            };
+            if immutable.core_cap_flags & bindings::RDMA_CORE_CAP_IB_MAD != 0 {
+                for qp_num in [0, 1] {
+                    // SAFETY: By the safety requirements.
+                    agents.push(unsafe { Agent::new(device, port, qp_num) }?, GFP_KERNEL)?;
+                }
+            }
+        }
+        *self.agents.lock() = agents;
+        Ok(())
+    }
+
+    pub(crate) fn unregister(&self) {
+        let agents = core::mem::take(&mut *self.agents.lock());
+        // Dropped without the lock: it waits for the port's work, which may be forwarding a trap.
+        drop(agents);
+    }
+
+    pub(super) fn send(&self, port: u8, dlid: u16, sl: u8, mad: &Payload) -> Result {
         let [_base_version, class, ..] = *mad;
         let qp_num = match u32::from(class) {
             // Posting one would call `process_mad` again, under the lock.
@@ -170,130 +192,11 @@ impl TrapAgents {
             bindings::IB_MGMT_CLASS_SUBN_LID_ROUTED => 0,
             _ => 1,
         };
-        let path = AhAttr {
-            port,
-            dlid,
-            sl,
-            ..Default::default()
-        };
 
         let agents = self.agents.lock();
         let agent = agents
             .iter()
             .find(|agent| (agent.port, agent.qp_num) == (port, qp_num));
-        agent.ok_or(ENODEV)?.send(path, mad)
-    }
-}
-
-/// Registers an agent on each management QP of a device.
-///
-/// # Safety
-///
-/// As for [`Agent::new`].
-unsafe fn register_agents(device: *mut bindings::ib_device) -> Result<KVec<Agent>> {
-    let mut agents = KVec::new();
-    for port in 1..=u8::MAX {
-        // SAFETY: A device that has clients is registered.
-        let Ok(immutable) = (unsafe { port::immutable(device, port.into()) }) else {
-            break;
-        };
-        if immutable.core_cap_flags & bindings::RDMA_CORE_CAP_IB_MAD != 0 {
-            for qp_num in [0, 1] {
-                // SAFETY: By the safety requirements.
-                agents.push(unsafe { Agent::new(device, port, qp_num) }?, GFP_KERNEL)?;
-            }
-        }
-    }
-    Ok(agents)
-}
-
-/// # Safety
-///
-/// Only `ib_core` calls this, to add [`CLIENT`] to a device.
-unsafe extern "C" fn add(device: *mut bindings::ib_device) -> c_int {
-    crate::object::errno(|| {
-        // SAFETY: Unregistration waits for its clients.
-        let common = unsafe { Common::try_of(device) }.ok_or(EOPNOTSUPP)?;
-        // SAFETY: `remove` drops the agents.
-        let agents = unsafe { register_agents(device) }.inspect_err(|error| {
-            dev_warn!(common.parent, "traps will not be forwarded: {:?}\n", error);
-        })?;
-        *common.traps.agents.lock() = agents;
-        Ok(())
-    })
-}
-
-/// # Safety
-///
-/// Only `ib_core` calls this, to remove [`CLIENT`] from a device to which it was added.
-unsafe extern "C" fn remove(device: *mut bindings::ib_device, _: *mut c_void) {
-    // SAFETY: `add` accepts only this crate's devices, and unregistration waits for its clients.
-    let traps = unsafe { &Common::of(device).traps };
-    let agents = core::mem::take(&mut *traps.agents.lock());
-    // Not under the lock: this waits for the port's work, which may be forwarding a trap.
-    drop(agents);
-}
-
-/// # Invariants
-///
-/// `users` is the number of [`TrapClient`]s, and `raw` is registered unless that is zero. This
-/// crate touches either only under [`Client::lock`].
-struct Client {
-    raw: Opaque<bindings::ib_client>,
-    users: Atomic<usize>,
-}
-
-// SAFETY: By the invariant, accesses to `raw` are serialised.
-unsafe impl Sync for Client {}
-
-impl Client {
-    /// Returns a lock from C, since a Rust static would need an unsafe call at module load.
-    fn lock() -> &'static Mutex<()> {
-        // SAFETY: The helper returns a static mutex that is initialised.
-        unsafe { Mutex::from_raw(bindings::rdma_client_lock()) }
-    }
-}
-
-/// The client that gives agents to each of this crate's devices.
-static CLIENT: Client = Client {
-    raw: Opaque::uninit(),
-    users: Atomic::new(0),
-};
-
-/// Keeps [`CLIENT`] registered. Each device has one, from before its registration until after.
-///
-/// So only a device's own unregistration removes the client from it, in order with the MAD layer.
-pub(crate) struct TrapClient(());
-
-impl TrapClient {
-    pub(crate) fn new() -> Result<Self> {
-        let _guard = Client::lock().lock();
-        let users = CLIENT.users.load(Relaxed);
-        if users == 0 {
-            let raw = CLIENT.raw.get();
-            // SAFETY: The client is not registered, so with the lock held nothing else uses it.
-            to_result(unsafe {
-                raw.write(bindings::ib_client {
-                    name: c"rust_traps".as_char_ptr(),
-                    add: Some(add),
-                    remove: Some(remove),
-                    ..Default::default()
-                });
-                bindings::ib_register_client(raw)
-            })?;
-        }
-        // INVARIANT: The client is registered, and has one more user.
-        CLIENT.users.store(users + 1, Relaxed);
-        Ok(Self(()))
-    }
-}
-
-impl Drop for TrapClient {
-    fn drop(&mut self) {
-        let _guard = Client::lock().lock();
-        if CLIENT.users.fetch_sub(1, Relaxed) == 1 {
-            // SAFETY: The client had a user, so it is registered.
-            unsafe { bindings::ib_unregister_client(CLIENT.raw.get()) };
-        }
+        agent.ok_or(ENODEV)?.send(dlid, sl, mad)
     }
 }

@@ -2,14 +2,9 @@
 
 //! The attributes of a queue pair.
 
-use super::{
-    QpFlags,
-    QpType, //
-};
 use crate::{
     ah::AhAttr,
     bindings,
-    macros::c_enum,
     mr::Access,
     port::{
         self,
@@ -17,6 +12,36 @@ use crate::{
     }, //
 };
 use kernel::prelude::*;
+
+c_enum! {
+    /// The service that a queue pair gives.
+    pub enum QpType {
+        /// QP0, for subnet management.
+        Smi = IB_QPT_SMI,
+        /// QP1, for general services.
+        Gsi = IB_QPT_GSI,
+        /// Reliable connection.
+        Rc = IB_QPT_RC,
+        /// Unreliable connection.
+        Uc = IB_QPT_UC,
+        /// Unreliable datagram.
+        Ud = IB_QPT_UD,
+        /// The sending end of an extended reliable connection.
+        XrcInitiator = IB_QPT_XRC_INI,
+        /// The receiving end of an extended reliable connection.
+        XrcTarget = IB_QPT_XRC_TGT,
+    }
+}
+
+c_flags! {
+    /// The options of a queue pair.
+    pub struct QpFlags(u32) of QpFlag {
+        /// It will be asked to segment large sends.
+        IpoibUdLso = IB_QP_CREATE_IPOIB_UD_LSO,
+        /// It must not receive its own multicast messages.
+        BlockMulticastLoopback = IB_QP_CREATE_BLOCK_MULTICAST_LOOPBACK,
+    }
+}
 
 c_enum! {
     /// The state of a queue pair.
@@ -71,22 +96,18 @@ pub struct QpCap {
 
 impl QpCap {
     pub(super) fn from_raw(raw: &bindings::ib_qp_cap) -> Self {
-        Self {
-            max_send_wr: raw.max_send_wr,
-            max_recv_wr: raw.max_recv_wr,
-            max_send_sge: raw.max_send_sge,
-            max_recv_sge: raw.max_recv_sge,
-            max_inline_data: raw.max_inline_data,
-        }
+        let mut cap = Self::default();
+        copy_fields!(raw => cap:
+            max_send_wr, max_recv_wr, max_send_sge, max_recv_sge, max_inline_data,
+        );
+        cap
     }
 
     /// Overwrites the provider's fields of `raw`, and leaves `ib_core`'s.
-    pub(super) fn store(self, raw: &mut bindings::ib_qp_cap) {
-        raw.max_send_wr = self.max_send_wr;
-        raw.max_recv_wr = self.max_recv_wr;
-        raw.max_send_sge = self.max_send_sge;
-        raw.max_recv_sge = self.max_recv_sge;
-        raw.max_inline_data = self.max_inline_data;
+    pub(crate) fn store(self, raw: &mut bindings::ib_qp_cap) {
+        copy_fields!(self => raw:
+            max_send_wr, max_recv_wr, max_send_sge, max_recv_sge, max_inline_data,
+        );
     }
 }
 
@@ -155,7 +176,7 @@ impl QpChange {
     /// # Safety
     ///
     /// These are the arguments of `modify_qp` on one of this crate's devices.
-    pub(super) unsafe fn from_raw(
+    pub(crate) unsafe fn from_raw(
         qp: *mut bindings::ib_qp,
         attr: *const bindings::ib_qp_attr,
         mask: u32,
@@ -307,33 +328,27 @@ pub struct QpAttr {
 }
 
 impl QpAttr {
-    pub(super) fn to_raw(self) -> bindings::ib_qp_attr {
+    pub(crate) fn to_raw(self) -> bindings::ib_qp_attr {
         let mut raw = bindings::ib_qp_attr {
             qp_state: self.state as u32,
             cur_qp_state: self.state as u32,
             sq_draining: self.sq_draining.into(),
             qp_access_flags: u32::from(self.access) as c_int,
-            pkey_index: self.pkey_index,
             port_num: self.port.into(),
-            qkey: self.qkey,
             ah_attr: self.path.to_raw(),
             path_mtu: self.path_mtu.map_or(0, |mtu| mtu as u32),
-            timeout: self.timeout,
             retry_cnt: self.retry_count,
-            rnr_retry: self.rnr_retry,
-            min_rnr_timer: self.min_rnr_timer,
-            rq_psn: self.rq_psn,
-            sq_psn: self.sq_psn,
-            max_rd_atomic: self.max_rd_atomic,
-            max_dest_rd_atomic: self.max_dest_rd_atomic,
             alt_ah_attr: self.alt_path.path.to_raw(),
             alt_port_num: self.alt_path.path.port.into(),
             alt_pkey_index: self.alt_path.pkey_index,
             alt_timeout: self.alt_path.timeout,
             path_mig_state: self.migration_state as u32,
-            dest_qp_num: self.dest_qp_num,
             ..Default::default()
         };
+        copy_fields!(self => raw:
+            pkey_index, qkey, timeout, rnr_retry, min_rnr_timer, rq_psn, sq_psn, max_rd_atomic,
+            max_dest_rd_atomic, dest_qp_num,
+        );
         self.cap.store(&mut raw.cap);
         raw
     }

@@ -2,36 +2,8 @@
 
 //! The strings by which tools such as `ibstat` identify a device.
 
-use super::{
-    Common,
-    DeviceInfo, //
-};
-use crate::bindings;
-use kernel::{
-    prelude::*,
-    str::{
-        as_char_ptr_in_const_context,
-        CString, //
-    }, //
-};
-
-pub(super) struct Identity {
-    fw_ver: CString,
-    hw_rev: CString,
-    hca_type: CString,
-    board_id: CString,
-}
-
-impl Identity {
-    pub(super) fn new(info: &DeviceInfo<'_>) -> Result<Self> {
-        Ok(Self {
-            fw_ver: info.fw_ver.try_into()?,
-            hw_rev: CString::try_from_fmt(fmt!("{:x}", info.hw_rev))?,
-            hca_type: info.hca_type.try_into()?,
-            board_id: info.board_id.try_into()?,
-        })
-    }
-}
+use super::prelude::*;
+use kernel::str::as_char_ptr_in_const_context;
 
 /// A C structure that nothing writes to.
 #[repr(transparent)]
@@ -40,7 +12,7 @@ struct ReadOnly<T>(T);
 // SAFETY: This file only wraps plain C data, which sysfs only reads.
 unsafe impl<T> Sync for ReadOnly<T> {}
 
-/// Expands to a pointer to a static attribute that shows a field of [`Identity`].
+/// Expands to a pointer to a static attribute that shows a field of [`Common::identity`].
 macro_rules! attribute {
     ($name:literal, $field:ident) => {{
         /// # Safety
@@ -90,17 +62,25 @@ pub(super) fn group() -> *const bindings::attribute_group {
     &raw const GROUP.0
 }
 
-pub(super) fn install(ops: &mut bindings::ib_device_ops) {
-    ops.device_group = group();
-    ops.get_dev_fw_str = Some(get_dev_fw_str);
+/// Borrows the common part of any device, if this crate registered it.
+///
+/// The driver ID cannot tell, since a C driver may speak the same ABI.
+///
+/// # Safety
+///
+/// `device` is registered, and its unregistration does not finish within `'a`.
+pub(super) unsafe fn try_common<'a>(device: *mut bindings::ib_device) -> Option<&'a Common> {
+    // SAFETY: The device is valid and its operations never change. Only `ops::install` stores this
+    // address there, and such devices are initialised while they are registered.
+    unsafe { ((*device).ops.device_group == group()).then(|| Common::of(device)) }
 }
 
 /// Copies as much of the firmware version as fits.
 ///
 /// # Safety
 ///
-/// The [callback contract](crate::object#callback-contract) holds.
-unsafe extern "C" fn get_dev_fw_str(device: *mut bindings::ib_device, out: *mut c_char) {
+/// The [callback contract](super::object#callback-contract) holds.
+pub(super) unsafe extern "C" fn get_dev_fw_str(device: *mut bindings::ib_device, out: *mut c_char) {
     const SIZE: usize = bindings::IB_FW_VERSION_NAME_MAX as usize;
 
     // SAFETY: The device is initialised.

@@ -43,12 +43,12 @@ impl Count {
         self.0.fetch_sub(1, Release);
     }
 
-    pub(super) fn get(&self) -> usize {
+    fn get(&self) -> usize {
         self.0.load(Acquire)
     }
 
     /// Sleeps until there are none. It polls, which spares each removal a lock or a reference.
-    pub(super) fn wait_for_none(&self) {
+    pub(crate) fn wait_for_none(&self) {
         while self.get() != 0 {
             fsleep(POLL_INTERVAL);
         }
@@ -66,7 +66,7 @@ pub struct Census {
 }
 
 impl Census {
-    pub(super) fn new() -> Result<Arc<Self>> {
+    pub(crate) fn new() -> Result<Arc<Self>> {
         let census = pin_init!(Self {
             objects: Count(Atomic::new(0)),
             umems: Count(Atomic::new(0)),

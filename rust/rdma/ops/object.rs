@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Creating, borrowing and destroying the Rust parts of an object, from a callback.
+//!
+//! # Callback contract
+//!
+//! Each `extern "C"` function that this crate stores in an `ib_device_ops` requires that it is
+//! called as that operation of a device registered for the provider `T`, under the rules of the
+//! verbs. For the duration of the call:
+//!
+//! - The device's [`Object`] is initialised. It stays so after unregistration while it has objects.
+//! - Each verbs object passed is the C part of an [`Object`] of that device. An object being
+//!   created is [`size`] zeroed bytes in which `ib_core` has set its own fields, and nothing else
+//!   uses it. So it is with an object being destroyed, except that it is initialised. Any other
+//!   object is initialised and stays so.
+//! - Each other pointer is valid as its C type says, unless the operation lets it be null. What
+//!   it points to does not change, and an output is the callee's alone but may be uninitialised.
+//! - An `ib_udata` is the driver's part of the current system call's `uverbs_attr_bundle`.
+//!
+//! [`Object`]: crate::layout::Object
+//! [`size`]: crate::layout::size
+
+use crate::{
+    bindings,
+    device::common::Common,
+    layout::{
+        data_ptr,
+        private_ptr,
+        Kind, //
+    },
+    Provider, //
+};
+use kernel::prelude::*;
+
+/// Borrows the provider of an object.
+///
+/// # Safety
+///
+/// `this` is valid, and its device is an `Object` of `T` that is initialised for `'a`.
+#[inline]
+pub(super) unsafe fn provider<'a, T: Provider, K: Kind>(this: *mut K) -> &'a T {
+    // SAFETY: By the safety requirements.
+    unsafe { &*data_ptr::<T, bindings::ib_device>(K::device(this)) }
+}
+
+/// Borrows the provider of an object, and the object's data.
+///
+/// # Safety
+///
+/// `this` heads an `Object` of `T` that, like its device, is initialised for `'a`.
+#[inline]
+pub(super) unsafe fn borrow<'a, T: Provider, K: Kind>(this: *mut K) -> (&'a T, &'a K::Data<T>) {
+    // SAFETY: By the safety requirements.
+    unsafe { (provider(this), &*data_ptr::<T, K>(this)) }
+}
+
+/// Initialises the Rust parts of a verbs object, or neither of them.
+///
+/// # Safety
+///
+/// `this` heads room for an `Object`, whose device is set and initialised and whose Rust parts
+/// nothing else uses. After success they are neither moved nor freed before [`finish`].
+pub(super) unsafe fn init<T: Provider, K: Kind>(
+    this: *mut K,
+    private: K::Private,
+    data: impl PinInit<K::Data<T>, Error>,
+) -> Result {
+    // SAFETY: Both slots are within the allocation, aligned and ours, and they stay in place.
+    unsafe {
+        pin_init::raw_try_init(data_ptr::<T, K>(this), data)?;
+        private_ptr(this).write(private);
+        Common::of(K::device(this)).census.objects.add();
+    }
+    Ok(())
+}
+
+/// Drops the Rust parts of a verbs object: first this crate's, which revokes the handles.
+///
+/// # Safety
+///
+/// [`init`] has succeeded for `this`, whose Rust parts nothing uses any more. The caller does not
+/// use the device's afterwards.
+pub(super) unsafe fn finish<T: Provider, K: Kind>(this: *mut K) {
+    // SAFETY: By the safety requirements. The device stays initialised while it has objects.
+    unsafe {
+        private_ptr(this).drop_in_place();
+        data_ptr::<T, K>(this).drop_in_place();
+        Common::of(K::device(this)).census.objects.remove();
+    }
+}
+
+/// Destroys an object that `ib_core` frees, ignoring the operation's other argument.
+///
+/// # Safety
+///
+/// The [callback contract](self#callback-contract) holds.
+pub(super) unsafe extern "C" fn destroy<T: Provider, K: Kind, A>(this: *mut K, _: A) -> c_int {
+    // SAFETY: The object is being destroyed.
+    unsafe { finish::<T, K>(this) };
+    0
+}
+
+/// Runs the body of a callback, and returns zero or a negative errno.
+#[inline]
+pub(super) fn errno(body: impl FnOnce() -> Result) -> c_int {
+    match body() {
+        Ok(()) => 0,
+        Err(error) => error.to_errno(),
+    }
+}
+
+/// Returns the name of the module that created a resource, or `None` for user space.
+///
+/// # Safety
+///
+/// `entry` belongs to an object whose creator is inside the creating verb for `'a`.
+pub(super) unsafe fn owner<'a>(entry: *const bindings::rdma_restrack_entry) -> Option<&'a CStr> {
+    // SAFETY: `ib_core` names the entry before it calls the provider. The name is null or a
+    // string constant of a module that has a resource, and so is loaded.
+    unsafe {
+        let name = (*entry).kern_name;
+        (!name.is_null()).then(|| CStr::from_char_ptr(name))
+    }
+}
