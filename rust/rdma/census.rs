@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What consumers still hold of a device.
+//! Counts of the objects and pinned memory that consumers still hold on a device.
 //!
 //! `ib_core` expects each client to destroy its objects before its `remove` callback returns, but
 //! does not see to it, and RDS frees regions later. The verbs need their provider until then.
@@ -28,18 +28,18 @@ use kernel::{
 
 const POLL_INTERVAL: Delta = Delta::from_millis(10);
 
-/// How many there are of something.
+/// A count of live resources, which teardown can wait on.
 pub(crate) struct Count(Atomic<usize>);
 
 impl Count {
     #[inline]
-    pub(crate) fn add(&self) {
+    pub(crate) fn inc(&self) {
         self.0.add(1, Relaxed);
     }
 
-    /// Whatever waits for the count may be freed as soon as this is called.
+    /// Decrements the count. The device may be freed as soon as that reaches zero.
     #[inline]
-    pub(crate) fn remove(&self) {
+    pub(crate) fn dec(&self) {
         self.0.fetch_sub(1, Release);
     }
 
@@ -47,8 +47,8 @@ impl Count {
         self.0.load(Acquire)
     }
 
-    /// Sleeps until there are none. It polls, which spares each removal a lock or a reference.
-    pub(crate) fn wait_for_none(&self) {
+    /// Sleeps until the count is zero. Polling spares [`Self::dec`] a lock or a reference.
+    pub(crate) fn wait_for_zero(&self) {
         while self.get() != 0 {
             fsleep(POLL_INTERVAL);
         }
@@ -80,7 +80,7 @@ impl Census {
         self.objects.get()
     }
 
-    /// Returns a phrase for a log. It sleeps, which a value that `printk` formats must not.
+    /// Describes the objects and their owners for a log. This sleeps, so it cannot be `Display`.
     pub fn describe(&self) -> Result<CString> {
         let owners = self.owners.lock();
         CString::try_from_fmt(fmt!("{} objects{}", self.objects(), Owners(&owners)))
@@ -97,7 +97,7 @@ impl Census {
     }
 }
 
-/// Prints the latest first, as `ib_core` removes its clients in that order.
+/// Prints each module once, newest first, which is the order in which `ib_core` removes clients.
 struct Owners<'a>(&'a [Arc<CString>]);
 
 impl fmt::Display for Owners<'_> {
@@ -117,7 +117,7 @@ impl fmt::Display for Owners<'_> {
     }
 }
 
-/// An entry from [`Census::list_owner`].
+/// Keeps a module on the list of PD owners. See [`Census::list_owner`].
 pub(crate) struct Owner {
     census: Arc<Census>,
     name: Arc<CString>,

@@ -5,7 +5,7 @@
 use self::events::Events;
 use crate::{
     bindings,
-    gate::Link,
+    gate::WeakRef,
     layout::{
         self,
         ObjectTypes, //
@@ -46,8 +46,8 @@ pub struct CqInit<'a, T: ObjectTypes> {
     pub owner: Option<&'a CStr>,
     /// The caller, unless that is the kernel.
     pub user: Option<User<'a, T>>,
-    /// The memory for its ring, if the caller names it in the general way and not in the provider's
-    /// own ABI. It is pinned for writing. Unless the provider takes it, the verb gives `EOPNOTSUPP`.
+    /// The ring's memory, pinned for writing, if the caller passed it in the generic uverbs buffer
+    /// attributes. Unless the provider takes it, the verb gives `EOPNOTSUPP`.
     pub buffer: Cell<Option<Umem>>,
 }
 
@@ -62,7 +62,7 @@ pub struct Notify {
 
 /// Raises a completion queue's events and sets its size. See [Handles](crate#handles).
 #[derive(Clone)]
-pub struct CqHandle(pub(crate) Link<bindings::ib_cq>);
+pub struct CqHandle(pub(crate) WeakRef<bindings::ib_cq>);
 
 impl CqHandle {
     /// Runs the consumer's completion handler, or for user space has a bottom half run it.
@@ -72,7 +72,7 @@ impl CqHandle {
     #[inline]
     pub fn completion_event(&self) {
         // SAFETY: The gate admits one caller at a time.
-        self.0.signal_serially(|cq| unsafe { Events::raise(cq) });
+        self.0.dispatch_serially(|cq| unsafe { Events::raise(cq) });
     }
 
     /// Tells the consumer that the queue has overrun, or cannot be written.
@@ -112,7 +112,7 @@ impl CqHandle {
         })
     }
 
-    /// Replaces the capacity by `f` of it, and returns what it was.
+    /// Sets the capacity to `f(old)`, and returns the old capacity.
     fn update_cqe(&self, f: impl FnOnce(u32) -> u32) -> Result<u32> {
         let update = |cq: *mut bindings::ib_cq| {
             // SAFETY: The CQ is valid, so its device is, whose lock is initialised.
@@ -149,7 +149,7 @@ impl LoweredCqe<'_> {
 
 impl Drop for LoweredCqe<'_> {
     fn drop(&mut self) {
-        // Raising the capacity fails only for a queue that is going, whose size no longer matters.
+        // Raising the capacity fails only while the CQ is being destroyed, when it does not matter.
         let _ = self.handle.set_cqe(self.final_cqe);
     }
 }
@@ -170,7 +170,7 @@ pub(crate) unsafe fn attach<'a, T: ObjectTypes>(
     let data = unsafe { layout::related::<T, _>(device, cq) }?;
     if data.is_some() {
         // SAFETY: It is a live CQ of `device`.
-        unsafe { &*layout::private_ptr(cq) }.keeper.admit_events();
+        unsafe { &*layout::private_ptr(cq) }.revoker.enable_events();
     }
     Ok(data)
 }

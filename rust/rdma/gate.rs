@@ -25,41 +25,41 @@ use kernel::{
 /// The object is being destroyed, or is gone.
 const REVOKED: u32 = 1 << 31;
 /// The object's consumer is not yet ready for events.
-const QUIET: u32 = 1 << 30;
-/// [`Link::signal_serially`] is using the object.
+const EVENTS_OFF: u32 = 1 << 30;
+/// [`WeakRef::dispatch_serially`] is using the object.
 const RUNNING: u32 = 1 << 29;
-/// It has been called again meanwhile.
+/// Another event arrived while [`RUNNING`] was set.
 const AGAIN: u32 = 1 << 28;
 
 #[pin_data]
 struct Gate {
-    /// The flags above, plus the number of calls of [`Link::enter`] in progress.
+    /// The flags above, plus the number of calls of [`WeakRef::enter`] in progress.
     state: Atomic<u32>,
     /// Completed by the last user to leave after revocation.
     #[pin]
-    vacated: Completion,
+    idle: Completion,
 }
 
-/// The C object's end of a gate. Dropping it revokes every [`Link`].
-pub(crate) struct Keeper(Arc<Gate>);
+/// The C object's end of a gate. Dropping it revokes every [`WeakRef`].
+pub(crate) struct Revoker(Arc<Gate>);
 
-impl Keeper {
+impl Revoker {
     pub(crate) fn new() -> Result<Self> {
         let gate = pin_init!(Gate {
-            state: Atomic::new(QUIET),
-            vacated <- Completion::new(),
+            state: Atomic::new(EVENTS_OFF),
+            idle <- Completion::new(),
         });
         Ok(Self(Arc::pin_init(gate, GFP_KERNEL)?))
     }
 
-    /// Returns a link to `raw`.
+    /// Returns a reference to `raw` that this can revoke.
     ///
     /// # Safety
     ///
     /// `raw` is valid until `self` is revoked or dropped.
-    pub(crate) unsafe fn link<K>(&self, raw: *mut K) -> Link<K> {
+    pub(crate) unsafe fn weak_ref<K>(&self, raw: *mut K) -> WeakRef<K> {
         // INVARIANT: By the safety requirements.
-        Link {
+        WeakRef {
             // SAFETY: A valid pointer is not null.
             raw: unsafe { NonNull::new_unchecked(raw) },
             gate: self.0.clone(),
@@ -67,10 +67,10 @@ impl Keeper {
     }
 
     /// Lets events through from now on.
-    pub(crate) fn admit_events(&self) {
+    pub(crate) fn enable_events(&self) {
         let mut state = self.0.state.load(Relaxed);
-        while state & QUIET != 0 {
-            match self.0.state.cmpxchg(state, state & !QUIET, Release) {
+        while state & EVENTS_OFF != 0 {
+            match self.0.state.cmpxchg(state, state & !EVENTS_OFF, Release) {
                 Ok(_) => break,
                 Err(current) => state = current,
             }
@@ -83,14 +83,14 @@ impl Keeper {
     pub(crate) fn revoke(&self) {
         let gate = &*self.0;
         if gate.state.load(Relaxed) & REVOKED == 0
-            && gate.state.fetch_add(REVOKED, Full) & !QUIET != 0
+            && gate.state.fetch_add(REVOKED, Full) & !EVENTS_OFF != 0
         {
-            gate.vacated.wait_for_completion();
+            gate.idle.wait_for_completion();
         }
     }
 }
 
-impl Drop for Keeper {
+impl Drop for Revoker {
     fn drop(&mut self) {
         self.revoke();
     }
@@ -100,19 +100,19 @@ impl Drop for Keeper {
 ///
 /// # Invariants
 ///
-/// `raw` is valid until [`Keeper::revoke`] has returned for `gate`.
-pub(crate) struct Link<K> {
+/// `raw` is valid until [`Revoker::revoke`] has returned for `gate`.
+pub(crate) struct WeakRef<K> {
     raw: NonNull<K>,
     gate: Arc<Gate>,
 }
 
 // SAFETY: Verbs objects are not tied to a thread, and the gate is thread-safe.
-unsafe impl<K> Send for Link<K> {}
+unsafe impl<K> Send for WeakRef<K> {}
 
-// SAFETY: As above, and a shared link gives out only a raw pointer.
-unsafe impl<K> Sync for Link<K> {}
+// SAFETY: As above, and a shared reference gives out only a raw pointer.
+unsafe impl<K> Sync for WeakRef<K> {}
 
-impl<K> Clone for Link<K> {
+impl<K> Clone for WeakRef<K> {
     fn clone(&self) -> Self {
         // INVARIANT: Both fields are those of `self`.
         Self {
@@ -122,15 +122,15 @@ impl<K> Clone for Link<K> {
     }
 }
 
-impl<K> Link<K> {
+impl<K> WeakRef<K> {
     #[inline]
-    fn enter<R>(&self, barred_by: u32, f: impl FnOnce(*mut K) -> R) -> Option<R> {
+    fn enter<R>(&self, blocked_by: u32, f: impl FnOnce(*mut K) -> R) -> Option<R> {
         let gate = &*self.gate;
-        let admitted = gate.state.fetch_add(1, Acquire) & barred_by == 0;
+        let admitted = gate.state.fetch_add(1, Acquire) & blocked_by == 0;
         let result = admitted.then(|| f(self.raw.as_ptr()));
         // Fully ordered, so that the last to leave passes on the others' accesses as well.
-        if gate.state.fetch_sub(1, Full) & !QUIET == REVOKED | 1 {
-            gate.vacated.complete_all();
+        if gate.state.fetch_sub(1, Full) & !EVENTS_OFF == REVOKED | 1 {
+            gate.idle.complete_all();
         }
         result
     }
@@ -143,25 +143,25 @@ impl<K> Link<K> {
 
     /// Like [`Self::access`], but only once the consumer's handlers are set and ready.
     #[inline]
-    fn signal(&self, f: impl FnOnce(*mut K)) {
-        self.enter(REVOKED | QUIET, f);
+    fn dispatch(&self, f: impl FnOnce(*mut K)) {
+        self.enter(REVOKED | EVENTS_OFF, f);
     }
 
-    /// Like [`Self::signal`], but never runs `f` twice at once, and never waits.
+    /// Like [`Self::dispatch`], but never runs `f` twice at once, and never waits.
     ///
-    /// A call that finds another in progress has that one run its own `f` once more, so all
-    /// callers for one object must pass the same.
+    /// If a call is in progress, that call runs its `f` once more instead. So all callers for one
+    /// object must pass the same `f`.
     #[inline]
-    pub(crate) fn signal_serially(&self, f: impl Fn(*mut K)) {
+    pub(crate) fn dispatch_serially(&self, f: impl Fn(*mut K)) {
         let gate = &*self.gate;
 
-        // Each loop starts from a guess that is right unless there is contention.
+        // Each loop guesses the uncontended state, which saves a load before the `cmpxchg`.
         let mut state = 0;
         loop {
             let flag = if state & RUNNING == 0 { RUNNING } else { AGAIN };
             match gate.state.cmpxchg(state, state | flag, Full) {
                 Ok(_) if flag == RUNNING => break,
-                Err(current) if current & (REVOKED | QUIET) == 0 => state = current,
+                Err(current) if current & (REVOKED | EVENTS_OFF) == 0 => state = current,
                 _ => return,
             }
         }
@@ -177,7 +177,7 @@ impl<K> Link<K> {
                     f(self.raw.as_ptr());
                     next
                 }
-                Ok(_) if next == REVOKED => return gate.vacated.complete_all(),
+                Ok(_) if next == REVOKED => return gate.idle.complete_all(),
                 Ok(_) => return,
             };
         }
@@ -196,7 +196,7 @@ impl<K> Link<K> {
 /// Implements `raise` for a kind of object, from its member of `ib_event` and its context field.
 macro_rules! impl_raise {
     ($c:ident, $member:ident, $context:ident) => {
-        impl Link<bindings::$c> {
+        impl WeakRef<bindings::$c> {
             /// Passes an asynchronous event to the object's handler, if it has one.
             ///
             /// # Safety
@@ -204,7 +204,7 @@ macro_rules! impl_raise {
             /// `event` applies to this kind of object.
             pub(crate) unsafe fn raise(&self, event: u32) {
                 // SAFETY: The object is valid and ready. Handlers may be called from any context.
-                self.signal(|raw| unsafe {
+                self.dispatch(|raw| unsafe {
                     let mut event = bindings::ib_event {
                         device: (*raw).device,
                         element: bindings::ib_event__bindgen_ty_1 { $member: raw },

@@ -14,7 +14,7 @@ use kernel::{
 /// The data types of a [`Provider`](crate::Provider)'s objects, without its verbs.
 ///
 /// Requests such as [`QpInit`](crate::qp::QpInit) are generic over this trait, so that they do not
-/// depend on the verbs that take them. Every provider has it, and other crates cannot name it.
+/// depend on the verbs that take them. A blanket impl covers every provider, and only those.
 pub trait ObjectTypes: Sized + Send + Sync + 'static {
     type Context: Send + Sync + 'static;
     type Pd: Send + Sync + 'static;

@@ -44,7 +44,7 @@ pub struct MadRequest<'a> {
     pub port: u8,
     /// The datagram.
     pub mad: &'a Mad,
-    /// How it arrived, unless the kernel made it up, as it does to read counters.
+    /// How the MAD arrived, or `None` if the kernel generated it, as it does to read counters.
     pub source: Option<MadSource<'a>>,
     /// Whether to skip the M_Key check.
     pub ignore_mkey: bool,

@@ -43,8 +43,8 @@ impl Access {
         )
     }
 
-    /// Converts the access to a region, and drops only flags that are hints.
-    pub(crate) fn of_region(bits: c_int) -> Result<Self> {
+    /// Converts a region's access flags. An unknown flag is ignored only if it is a hint.
+    pub(crate) fn from_mr_flags(bits: c_int) -> Result<Self> {
         let hints = bindings::IB_ACCESS_OPTIONAL | bindings::IB_ACCESS_HUGETLB;
         Self::from_bits(bits as u32 & (Self::all_bits() | !hints))
     }

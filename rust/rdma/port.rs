@@ -138,7 +138,7 @@ pub struct PortChange {
 /// # Safety
 ///
 /// `device` is valid.
-pub(crate) unsafe fn checked(device: *mut bindings::ib_device, port: u32) -> Result<u8> {
+pub(crate) unsafe fn validate(device: *mut bindings::ib_device, port: u32) -> Result<u8> {
     // SAFETY: The device is valid, and the field never changes.
     if port == 0 || port > unsafe { (*device).phys_port_cnt } {
         return Err(EINVAL);
@@ -156,5 +156,5 @@ pub(crate) unsafe fn immutable<'a>(
     port: u32,
 ) -> Result<&'a bindings::ib_port_immutable> {
     // SAFETY: The array is indexed by port number, and this part of it never changes.
-    unsafe { Ok(&(*(*device).port_data.add(checked(device, port)?.into())).immutable) }
+    unsafe { Ok(&(*(*device).port_data.add(validate(device, port)?.into())).immutable) }
 }

@@ -109,7 +109,7 @@ pub trait Provider: Sized + Send + Sync + 'static {
     }
 
     /// Reads the counters of `port`, or else of the device, in the order of their names in
-    /// [`DeviceInfo`](crate::device::DeviceInfo). An error during registration ends it.
+    /// [`DeviceInfo`](crate::device::DeviceInfo). An error makes registration fail.
     fn read_counters(&self, _port: Option<u8>, _values: &mut [u64]) -> Result {
         Err(EOPNOTSUPP)
     }

@@ -5,7 +5,7 @@
 use crate::{
     bindings,
     cq,
-    gate::Link,
+    gate::WeakRef,
     layout::{
         self,
         ObjectTypes, //
@@ -17,8 +17,8 @@ use crate::{
         Direction,
         Poster,
         QueueKey,
-        Requests,
-        Route, //
+        WqParams, //
+        WrIdRing,
     }, //
 };
 use core::cell::Cell;
@@ -87,19 +87,19 @@ pub struct QpInit<'a, T: ObjectTypes> {
     pub cap: QpCap,
     /// The number that consumers see, which the provider sets: 0 for QP0 and 1 for QP1.
     pub qp_num: u32,
-    /// One for each [`Direction`].
-    routes: [Route; 2],
-    /// The provider can replace `handle`, but not this.
-    own: Link<bindings::ib_qp>,
+    /// The parameters of each work queue, indexed by [`Direction`].
+    wq_params: [WqParams; 2],
+    /// The QP that completions will name. `handle` cannot serve, as the provider can replace it.
+    qp: WeakRef<bindings::ib_qp>,
     pub(crate) queues: Cell<WorkQueues>,
 }
 
-/// One for each [`Direction`], if the provider has made it.
-pub(crate) type WorkQueues = [Option<Arc<Requests>>; 2];
+/// The rings that the provider has made for a QP, indexed by [`Direction`].
+pub(crate) type WorkQueues = [Option<Arc<WrIdRing>>; 2];
 
 /// Raises a queue pair's events. See [Handles](crate#handles).
 #[derive(Clone)]
-pub struct QpHandle(Link<bindings::ib_qp>);
+pub struct QpHandle(WeakRef<bindings::ib_qp>);
 
 impl QpHandle {
     /// Tells the consumer of `event`.
@@ -110,7 +110,7 @@ impl QpHandle {
 }
 
 impl<T: ObjectTypes> QpInit<'_, T> {
-    /// Makes the record of a kernel QP's work queue, whose `slots` hold up to `capacity` requests.
+    /// Makes the `wr_id` ring of a kernel QP's queue, whose `slots` hold up to `capacity` requests.
     ///
     /// # Errors
     ///
@@ -123,12 +123,12 @@ impl<T: ObjectTypes> QpInit<'_, T> {
         slots: u32,
         capacity: u32,
     ) -> Result<(Poster, Completer)> {
-        // PANIC: There is one of each for each direction.
-        let route = self.routes[direction as usize];
-        let (poster, completer) = Requests::ends(self.own.clone(), route, slots, capacity)?;
+        // PANIC: Both arrays have an entry for each direction.
+        let params = self.wq_params[direction as usize];
+        let (poster, completer) = WrIdRing::new_pair(self.qp.clone(), params, slots, capacity)?;
         let mut queues = self.queues.take();
-        let listed = queues[direction as usize].get_or_insert_with(|| poster.requests.clone());
-        let is_first = Arc::ptr_eq(listed, &poster.requests);
+        let listed = queues[direction as usize].get_or_insert_with(|| poster.ring.clone());
+        let is_first = Arc::ptr_eq(listed, &poster.ring);
         self.queues.set(queues);
         is_first.then_some((poster, completer)).ok_or(EBUSY)
     }
@@ -141,7 +141,7 @@ impl<T: ObjectTypes> QpInit<'_, T> {
         qp: *mut bindings::ib_qp,
         attr: &bindings::ib_qp_init_attr,
         udata: *mut bindings::ib_udata,
-        link: Link<bindings::ib_qp>,
+        weak_ref: WeakRef<bindings::ib_qp>,
     ) -> Result<Self> {
         let qp_type = QpType::try_from(attr.qp_type).map_err(|_| EOPNOTSUPP)?;
         if !attr.rwq_ind_tbl.is_null() {
@@ -154,7 +154,7 @@ impl<T: ObjectTypes> QpInit<'_, T> {
             qp_type,
             port: match qp_type {
                 // SAFETY: The device is valid.
-                QpType::Smi | QpType::Gsi => unsafe { port::checked(device, attr.port_num) }?,
+                QpType::Smi | QpType::Gsi => unsafe { port::validate(device, attr.port_num) }?,
                 _ => 0,
             },
             flags: QpFlags::from_bits(attr.create_flags)?,
@@ -165,13 +165,13 @@ impl<T: ObjectTypes> QpInit<'_, T> {
             recv_cq: None,
             srq: None,
             xrcd: None,
-            own: link.clone(),
-            handle: QpHandle(link),
+            qp: weak_ref.clone(),
+            handle: QpHandle(weak_ref),
             // SAFETY: `udata` is null or this system call's.
             user: unsafe { User::from_raw(udata) }?,
             cap: QpCap::from_raw(&attr.cap),
             qp_num: 0,
-            routes: [Direction::Send, Direction::Receive].map(|direction| Route {
+            wq_params: [Direction::Send, Direction::Receive].map(|direction| WqParams {
                 key: QueueKey::new(qp, direction),
                 cq: core::ptr::null_mut(),
                 srq: None,
@@ -180,7 +180,7 @@ impl<T: ObjectTypes> QpInit<'_, T> {
         };
 
         if let Some(user) = &init.user {
-            user.refuse(&[
+            user.reject_attrs(&[
                 bindings::UVERBS_ATTR_CREATE_QP_BUF_UMEM,
                 bindings::UVERBS_ATTR_CREATE_QP_RQ_BUF_UMEM,
                 bindings::UVERBS_ATTR_CREATE_QP_SQ_BUF_UMEM,
@@ -194,7 +194,7 @@ impl<T: ObjectTypes> QpInit<'_, T> {
             return Ok(init);
         }
 
-        let [send, receive] = &mut init.routes;
+        let [send, receive] = &mut init.wq_params;
         (send.cq, receive.cq) = (attr.send_cq, attr.recv_cq);
         // SAFETY: The caller holds each of these objects during the verb. An SRQ that has been
         // found to be this device's is initialised.

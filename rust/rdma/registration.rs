@@ -57,7 +57,7 @@ impl Allocation {
         // SAFETY: The size is at least that of an `ib_device`.
         let raw =
             unsafe { bindings::ib_alloc_device_sized(layout::size::<T, bindings::ib_device>()) };
-        // INVARIANT: It has just been allocated.
+        // INVARIANT: The device has just been allocated.
         let this = Self(NonNull::new(raw).ok_or(ENOMEM)?);
 
         // SAFETY: Nothing else knows of the device yet, and its other fields are zeroed.
@@ -118,10 +118,10 @@ fn embedded_device(device: *mut bindings::ib_device) -> *mut bindings::device {
 /// # Invariants
 ///
 /// `device` heads an initialised [`layout::Object`] of `T`, whose handle this has claimed.
-/// `visible` says whether it is registered.
+/// `is_registered` says whether it is registered.
 struct Registered<T: Provider> {
     device: Allocation,
-    visible: Atomic<bool>,
+    is_registered: Atomic<bool>,
     _trap_client: TrapClient,
     _provider: PhantomData<T>,
 }
@@ -158,7 +158,7 @@ impl<T: Provider> Registered<T> {
             has_local_dma_lkey: info.local_dma_lkey.is_some(),
             census: Census::new()?,
             traps <- TrapAgents::new(),
-            // Last, so that no failure here leaves it claimed.
+            // Claimed last, so that no failure here leaves the handle claimed.
             handle: handle.claim()?,
         });
         let data = layout::data_ptr::<T, _>(raw);
@@ -173,7 +173,7 @@ impl<T: Provider> Registered<T> {
         // INVARIANT: Both parts are initialised, and the handle is claimed.
         let this = Self {
             device,
-            visible: Atomic::new(false),
+            is_registered: Atomic::new(false),
             _trap_client: trap_client,
             _provider: PhantomData,
         };
@@ -183,8 +183,8 @@ impl<T: Provider> Registered<T> {
         to_result(unsafe {
             bindings::ib_register_device(raw, info.name.as_char_ptr(), dma_device)
         })?;
-        // INVARIANT: It has just been registered.
-        this.visible.store(true, Relaxed);
+        // INVARIANT: The device has just been registered.
+        this.is_registered.store(true, Relaxed);
         Ok(this)
     }
 
@@ -198,9 +198,9 @@ impl<T: Provider> Registered<T> {
         let common = self.common();
         // Queued events point to the device without holding it, so they must stop before the
         // flush. Clients still send MADs as they leave, so the caches must stay readable.
-        common.handle.begin_leaving(&common.census);
-        // INVARIANT: It is unregistered next.
-        if self.visible.xchg(false, Relaxed) {
+        common.handle.begin_unregister(&common.census);
+        // INVARIANT: The device is unregistered next.
+        if self.is_registered.xchg(false, Relaxed) {
             // SAFETY: The device is registered.
             unsafe { bindings::ib_unregister_device(self.device.0.as_ptr()) };
         }
@@ -211,12 +211,12 @@ impl<T: Provider> Drop for Registered<T> {
     fn drop(&mut self) {
         self.unregister();
         let (raw, census) = (self.device.0.as_ptr(), self.common().census.clone());
-        census.objects.wait_for_none();
-        // SAFETY: It may be called wherever sleeping is allowed. It lets the task that destroyed
-        // the last object finish with the device, and return from this module's code.
+        census.objects.wait_for_zero();
+        // SAFETY: This context may sleep. The wait lets the task that destroyed the last object
+        // finish with the device, and return from this module's code.
         unsafe { bindings::wait_for_running_tasks() };
-        // SAFETY: `ib_core` is loaded, so its workqueue exists. Besides events, that has the
-        // freeing of GID entries which late objects held.
+        // SAFETY: `ib_core` is loaded, so its workqueue exists. Besides events, the flush waits
+        // for the freeing of GID entries that objects held past unregistration.
         unsafe { bindings::ib_flush_events() };
         self.common().handle.release();
 
@@ -226,7 +226,7 @@ impl<T: Provider> Drop for Registered<T> {
             layout::private_ptr(raw).drop_in_place();
             layout::data_ptr::<T, _>(raw).drop_in_place();
         }
-        census.umems.wait_for_none();
+        census.umems.wait_for_zero();
     }
 }
 
@@ -244,7 +244,7 @@ impl<T: Provider> Registration<T> {
     /// Registers a device that does DMA through `parent`, and connects `handle` to it.
     ///
     /// If `parent` cannot do DMA, as a faux or an auxiliary device cannot, the provider is taken to
-    /// be software: the DMA addresses in its work requests and regions are kernel virtual addresses.
+    /// be software: the DMA addresses in its requests and regions are kernel virtual addresses.
     ///
     /// Verbs are called before this returns, so interrupts must already be handled.
     ///
@@ -271,8 +271,8 @@ impl<T: Provider> Registration<T> {
     /// Removes the kernel's clients, and tears user contexts down without waiting for their
     /// processes. That uses the verbs, and takes as long as the slowest client does.
     ///
-    /// A client may destroy objects even later, as [`DeviceHandle::leaving`] shows. The device keeps
-    /// its name until the registration is dropped.
+    /// A client may destroy objects even later, as [`DeviceHandle::leaving`] shows. The device
+    /// keeps its name until the registration is dropped.
     ///
     /// # Errors
     ///

@@ -5,8 +5,8 @@
 use crate::{
     bindings,
     gate::{
-        Keeper,
-        Link, //
+        Revoker,
+        WeakRef, //
     },
     layout::{
         self,
@@ -68,7 +68,7 @@ pub struct SrqInit<'a, T: ObjectTypes> {
     pub pd: &'a T::Pd,
     /// The L_Key for all DMA addresses in `pd`, if that is a kernel PD.
     pub local_dma_lkey: u32,
-    /// Its links, if it is for XRC.
+    /// The XRC domain and CQ, if this is an XRC SRQ.
     pub xrc: Option<XrcSrq<'a, T>>,
     /// The new queue's handle.
     pub handle: SrqHandle,
@@ -84,7 +84,7 @@ pub struct SrqInit<'a, T: ObjectTypes> {
 
 /// Raises a shared receive queue's events. See [Handles](crate#handles).
 #[derive(Clone)]
-pub struct SrqHandle(pub(crate) Link<bindings::ib_srq>);
+pub struct SrqHandle(pub(crate) WeakRef<bindings::ib_srq>);
 
 impl SrqHandle {
     /// Tells the consumer of `event`.
@@ -96,17 +96,17 @@ impl SrqHandle {
 
 /// This crate's part of a shared receive queue.
 pub(crate) struct Private {
-    pub(crate) keeper: Keeper,
+    pub(crate) revoker: Revoker,
     pub(crate) serial: SrqSerial,
 }
 
 layout::impl_kind!(ib_srq => Private, Srq);
 
 impl Private {
-    pub(crate) fn new(keeper: Keeper) -> Self {
+    pub(crate) fn new(revoker: Revoker) -> Self {
         static CREATED: Atomic<u64> = Atomic::new(0);
         Self {
-            keeper,
+            revoker,
             serial: SrqSerial::MIN.saturating_add(CREATED.fetch_add(1, Relaxed)),
         }
     }

@@ -48,20 +48,20 @@ impl Umem {
     /// # Safety
     ///
     /// `device` is one of this crate's and registered, and `raw` has just been made for it.
-    pub(crate) unsafe fn adopt(
+    pub(crate) unsafe fn from_raw(
         device: *mut bindings::ib_device,
         raw: *mut bindings::ib_umem,
     ) -> Result<Option<Self>> {
         let Some(raw) = NonNull::new(from_err_ptr(raw)?) else {
             return Ok(None);
         };
-        // SAFETY: The device is initialised, and the umem is ours. A DMA buffer's has no `iova` yet.
+        // SAFETY: The device is initialised, and the umem is ours. A dma-buf has no `iova` yet.
         let census = unsafe {
             (*raw.as_ptr()).iova = (*raw.as_ptr()).address as u64;
             Common::of(device).census.clone()
         };
-        census.umems.add();
-        // INVARIANT: It has just been counted, and given its `iova`.
+        census.umems.inc();
+        // INVARIANT: The umem has just been counted, and given its `iova`.
         Ok(Some(Self { raw, census }))
     }
 
@@ -92,7 +92,7 @@ impl Umem {
 
     /// Returns the DMA address of the first byte.
     ///
-    /// It is the `iova` that allows the largest blocks, where a device takes any offset in them.
+    /// As the `iova`, it allows the largest blocks on a device that takes any offset in a block.
     pub fn dma_address(&self) -> u64 {
         let raw = self.as_raw();
         // SAFETY: The table is mapped and, as the length is not zero, has a first entry.
@@ -117,7 +117,7 @@ impl Umem {
         {
             return Err(EINVAL);
         }
-        // With more pieces than it would have larger blocks, a search through them is futile.
+        // Skip the search if there are too many DMA segments for any block larger than a page.
         let larger = (sizes & !(2 * PAGE_SIZE - 1)).trailing_zeros();
         let most_blocks = self.length().checked_shr(larger).unwrap_or(0) + 2;
         if sizes & PAGE_SIZE != 0 && u64::from(self.as_raw().sgt_append.sgt.nents) > most_blocks {
@@ -151,7 +151,7 @@ impl Umem {
         unsafe {
             bindings::__rdma_umem_block_iter_start(&raw mut raw, self.raw.as_ptr(), block_size)
         };
-        // INVARIANT: It has just been started.
+        // INVARIANT: The iterator has just been started.
         Ok(Blocks {
             raw,
             mask: !(block_size as u64).wrapping_sub(1),
@@ -164,7 +164,7 @@ impl Drop for Umem {
     fn drop(&mut self) {
         // SAFETY: This owns the umem, and by the invariant its devices are still there.
         unsafe { bindings::ib_umem_release(self.raw.as_ptr()) };
-        self.census.umems.remove();
+        self.census.umems.dec();
     }
 }
 

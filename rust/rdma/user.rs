@@ -186,15 +186,15 @@ impl<T: ObjectTypes> User<'_, T> {
         // SAFETY: By the invariant the device is registered, and the task has an address space.
         let umem = unsafe {
             let raw = bindings::ib_umem_get_va(self.device, address, length, access);
-            Umem::adopt(self.device, raw)
+            Umem::from_raw(self.device, raw)
         };
         umem?.ok_or(ENOMEM)
     }
 
-    /// Returns `EOPNOTSUPP` if the request has one of the `attributes`, which are its method's.
+    /// Returns `EOPNOTSUPP` if the request has one of the `attributes`, IDs of its ioctl method.
     ///
-    /// `ib_uverbs` accepts them for every provider, and leaves it to each to look.
-    pub(crate) fn refuse(&self, attributes: &[u32]) -> Result {
+    /// `ib_uverbs` accepts them for every provider, and leaves the check to the driver.
+    pub(crate) fn reject_attrs(&self, attributes: &[u32]) -> Result {
         for &id in attributes {
             // SAFETY: Driver data is always part of a bundle.
             if unsafe { bindings::rdma_udata_has_attr(self.udata.raw.as_ptr(), id.try_into()?) } {

@@ -182,11 +182,11 @@ impl<'a> Completions<'a> {
         (self.room != 0).then_some(Slot(self))
     }
 
-    /// Runs `f` on the array, in a way that lets the caller keep its place in registers even if
-    /// `f` is not inlined.
+    /// Runs `f` on a copy of the position in the array, so that the caller's own can stay in
+    /// registers even if `f` is not inlined.
     #[inline(always)]
     pub fn lend<R>(&mut self, f: impl FnOnce(&mut Self) -> R) -> R {
-        // INVARIANT: `self` cannot be used until it has the place back.
+        // INVARIANT: `self` cannot be used until the copy has been written back.
         let mut lent = Self { ..*self };
         let result = f(&mut lent);
         *self = lent;

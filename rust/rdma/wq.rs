@@ -8,13 +8,13 @@
 
 use crate::{
     bindings,
-    gate::Link,
+    gate::WeakRef,
     wc::{
         Slot,
         Wc, //
     }, //
 };
-// Only Rust uses these, and the `kernel` crate's atomics are calls into C.
+// The `kernel` crate's atomics are calls into C. Those of `core` will do, as C never sees a ring.
 use core::{
     num::NonZeroU64,
     sync::atomic::{
@@ -38,11 +38,11 @@ use kernel::{
 pub enum Direction {
     /// The send queue.
     Send,
-    /// The receive queue. If the QP has an SRQ, it only reports that one's requests.
+    /// The receive queue. If the QP has an SRQ, this queue only reports the SRQ's requests.
     Receive,
 }
 
-/// Tells a work queue from every other that exists. It is where its QP names its CQ.
+/// Identifies a live work queue, by the address of its QP's `send_cq` or `recv_cq` field.
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub(crate) struct QueueKey(usize);
 
@@ -60,40 +60,42 @@ impl QueueKey {
     }
 }
 
-/// Tells an SRQ from every other that there has ever been.
+/// Identifies an SRQ. Unlike an address, a serial number is never reused.
 pub(crate) type SrqSerial = NonZeroU64;
 
 /// Where the requests of a queue come from, and where they complete.
 #[derive(Clone, Copy)]
-pub(crate) struct Route {
+pub(crate) struct WqParams {
     pub(crate) key: QueueKey,
     pub(crate) cq: *mut bindings::ib_cq,
     pub(crate) srq: Option<SrqSerial>,
 }
 
+/// The `wr_id` of each outstanding request on a work queue.
+///
 /// # Invariants
 ///
-/// `ids` has `mask + 1` entries, and `capacity` is no more. Those for the counters from `tail` up to
-/// `head` are of requests that were posted to this queue of `qp`, and have not been reported.
-pub(crate) struct Requests {
+/// `ids` has `mask + 1` entries, and `capacity` is no more. The entries from `tail` up to `head`
+/// are of requests that were posted to this queue of `qp`, and have not been reported.
+pub(crate) struct WrIdRing {
     ids: KVVec<AtomicU64>,
     mask: u32,
     capacity: u32,
     head: AtomicU32,
     tail: AtomicU32,
-    /// How often it has been cleared.
+    /// The number of times that the ring has been cleared.
     clears: AtomicU32,
-    /// Only compared. Null once nothing may be reported any more.
+    /// The CQ whose polls may report the requests, or null for none. Never dereferenced.
     cq: AtomicPtr<bindings::ib_cq>,
     srq: Option<SrqSerial>,
-    qp: Link<bindings::ib_qp>,
+    qp: WeakRef<bindings::ib_qp>,
 }
 
-impl Requests {
+impl WrIdRing {
     /// Creates an empty queue, and returns its two ends.
-    pub(crate) fn ends(
-        qp: Link<bindings::ib_qp>,
-        route: Route,
+    pub(crate) fn new_pair(
+        qp: WeakRef<bindings::ib_qp>,
+        params: WqParams,
         slots: u32,
         capacity: u32,
     ) -> Result<(Poster, Completer)> {
@@ -106,24 +108,24 @@ impl Requests {
             ids.push_within_capacity(AtomicU64::new(0))?;
         }
         // INVARIANT: The sizes have been checked, and the queue is empty.
-        let requests = Self {
+        let ring = Self {
             ids,
             mask: slots - 1,
             capacity,
             head: AtomicU32::new(0),
             tail: AtomicU32::new(0),
             clears: AtomicU32::new(0),
-            cq: AtomicPtr::new(route.cq),
-            srq: route.srq,
+            cq: AtomicPtr::new(params.cq),
+            srq: params.srq,
             qp,
         };
-        let requests = Arc::new(requests, GFP_KERNEL)?;
+        let ring = Arc::new(ring, GFP_KERNEL)?;
         let poster = Poster {
-            requests: requests.clone(),
-            key: route.key,
+            ring: ring.clone(),
+            key: params.key,
             head: 0,
         };
-        Ok((poster, Completer(requests)))
+        Ok((poster, Completer(ring)))
     }
 
     #[inline(always)]
@@ -140,14 +142,14 @@ impl Requests {
         }
     }
 
-    /// Returns something that changes when the queue is cleared, unless it is empty.
-    pub(crate) fn era(&self) -> Option<u32> {
+    /// Returns a number that each clearing of the ring changes, or `None` if the ring is empty.
+    pub(crate) fn generation(&self) -> Option<u32> {
         let is_empty = self.head.load(Relaxed) == self.tail.load(Relaxed);
         (!is_empty).then(|| self.clears.load(Relaxed))
     }
 
     /// Keeps any request from being reported from now on.
-    pub(crate) fn silence(&self) {
+    pub(crate) fn disable_completions(&self) {
         self.cq.store(core::ptr::null_mut(), Relaxed);
     }
 }
@@ -158,9 +160,9 @@ impl Requests {
 ///
 /// [`QpInit::work_queue`]: crate::qp::QpInit::work_queue
 pub struct Poster {
-    pub(crate) requests: Arc<Requests>,
+    pub(crate) ring: Arc<WrIdRing>,
     key: QueueKey,
-    /// That of `requests`, which only this changes.
+    /// Cached from `ring.head`, which only the poster changes, to save a load when posting.
     head: u32,
 }
 
@@ -173,24 +175,24 @@ impl Poster {
 
     /// Returns the place for the next request, unless the queue is full.
     ///
-    /// What the completing side read of that slot came before this.
+    /// The completer's reads of that slot are ordered before this call, so it can be overwritten.
     #[inline(always)]
     pub fn reserve(&mut self) -> Option<Place<'_>> {
-        let outstanding = self.head.wrapping_sub(self.requests.tail.load(Acquire));
+        let outstanding = self.head.wrapping_sub(self.ring.tail.load(Acquire));
         // INVARIANT: There is room.
-        (outstanding < self.requests.capacity).then_some(Place(self))
+        (outstanding < self.ring.capacity).then_some(Place(self))
     }
 
     /// Forgets all requests and restarts the counters, if `completer` is this queue's other end.
     ///
     /// A QP's move to reset must do this.
     pub fn clear(&mut self, completer: &mut Completer) {
-        if Arc::ptr_eq(&self.requests, &completer.0) {
+        if Arc::ptr_eq(&self.ring, &completer.0) {
             // INVARIANT: The queue is empty.
             self.head = 0;
-            self.requests.head.store(0, Relaxed);
-            self.requests.tail.store(0, Relaxed);
-            self.requests.clears.fetch_add(1, Relaxed);
+            self.ring.head.store(0, Relaxed);
+            self.ring.tail.store(0, Relaxed);
+            self.ring.clears.fetch_add(1, Relaxed);
         }
     }
 }
@@ -212,37 +214,37 @@ impl Place<'_> {
         self.0.head
     }
 
-    /// Adds the request whose ID `take` returns, if that is given this queue's key.
+    /// Adds the request whose `wr_id` is returned by `take`, which is passed this queue's key.
     #[inline(always)]
     pub(crate) fn fill(self, take: impl FnOnce(QueueKey) -> Option<u64>) -> Result {
         let poster = self.0;
         let wr_id = take(poster.key).ok_or(EINVAL)?;
         // INVARIANT: There is room, and the request is this queue's.
-        poster.requests.id(poster.head).store(wr_id, Relaxed);
+        poster.ring.id(poster.head).store(wr_id, Relaxed);
         poster.head = poster.head.wrapping_add(1);
-        poster.requests.head.store(poster.head, Release);
+        poster.ring.head.store(poster.head, Release);
         Ok(())
     }
 }
 
-/// The end of a work queue at which requests come out. It needs no lock in common with the other.
-pub struct Completer(Arc<Requests>);
+/// The end of a work queue at which requests come out. It shares no lock with the [`Poster`].
+pub struct Completer(Arc<WrIdRing>);
 
 impl Completer {
     /// Finds the request in slot `index`, of which only the low bits matter, or else the oldest.
     #[inline(always)]
     pub fn find(&mut self, index: Option<u32>) -> Option<Outstanding<'_>> {
-        let requests = &*self.0;
-        let (tail, head) = (requests.tail.load(Relaxed), requests.head.load(Acquire));
-        let skipped = index.map_or(0, |index| index.wrapping_sub(tail) & requests.mask);
-        // INVARIANT: It lies between the tail and the head.
+        let ring = &*self.0;
+        let (tail, head) = (ring.tail.load(Relaxed), ring.head.load(Acquire));
+        let skipped = index.map_or(0, |index| index.wrapping_sub(tail) & ring.mask);
+        // INVARIANT: The counter lies between the tail and the head.
         (skipped < head.wrapping_sub(tail)).then(|| Outstanding {
-            requests,
+            ring,
             counter: tail.wrapping_add(skipped),
         })
     }
 
-    /// Reports a request that the QP took from its SRQ. One of any other SRQ is dropped.
+    /// Reports a request that the QP took from its SRQ. A request of another SRQ is dropped.
     #[inline(always)]
     pub fn report_shared(&self, slot: Slot<'_, '_>, request: SharedRequest, wc: Wc) {
         if self.0.srq == Some(request.srq) {
@@ -259,38 +261,36 @@ impl Completer {
 ///
 /// `counter` lies between the queue's tail and head, and this has its [`Completer`] to itself.
 pub struct Outstanding<'a> {
-    requests: &'a Requests,
+    ring: &'a WrIdRing,
     counter: u32,
 }
 
 impl Outstanding<'_> {
-    /// Returns its counter.
+    /// Returns the request's counter.
     #[inline(always)]
     pub fn counter(&self) -> u32 {
         self.counter
     }
 
-    /// Returns whether no request has been posted after it.
+    /// Returns whether no request has been posted after this one.
     pub fn is_newest(&self) -> bool {
-        self.requests.head.load(Acquire) == self.counter.wrapping_add(1)
+        self.ring.head.load(Acquire) == self.counter.wrapping_add(1)
     }
 
     /// Ends the request with no completion.
     #[inline(always)]
     pub fn retire(self) {
         // INVARIANT: The tail does not pass the head.
-        self.requests
-            .tail
-            .store(self.counter.wrapping_add(1), Release);
+        self.ring.tail.store(self.counter.wrapping_add(1), Release);
     }
 
     /// Ends the request with a completion. `slot` stays free if the QP is being destroyed, or if it
     /// is not from a poll of this queue's CQ.
     #[inline(always)]
     pub fn report(self, slot: Slot<'_, '_>, wc: Wc) {
-        let (requests, wr_id) = (self.requests, self.requests.id(self.counter).load(Relaxed));
+        let (ring, wr_id) = (self.ring, self.ring.id(self.counter).load(Relaxed));
         self.retire();
-        requests.report(slot, wr_id, wc);
+        ring.report(slot, wr_id, wc);
     }
 }
 

@@ -71,21 +71,21 @@ fn no_entries() -> &'static [Sge] {
 ///
 /// # Invariants
 ///
-/// `first` is null, or heads a chain that is being posted to the queue `key`. Its requests are valid
-/// and do not change.
+/// `first` is null, or heads a chain that is being posted to the queue `key`. Its requests are
+/// valid and do not change.
 pub(crate) struct Cursor<W> {
     first: *const W,
     key: QueueKey,
     /// The chain is known to be one request with one entry, as most are.
     ///
     /// Each verb is compiled for both values, which leaves the usual case without a loop.
-    plain: bool,
+    single: bool,
 }
 
 impl<W> Cursor<W> {
     /// Removes the first request if the chain is for `key`, and returns its ID.
     ///
-    /// `fields` returns a request's ID and successor. Once it can complete, it may be freed.
+    /// `fields` reads the request's ID and successor now, as its completion may free the request.
     #[inline(always)]
     fn pop(
         &mut self,
@@ -96,8 +96,8 @@ impl<W> Cursor<W> {
             return None;
         }
         let (wr_id, next) = fields(self.first);
-        // INVARIANT: It is the rest of the chain.
-        self.first = if self.plain { ptr::null() } else { next };
+        // INVARIANT: `next` is the rest of the chain.
+        self.first = if self.single { ptr::null() } else { next };
         Some(wr_id)
     }
 
@@ -128,18 +128,18 @@ pub struct RecvWrs<'a> {
 impl RecvWrs<'_> {
     /// # Safety
     ///
-    /// The chain at `first` is being posted to `qp` for as long as the result lives. `plain` is set
-    /// only if that is one request with one entry.
+    /// The chain at `first` is being posted to `qp` for as long as the result lives. `single` is
+    /// set only if that is one request with one entry.
     #[inline(always)]
     pub(crate) unsafe fn for_qp(
         qp: *mut bindings::ib_qp,
         first: *const bindings::ib_recv_wr,
-        plain: bool,
+        single: bool,
     ) -> Self {
         let key = QueueKey::new(qp, Direction::Receive);
         // INVARIANT: By the safety requirements.
         Self {
-            cursor: Cursor { first, key, plain },
+            cursor: Cursor { first, key, single },
             srq: None,
             _chain: PhantomData,
         }
@@ -152,19 +152,19 @@ impl RecvWrs<'_> {
     pub(crate) unsafe fn for_srq(
         srq: *mut bindings::ib_srq,
         first: *const bindings::ib_recv_wr,
-        plain: bool,
+        single: bool,
     ) -> Self {
         let key = QueueKey::SHARED;
         // INVARIANT: By the safety requirements.
         Self {
-            cursor: Cursor { first, key, plain },
+            cursor: Cursor { first, key, single },
             // SAFETY: The SRQ is initialised.
             srq: Some(unsafe { (*layout::private_ptr(srq)).serial }),
             _chain: PhantomData,
         }
     }
 
-    /// Returns where the first request is to put a message.
+    /// Returns the scatter list of the first request.
     #[inline(always)]
     pub fn first(&self) -> Option<&[Sge]> {
         let wr = NonNull::new(self.cursor.first.cast_mut())?.as_ptr();
@@ -172,7 +172,7 @@ impl RecvWrs<'_> {
         Some(unsafe {
             sges(
                 (*wr).sg_list,
-                if self.cursor.plain { 1 } else { (*wr).num_sge },
+                if self.cursor.single { 1 } else { (*wr).num_sge },
             )
         })
     }
@@ -326,8 +326,8 @@ pub struct Datagram<'a, T: ObjectTypes> {
 ///
 /// # Invariants
 ///
-/// `raw` is being posted to a `qp_type` QP of a device of `T`. It is valid and does not change during
-/// `'a`. The same goes for what it points to, whose objects are of that device.
+/// `raw` is being posted to a `qp_type` QP of a device of `T`. It is valid and does not change
+/// during `'a`. The same goes for what it points to, whose objects are of that device.
 ///
 /// By the rules of the verbs, `raw` heads the structure that its opcode calls for, and that is an
 /// `ib_ud_wr` for each kind of send on a datagram QP. `entries` is its `num_sge`, or zero.
@@ -389,7 +389,7 @@ impl<'a, T: ObjectTypes> SendWr<'a, T> {
                 addr: (*atomic).remote_addr,
                 rkey: (*atomic).rkey,
             };
-            // Its list would hold virtual addresses, which no provider is told of.
+            // An inline request's SGEs hold virtual addresses, which a provider cannot read.
             if (*wr).send_flags & bindings::IB_SEND_INLINE != 0 {
                 return SendOp::Unsupported;
             }
@@ -519,12 +519,12 @@ impl<T: ObjectTypes> SendWrs<'_, T> {
     pub(crate) unsafe fn for_qp(
         qp: *mut bindings::ib_qp,
         first: *const bindings::ib_send_wr,
-        plain: bool,
+        single: bool,
     ) -> Self {
         let key = QueueKey::new(qp, Direction::Send);
         // INVARIANT: By the safety requirements.
         Self {
-            cursor: Cursor { first, key, plain },
+            cursor: Cursor { first, key, single },
             // SAFETY: The QP is valid.
             qp_type: unsafe { (*qp).qp_type },
             _chain: PhantomData,
@@ -539,7 +539,7 @@ impl<T: ObjectTypes> SendWrs<'_, T> {
         Some(SendWr {
             raw,
             qp_type: self.qp_type,
-            entries: match self.cursor.plain {
+            entries: match self.cursor.single {
                 true => 1,
                 // SAFETY: The request is valid.
                 false => unsafe { (*raw.as_ptr()).num_sge }.max(0),

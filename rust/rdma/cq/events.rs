@@ -2,12 +2,12 @@
 
 //! Running a CQ's completion handler.
 //!
-//! A kernel consumer's is short, and runs at once. That of `ib_uverbs` allocates, and wakes a
-//! process at a rate which the process chooses, so it runs as a bottom half.
+//! A kernel consumer's handler is short, and runs at once. The handler of `ib_uverbs` allocates,
+//! and wakes a process at a rate which the process chooses, so it runs as a bottom half.
 
 use crate::{
     bindings,
-    gate::Keeper,
+    gate::Revoker,
     layout, //
 };
 use kernel::{
@@ -23,7 +23,7 @@ use kernel::{
 ///
 /// In a CQ that has been created, `work` is initialised and `cq` is that CQ.
 pub(crate) struct Events {
-    pub(super) keeper: Keeper,
+    pub(super) revoker: Revoker,
     work: Opaque<bindings::work_struct>,
     cq: *mut bindings::ib_cq,
 }
@@ -31,9 +31,9 @@ pub(crate) struct Events {
 layout::impl_kind!(ib_cq => Events, Cq);
 
 impl Events {
-    pub(crate) fn new(keeper: Keeper, cq: *mut bindings::ib_cq) -> Self {
+    pub(crate) fn new(revoker: Revoker, cq: *mut bindings::ib_cq) -> Self {
         Self {
-            keeper,
+            revoker,
             work: Opaque::uninit(),
             cq,
         }
@@ -43,10 +43,10 @@ impl Events {
     ///
     /// # Safety
     ///
-    /// `cq` has just been initialised, and its events have not been admitted.
+    /// `cq` has just been initialised, and its events have not been enabled.
     pub(crate) unsafe fn prepare(cq: *mut bindings::ib_cq) {
         // SAFETY: Nothing else uses the work, which stays in place. The name and key are static.
-        // INVARIANT: It is initialised here.
+        // INVARIANT: `work` is initialised here.
         unsafe {
             bindings::init_work_with_key(
                 (*layout::private_ptr(cq)).work.get(),
@@ -58,7 +58,7 @@ impl Events {
         }
     }
 
-    /// Has the handler of `cq` run.
+    /// Runs the completion handler of a kernel CQ, or queues that of a user CQ.
     ///
     /// # Safety
     ///
@@ -81,7 +81,7 @@ impl Events {
 
     /// Ends a created CQ's events, and waits for a handler that is running. May sleep.
     pub(crate) fn stop(&self) {
-        self.keeper.revoke();
+        self.revoker.revoke();
         // SAFETY: By the invariant the work is initialised.
         unsafe { bindings::cancel_work_sync(self.work.get()) };
     }

@@ -49,7 +49,7 @@ impl Common {
     ///
     /// # Safety
     ///
-    /// `device` heads an [`layout::Object`] that is initialised for `'a`.
+    /// `device` heads a [`layout::Object`] that is initialised for `'a`.
     pub(crate) unsafe fn of<'a>(device: *mut bindings::ib_device) -> &'a Self {
         // SAFETY: By the safety requirements.
         unsafe { &*layout::private_ptr(device) }
@@ -101,7 +101,7 @@ impl CounterNames {
         Ok(Self(descriptions))
     }
 
-    /// Returns room for the values, which the caller frees, or null.
+    /// Allocates an `rdma_hw_stats` for the counters, which the caller frees. Null on failure.
     pub(crate) fn allocate(&self) -> *mut bindings::rdma_hw_stats {
         let Ok(count) = self.0.len().try_into() else {
             return core::ptr::null_mut();

@@ -81,7 +81,7 @@ impl DeviceHandle {
     ///
     /// # Safety
     ///
-    /// The caches of `device` are set up. Before it is freed, [`Self::begin_leaving`] is called,
+    /// The caches of `device` are set up. Before it is freed, [`Self::begin_unregister`] is called,
     /// `ib_core`'s events are flushed and [`Self::release`] is called, in that order.
     pub(crate) unsafe fn connect(&self, device: *mut bindings::ib_device) {
         let mut state = self.0.lock();
@@ -93,7 +93,7 @@ impl DeviceHandle {
         }
     }
 
-    pub(crate) fn begin_leaving(&self, census: &Arc<Census>) {
+    pub(crate) fn begin_unregister(&self, census: &Arc<Census>) {
         let mut state = self.0.lock();
         state.events = false;
         state.leaving = Some(census.clone());
@@ -131,7 +131,7 @@ impl DeviceHandle {
         };
         if let Some(port) = port {
             // SAFETY: The device is valid while the lock is held.
-            if unsafe { port::checked(event.device, port.into()) }.is_err() {
+            if unsafe { port::validate(event.device, port.into()) }.is_err() {
                 return;
             }
             event.element.port_num = port.into();

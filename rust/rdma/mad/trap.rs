@@ -61,7 +61,7 @@ impl Agent {
                 0,
             )
         })?;
-        // INVARIANT: It has just been registered.
+        // INVARIANT: The agent has just been registered.
         Ok(Self {
             raw: NonNull::new(raw).ok_or(ENODEV)?,
             port,
@@ -187,7 +187,7 @@ impl TrapAgents {
     pub(super) fn send(&self, port: u8, dlid: u16, sl: u8, mad: &Payload) -> Result {
         let [_base_version, class, ..] = *mad;
         let qp_num = match u32::from(class) {
-            // Posting one would call `process_mad` again, under the lock.
+            // Posting a directed-route SMP would call `process_mad` again, under the lock.
             bindings::IB_MGMT_CLASS_SUBN_DIRECTED_ROUTE => return Err(EINVAL),
             bindings::IB_MGMT_CLASS_SUBN_LID_ROUTED => 0,
             _ => 1,

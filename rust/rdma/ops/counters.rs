@@ -47,7 +47,7 @@ pub(super) unsafe extern "C" fn get_hw_stats<T: Provider>(
             let first = (&raw mut (*stats).value).cast::<u64>();
             (
                 object::provider::<T, _>(device),
-                (port != 0).then(|| port::checked(device, port)),
+                (port != 0).then(|| port::validate(device, port)),
                 count,
                 slice::from_raw_parts_mut(first, count.try_into()?),
             )

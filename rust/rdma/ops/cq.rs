@@ -14,7 +14,7 @@ use crate::{
         CqInit,
         Notify, //
     },
-    gate::Keeper,
+    gate::Revoker,
     umem::Umem,
     wc::Completions, //
 };
@@ -40,8 +40,8 @@ pub(super) unsafe extern "C" fn create_cq<T: Provider>(
     );
 
     errno(|| {
-        let keeper = Keeper::new()?;
-        // SAFETY: The arguments are valid. `keeper` is dropped before the CQ is freed: on the way
+        let revoker = Revoker::new()?;
+        // SAFETY: The arguments are valid. `revoker` is dropped before the CQ is freed: on the way
         // out if this fails, and otherwise when the CQ is destroyed.
         let (provider, init) = unsafe {
             let device = (*cq).device;
@@ -51,11 +51,11 @@ pub(super) unsafe extern "C" fn create_cq<T: Provider>(
                 // `ib_uverbs` checks a process's choice. Kernel consumers may pass a CPU's number.
                 comp_vector: (*attr).comp_vector.checked_rem(vectors).ok_or(EINVAL)?,
                 flags: CqFlags::from_bits((*attr).flags)?,
-                handle: CqHandle(keeper.link(cq)),
+                handle: CqHandle(revoker.weak_ref(cq)),
                 owner: object::owner(&raw const (*cq).res),
                 user: User::from_raw(bundle.cast())?,
                 // `ib_umem_get_cq_buf()` gives null unless there is a bundle that names a buffer.
-                buffer: Cell::new(Umem::adopt(
+                buffer: Cell::new(Umem::from_raw(
                     device,
                     bindings::ib_umem_get_cq_buf(device, bundle, 1, BUFFER_ACCESS),
                 )?),
@@ -67,7 +67,7 @@ pub(super) unsafe extern "C" fn create_cq<T: Provider>(
         let data = provider.create_cq(&init);
         // SAFETY: The CQ is being created, and `ib_core` destroys it before freeing it.
         unsafe {
-            object::init::<T, _>(cq, Events::new(keeper, cq), data)?;
+            object::init::<T, _>(cq, Events::new(revoker, cq), data)?;
             Events::prepare(cq);
         }
         if init.buffer.take().is_some() {
@@ -139,9 +139,9 @@ pub(super) unsafe extern "C" fn req_notify_cq<T: Provider>(
     // SAFETY: The CQ is initialised.
     let (provider, data) = unsafe { object::borrow::<T, _>(cq) };
     match flags {
-        // The usual case is compiled on its own.
+        // The usual flags get a copy of `arm` in which they are constant.
         bindings::IB_CQ_NEXT_COMP => arm(provider, data, bindings::IB_CQ_NEXT_COMP),
-        _ => arm_apart(provider, data, flags),
+        _ => arm_slow(provider, data, flags),
     }
 }
 
@@ -158,7 +158,7 @@ fn arm<T: Provider>(provider: &T, cq: &T::Cq, flags: bindings::ib_cq_notify_flag
 }
 
 #[inline(never)]
-fn arm_apart<T: Provider>(provider: &T, cq: &T::Cq, flags: bindings::ib_cq_notify_flags) -> c_int {
+fn arm_slow<T: Provider>(provider: &T, cq: &T::Cq, flags: bindings::ib_cq_notify_flags) -> c_int {
     arm(provider, cq, flags)
 }
 
@@ -210,7 +210,7 @@ pub(super) unsafe fn resize_kernel_cq<T: Provider>(cq: *mut bindings::ib_cq, cqe
 #[no_mangle]
 unsafe extern "C" fn rust_rdma_resize_kernel_cq(cq: *mut bindings::ib_cq, cqe: c_uint) -> c_int {
     errno(|| {
-        // SAFETY: The CQ lives, and a device's unregistration does not finish while it has CQs.
+        // SAFETY: The CQ lives, so its device has an object.
         let (common, is_user) = unsafe { (super::sysfs::try_common((*cq).device), is_user(cq)) };
         let common = common.ok_or(EOPNOTSUPP)?;
         if is_user {

@@ -42,7 +42,7 @@ impl NewMr {
             (*mr).device = (*pd).device;
             object::init::<T, _>(mr, ptr::null_mut(), data)?;
         }
-        // INVARIANT: It has just been initialised, and the rest of its C part is zeroed.
+        // INVARIANT: The region has just been initialised, and the rest of its C part is zeroed.
         Ok(Self(KBox::into_raw(storage).cast()))
     }
 }
@@ -78,7 +78,7 @@ pub(super) unsafe extern "C" fn get_dma_mr<T: Provider>(
     // SAFETY: The PD is initialised.
     let (provider, domain) = unsafe { object::borrow::<T, _>(pd) };
     create(|keys| {
-        let data = provider.get_dma_mr(domain, Access::of_region(access)?, keys);
+        let data = provider.get_dma_mr(domain, Access::from_mr_flags(access)?, keys);
         // SAFETY: The PD is initialised.
         unsafe { NewMr::new::<T>(pd, data) }
     })
@@ -109,7 +109,7 @@ pub(super) unsafe extern "C" fn reg_user_mr<T: Provider>(
             length,
             iova,
         };
-        let data = provider.reg_user_mr(domain, region, Access::of_region(access)?, user, keys);
+        let data = provider.reg_user_mr(domain, region, Access::from_mr_flags(access)?, user, keys);
         // SAFETY: The PD is initialised.
         unsafe { NewMr::new::<T>(pd, data) }
     })
@@ -206,7 +206,7 @@ pub(super) unsafe extern "C" fn rereg_user_mr<T: Provider>(
                 iova,
             }),
             access: has(bindings::IB_MR_REREG_ACCESS)
-                .then(|| Access::of_region(access))
+                .then(|| Access::from_mr_flags(access))
                 .transpose()?,
         };
         provider.rereg_user_mr(data, &change, user.ok_or(EINVAL)?, &mut keys)?;
@@ -232,7 +232,7 @@ pub(super) unsafe extern "C" fn map_mr_sg<T: Provider>(
     // SAFETY: These are this call's arguments, and `pages` does not outlive it.
     let pages = unsafe { SgPages::new(mr, list, entries, offset) };
     match provider.map_mr_sg(data, pages) {
-        // A count that was kept from another call must not send the consumer past its list.
+        // The provider could return the `Mapped` of another call, so bound it by this list.
         Ok(Mapped(mapped)) => mapped.min(entries),
         Err(error) => error.to_errno(),
     }

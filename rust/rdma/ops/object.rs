@@ -11,7 +11,7 @@
 //! - The device's [`Object`] is initialised. It stays so after unregistration while it has objects.
 //! - Each verbs object passed is the C part of an [`Object`] of that device. An object being
 //!   created is [`size`] zeroed bytes in which `ib_core` has set its own fields, and nothing else
-//!   uses it. So it is with an object being destroyed, except that it is initialised. Any other
+//!   uses it. An object being destroyed is initialised, and nothing else uses it either. Any other
 //!   object is initialised and stays so.
 //! - Each other pointer is valid as its C type says, unless the operation lets it be null. What
 //!   it points to does not change, and an output is the callee's alone but may be uninitialised.
@@ -69,7 +69,7 @@ pub(super) unsafe fn init<T: Provider, K: Kind>(
     unsafe {
         pin_init::raw_try_init(data_ptr::<T, K>(this), data)?;
         private_ptr(this).write(private);
-        Common::of(K::device(this)).census.objects.add();
+        Common::of(K::device(this)).census.objects.inc();
     }
     Ok(())
 }
@@ -79,13 +79,13 @@ pub(super) unsafe fn init<T: Provider, K: Kind>(
 /// # Safety
 ///
 /// [`init`] has succeeded for `this`, whose Rust parts nothing uses any more. The caller does not
-/// use the device's afterwards.
+/// use the device's Rust parts afterwards.
 pub(super) unsafe fn finish<T: Provider, K: Kind>(this: *mut K) {
     // SAFETY: By the safety requirements. The device stays initialised while it has objects.
     unsafe {
         private_ptr(this).drop_in_place();
         data_ptr::<T, K>(this).drop_in_place();
-        Common::of(K::device(this)).census.objects.remove();
+        Common::of(K::device(this)).census.objects.dec();
     }
 }
 

@@ -11,8 +11,8 @@ use crate::{
         MadSource, //
     },
     port::{
-        checked,
         immutable,
+        validate,
         PortChange,
         PortImmutable, //
     }, //
@@ -28,7 +28,7 @@ pub(super) unsafe fn resolve<'a, T: Provider>(
     port: u32,
 ) -> Result<(&'a T, u8)> {
     // SAFETY: By the safety requirements.
-    unsafe { Ok((object::provider(device), checked(device, port)?)) }
+    unsafe { Ok((object::provider(device), validate(device, port)?)) }
 }
 
 /// # Safety

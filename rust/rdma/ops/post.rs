@@ -9,7 +9,7 @@ use crate::wr::{
 };
 use core::hint;
 
-/// Defines the callback `$verb`, which passes a chain of `$wr` to the provider's method of that name.
+/// Defines the callback `$verb`, which wraps a chain of `$wr` with `$chain` for the provider.
 macro_rules! posting_verb {
     ($verb:ident, $object:ident, $wr:ident, $chain:path) => {
         /// # Safety
@@ -22,21 +22,21 @@ macro_rules! posting_verb {
         ) -> c_int {
             /// # Safety
             ///
-            /// These are the verb's arguments, and `PLAIN` is only set if that is true of them.
+            /// These are the verb's arguments. With `SINGLE`, they are one request with one entry.
             #[inline(never)]
-            unsafe fn post<T: Provider, const PLAIN: bool>(
+            unsafe fn post<T: Provider, const SINGLE: bool>(
                 object: *mut bindings::$object,
                 first: *const bindings::$wr,
                 bad_wr: *mut *const bindings::$wr,
             ) -> c_int {
                 // SAFETY: The object is initialised.
                 let (provider, data) = unsafe { object::borrow::<T, _>(object) };
-                if PLAIN {
-                    // SAFETY: A plain chain has a request.
+                if SINGLE {
+                    // SAFETY: With `SINGLE`, the chain has a request.
                     unsafe { hint::assert_unchecked(!first.is_null()) };
                 }
                 // SAFETY: The chain is being posted, and `wrs` does not outlive the call.
-                let mut wrs = unsafe { $chain(object, first, PLAIN) };
+                let mut wrs = unsafe { $chain(object, first, SINGLE) };
                 let result = provider.$verb(data, &mut wrs);
                 // SAFETY: `bad_wr` is the output.
                 unsafe { wrs.cursor.finish(result, bad_wr) }

@@ -4,7 +4,7 @@
 
 use super::prelude::*;
 use crate::{
-    gate::Keeper,
+    gate::Revoker,
     port,
     qp::{
         QpChange,
@@ -19,7 +19,7 @@ const MULTICAST_LIDS: RangeInclusive<u16> = 0xc000..=0xfffe;
 
 /// This crate's part of a queue pair.
 pub(crate) struct Private {
-    keeper: Keeper,
+    revoker: Revoker,
     queues: WorkQueues,
 }
 
@@ -34,11 +34,11 @@ pub(super) unsafe extern "C" fn create_qp<T: Provider>(
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     errno(|| {
-        let keeper = Keeper::new()?;
-        // SAFETY: These are the verb's arguments. `keeper` is dropped before the QP is freed: on
+        let revoker = Revoker::new()?;
+        // SAFETY: These are the verb's arguments. `revoker` is dropped before the QP is freed: on
         // the way out if this fails, and otherwise when the QP is destroyed.
         let (provider, mut init) = unsafe {
-            let init = QpInit::from_raw(qp, &*attr, udata, keeper.link(qp))?;
+            let init = QpInit::from_raw(qp, &*attr, udata, revoker.weak_ref(qp))?;
             (object::provider::<T, _>(qp), init)
         };
 
@@ -47,7 +47,7 @@ pub(super) unsafe extern "C" fn create_qp<T: Provider>(
         // and the sizes are outputs.
         unsafe {
             let queues = WorkQueues::default();
-            object::init::<T, _>(qp, Private { keeper, queues }, data)?;
+            object::init::<T, _>(qp, Private { revoker, queues }, data)?;
             (*layout::private_ptr(qp)).queues = init.queues.take();
             (*qp).qp_num = init.qp_num;
             init.cap.store(&mut (*attr).cap);
@@ -73,21 +73,21 @@ pub(super) unsafe extern "C" fn modify_qp<T: Provider>(
         let change = unsafe { QpChange::from_raw(qp, attr, mask as u32) }?;
         // A QP in reset has no events, and `ib_core` replaces an XRC target's handler after
         // `create_qp` has returned.
-        private.keeper.admit_events();
+        private.revoker.enable_events();
         if change.state != Some(QpState::Reset) {
             return provider.modify_qp(data, &change);
         }
 
-        // After a reset the consumer frees what its requests' IDs point to.
-        let eras = private.queues.each_ref().map(|queue| queue.as_ref()?.era());
+        // After a reset the consumer frees what its `wr_id`s point to, so a ring that the provider
+        // did not clear must never report again.
+        let rings = &private.queues;
+        let before = rings.each_ref().map(|ring| ring.as_ref()?.generation());
         provider.modify_qp(data, &change)?;
         let mut result = Ok(());
-        for (queue, era) in private.queues.iter().zip(eras) {
-            if let Some(kept) = queue
-                .as_ref()
-                .filter(|queue| era.is_some() && queue.era() == era)
-            {
-                kept.silence();
+        for (ring, before) in rings.iter().zip(before) {
+            let Some(ring) = ring else { continue };
+            if before.is_some() && ring.generation() == before {
+                ring.disable_completions();
                 result = Err(EIO);
             }
         }

@@ -5,7 +5,7 @@
 use super::prelude::*;
 use crate::{
     cq,
-    gate::Keeper,
+    gate::Revoker,
     srq::{
         Private,
         SrqAttr,
@@ -39,8 +39,8 @@ pub(super) unsafe extern "C" fn create_srq<T: Provider>(
             }
         };
 
-        let keeper = Keeper::new()?;
-        // SAFETY: The arguments are valid, and `ib_core` holds the PD. `keeper` is dropped before
+        let revoker = Revoker::new()?;
+        // SAFETY: The arguments are valid, and `ib_core` holds the PD. `revoker` is dropped before
         // the SRQ is freed: on the way out if this fails, and otherwise when it is destroyed.
         let (provider, mut init) = unsafe {
             let (provider, pd) = object::borrow::<T, _>((*srq).pd);
@@ -48,7 +48,7 @@ pub(super) unsafe extern "C" fn create_srq<T: Provider>(
                 pd,
                 local_dma_lkey: (*(*srq).pd).local_dma_lkey,
                 xrc,
-                handle: SrqHandle(keeper.link(srq)),
+                handle: SrqHandle(revoker.weak_ref(srq)),
                 owner: object::owner(&raw const (*srq).res),
                 user: User::from_raw(udata)?,
                 attr: SrqAttr {
@@ -62,18 +62,18 @@ pub(super) unsafe extern "C" fn create_srq<T: Provider>(
         };
 
         if let Some(user) = &init.user {
-            user.refuse(&[bindings::UVERBS_ATTR_CREATE_SRQ_BUF_UMEM])?;
+            user.reject_attrs(&[bindings::UVERBS_ATTR_CREATE_SRQ_BUF_UMEM])?;
         }
 
         let data = provider.create_srq(&mut init);
         // SAFETY: The SRQ is being created, and `ib_core` destroys it before freeing it. Its
         // number and the sizes are outputs.
         unsafe {
-            object::init::<T, _>(srq, Private::new(keeper), data)?;
+            object::init::<T, _>(srq, Private::new(revoker), data)?;
             (*srq).ext.__bindgen_anon_1.xrc.srq_num = init.srq_num;
             (*attr).attr.max_wr = init.attr.max_wr;
             (*attr).attr.max_sge = init.attr.max_sge;
-            (*layout::private_ptr(srq)).keeper.admit_events();
+            (*layout::private_ptr(srq)).revoker.enable_events();
         }
         Ok(())
     })

@@ -68,10 +68,10 @@ pub(super) fn group() -> *const bindings::attribute_group {
 ///
 /// # Safety
 ///
-/// `device` is registered, and its unregistration does not finish within `'a`.
+/// Throughout `'a`, `device` has a verbs object or has not finished its unregistration.
 pub(super) unsafe fn try_common<'a>(device: *mut bindings::ib_device) -> Option<&'a Common> {
     // SAFETY: The device is valid and its operations never change. Only `ops::install` stores this
-    // address there, and such devices are initialised while they are registered.
+    // address there, and such a device is initialised while it is registered or has objects.
     unsafe { ((*device).ops.device_group == group()).then(|| Common::of(device)) }
 }
 

@@ -30,7 +30,7 @@ pub(super) unsafe extern "C" fn dealloc_ucontext<T: Provider>(context: *mut bind
     unsafe { object::finish::<T, _>(context) };
 }
 
-/// By existing, lets `ib_core` take a device away from processes that still have it open.
+/// Does nothing, but without it `ib_core` will not take a device from processes that have it open.
 pub(super) extern "C" fn disassociate_ucontext(_: *mut bindings::ib_ucontext) {}
 
 /// # Safety

@@ -214,7 +214,7 @@ impl QpChange {
         // SAFETY: Likewise, and this bit covers all four fields.
         let alt_path = (mask & bindings::IB_QP_ALT_PATH != 0).then(|| unsafe {
             let path = AhAttr {
-                port: port::checked(device, (*attr).alt_port_num)?,
+                port: port::validate(device, (*attr).alt_port_num)?,
                 ..AhAttr::from_raw(device, &raw const (*attr).alt_ah_attr)?
             };
             Ok::<_, Error>(AltPath {
@@ -238,7 +238,7 @@ impl QpChange {
                 .transpose()?,
             port: port
                 // SAFETY: The device is valid.
-                .map(|port| unsafe { port::checked(device, port) })
+                .map(|port| unsafe { port::validate(device, port) })
                 .transpose()?,
             qkey: field!(IB_QP_QKEY, qkey),
             path: path.transpose()?,
