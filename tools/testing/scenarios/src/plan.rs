@@ -255,6 +255,7 @@ fn has_its_turn(setup: &Setup, scenario: &Scenario) -> bool {
     match (&setup.chips[..], &setup.drivers[..], setup.kernel) {
         _ if !setup.options.is_empty() => setup.is_stock(),
         ([chip], _, Debug) if scenario.sweeps => needs_debug && *chip == Connectx3,
+        ([Tavor | Arbel], _, _) if scenario.sweeps => is_turn_of(&[Tavor, Arbel], setup),
         _ if scenario.sweeps => true,
         ([_], [Rust], Debug) => needs_debug || is_turn_of(&CHIPS, setup),
         ([_], [Rust], Stock) => !is_slow || !is_turn_of(&CHIPS, &with(Debug)),
@@ -317,7 +318,10 @@ mod tests {
             };
             let expected = match scenario.name.as_str() {
                 "probe_without_memory" => ([true, false, false], true),
-                "probe_with_absurd_answers" => ([true; 3], false),
+                "probe_with_absurd_answers" | "admin_with_auto_bind_0" => {
+                    ([true, false, true], false)
+                }
+                "admin_with_auto_bind_1" => ([true, true, false], false),
                 _ => reach(Tier::Soak),
             };
             assert_eq!(reach(Tier::Full), expected, "{}", scenario.name);

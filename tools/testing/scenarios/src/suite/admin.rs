@@ -17,7 +17,7 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::new(name, move |fabric| administer(fabric, auto_bind))
             .local()
             .ours()
-            .slow()
+            .sweeps()
             .disruptive()
             .when(Setup::is_stock)
     };

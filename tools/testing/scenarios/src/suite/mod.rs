@@ -55,7 +55,7 @@ pub struct Scenario {
     pub core: bool,
     /// The first that runs it.
     pub tier: Tier,
-    /// It probes hundreds of times, which takes the debug kernel ten minutes or more.
+    /// It probes so often that it takes minutes, and on the debug kernel ten or more.
     pub sweeps: bool,
     /// The lists in `scripts/packages` that its guests need.
     pub packages: Vec<&'static str>,
