@@ -13,7 +13,10 @@ $(call rust-crate,support,rust/support/lib,module_bindings)
 $(call rust-crate,trace,rust/trace/lib,module_bindings)
 $(call rust-crate,ring,rust/ring/lib)
 $(call rust-crate,hca,rust/hca/src/lib)
-$(call rust-crate,mlxrs,drivers/infiniband/hw/mlxrs/mlxrs,hca rdma ring support trace)
+$(call rust-crate,queue,rust/queue/lib,hca ring)
+$(call rust-crate,mlxrs_core,drivers/mlxrs/core/lib,hca queue ring support trace)
+$(call rust-crate,mlxrs_ib,drivers/infiniband/hw/mlxrs/lib,hca mlxrs_core queue rdma ring support trace)
+$(call rust-crate,mlxrs,drivers/mlxrs/mlxrs,mlxrs_core mlxrs_ib support)
 
 # Renders rust/rdma, and compiles the example that it shows.
 ifdef RUSTDOC_OUTPUT

@@ -69,7 +69,7 @@ impl CqHandle {
     ///
     /// Consumers rely on it not running twice at once. If it is running, this returns and the
     /// other caller runs it again.
-    #[inline]
+    #[inline(always)]
     pub fn completion_event(&self) {
         // SAFETY: The gate admits one caller at a time.
         self.0.dispatch_serially(|cq| unsafe { Events::raise(cq) });

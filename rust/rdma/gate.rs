@@ -151,7 +151,7 @@ impl<K> WeakRef<K> {
     ///
     /// If a call is in progress, that call runs its `f` once more instead. So all callers for one
     /// object must pass the same `f`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn dispatch_serially(&self, f: impl Fn(*mut K)) {
         let gate = &*self.gate;
 

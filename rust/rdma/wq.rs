@@ -178,9 +178,13 @@ impl Poster {
     /// The completer's reads of that slot are ordered before this call, so it can be overwritten.
     #[inline(always)]
     pub fn reserve(&mut self) -> Option<Place<'_>> {
-        let outstanding = self.head.wrapping_sub(self.ring.tail.load(Acquire));
+        let (ring, counter) = (&*self.ring, self.head);
+        let outstanding = counter.wrapping_sub(ring.tail.load(Acquire));
         // INVARIANT: There is room.
-        (outstanding < self.ring.capacity).then_some(Place(self))
+        (outstanding < ring.capacity).then_some(Place {
+            poster: self,
+            counter,
+        })
     }
 
     /// Forgets all requests and restarts the counters, if `completer` is this queue's other end.
@@ -205,24 +209,29 @@ impl Poster {
 ///
 /// [`SendWrs::post`]: crate::wr::SendWrs::post
 /// [`RecvWrs::post`]: crate::wr::RecvWrs::post
-pub struct Place<'a>(&'a mut Poster);
+pub struct Place<'a> {
+    poster: &'a mut Poster,
+    /// A copy of the poster's head, which the compiler would otherwise load after each write to a WQE.
+    counter: u32,
+}
 
 impl Place<'_> {
     /// Returns the counter that the request will get.
     #[inline(always)]
     pub fn counter(&self) -> u32 {
-        self.0.head
+        self.counter
     }
 
     /// Adds the request whose `wr_id` is returned by `take`, which is passed this queue's key.
     #[inline(always)]
     pub(crate) fn fill(self, take: impl FnOnce(QueueKey) -> Option<u64>) -> Result {
-        let poster = self.0;
+        let Self { poster, counter } = self;
         let wr_id = take(poster.key).ok_or(EINVAL)?;
         // INVARIANT: There is room, and the request is this queue's.
-        poster.ring.id(poster.head).store(wr_id, Relaxed);
-        poster.head = poster.head.wrapping_add(1);
-        poster.ring.head.store(poster.head, Release);
+        let (ring, head) = (&*poster.ring, counter.wrapping_add(1));
+        ring.id(counter).store(wr_id, Relaxed);
+        ring.head.store(head, Release);
+        poster.head = head;
         Ok(())
     }
 }

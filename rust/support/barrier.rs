@@ -5,10 +5,10 @@
 //! Those of [`kernel::sync::barrier`] are calls into C. On x86 each one here only has to hold the
 //! compiler back, as in `arch/x86/include/asm/barrier.h`, and so costs nothing.
 //!
-//! Between CPUs, use [`Shared::get_acquire`] and [`Shared::set_release`].
+//! Between CPUs, use [`Volatile::get_acquire`] and [`Volatile::set_release`].
 //!
-//! [`Shared::get_acquire`]: crate::Shared::get_acquire
-//! [`Shared::set_release`]: crate::Shared::set_release
+//! [`Volatile::get_acquire`]: crate::Volatile::get_acquire
+//! [`Volatile::set_release`]: crate::Volatile::set_release
 
 use core::sync::atomic::{
     compiler_fence,

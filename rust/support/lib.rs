@@ -7,26 +7,28 @@
 //! [`pci::Function`], a counted handle that keeps the device bound for as long as it exists.
 
 pub mod barrier;
+mod completion;
 pub mod debugfs;
 pub mod dma;
 pub mod irq;
 mod irq_lock;
+mod module;
 pub mod parameter;
 pub mod pci;
 pub mod periodic;
 mod ranges;
 mod rate_limit;
-mod shared;
-mod signal;
 pub mod system;
+mod volatile;
 
+pub use completion::Completion;
 pub use irq_lock::IrqLock;
+pub use module::LocalModule;
 pub use ranges::Ranges;
 pub use rate_limit::RateLimit;
-pub use shared::Shared;
-pub use signal::Signal;
+pub use volatile::Volatile;
 
 /// Tells the compiler that the branch which calls this is rarely taken.
 #[cold]
 #[inline]
-pub const fn rarely() {}
+pub const fn cold_path() {}

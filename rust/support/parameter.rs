@@ -15,14 +15,14 @@ use kernel::{
     str::as_char_ptr_in_const_context, //
 };
 
-/// Declares the module `parameters`, with a static [`Parameter`] for each entry.
+/// Declares a static [`Parameter`] for each entry.
 ///
 /// A type is given in Rust, and then by the name that `modinfo` shows for it.
 #[macro_export]
 macro_rules! module_parameters {
     ($($name:ident: $type:ty as $c_type:literal = $default:expr, $description:literal;)+) => {
-        #[allow(non_upper_case_globals)]
-        mod parameters {$(
+        $(
+            #[allow(non_upper_case_globals)]
             pub(crate) static $name: $crate::parameter::Parameter<$type> =
                 $crate::parameter::Parameter::new($default);
 
@@ -40,7 +40,7 @@ macro_rules! module_parameters {
                 #[used(compiler)]
                 static INFO: [u8; TEXT.len()] = *TEXT.as_bytes().first_chunk().unwrap();
             };
-        )+}
+        )+
     };
 }
 

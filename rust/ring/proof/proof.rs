@@ -37,7 +37,8 @@ fn prove<P: Subject>(bounds: Bounds) -> usize {
     outcome.states
 }
 
-fn prove_queue<P: Subject>() {
+/// The full bounds have rings of up to `largest` slots.
+fn prove_queue<P: Subject>(largest: u32) {
     let across_last_wrap = Bounds {
         wraps: &[0],
         ..Bounds::up_to(8)
@@ -47,24 +48,25 @@ fn prove_queue<P: Subject>() {
         interleaves_clean_up_to: 8,
         ..across_last_wrap
     };
-    for bounds in quick_or_full(quick, vec![Bounds::up_to(16), interleaved]) {
+    for bounds in quick_or_full(quick, vec![Bounds::up_to(largest), interleaved]) {
         prove::<P>(bounds);
     }
 }
 
 #[test]
 fn connectx_resize_loses_nothing() {
-    prove_queue::<ring::ConnectX>();
+    // Each resize uses up a counter, and with 16 slots those states need more than 23 GB.
+    prove_queue::<ring::ConnectX>(8);
 }
 
 #[test]
 fn arbel_resize_loses_nothing() {
-    prove_queue::<ring::Arbel>();
+    prove_queue::<ring::Arbel>(16);
 }
 
 #[test]
 fn tavor_resize_loses_nothing() {
-    prove_queue::<ring::Tavor>();
+    prove_queue::<ring::Tavor>(16);
 }
 
 #[test]

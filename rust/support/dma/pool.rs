@@ -4,7 +4,7 @@
 //!
 //! C header: [`include/linux/dmapool.h`](srctree/include/linux/dmapool.h)
 
-use super::{
+use super::memory::{
     Word,
     WORD_SIZE, //
 };

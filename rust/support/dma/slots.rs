@@ -2,7 +2,7 @@
 
 //! A ring of equal slots in [`Pages`], each reached by its counter with no test on the way.
 
-use super::{
+use super::memory::{
     Pages,
     Unit, //
 };
@@ -47,14 +47,6 @@ unsafe impl<const N: usize> Send for Slots<N> {}
 // SAFETY: As above.
 unsafe impl<const N: usize> Sync for Slots<N> {}
 
-/// One of [`Slots`].
-pub struct Slot<'a, const N: usize> {
-    /// Its first units.
-    pub head: &'a [Unit; N],
-    /// All of them.
-    pub units: &'a [Unit],
-}
-
 impl<const N: usize> Slots<N> {
     /// Finds each slot in `pages`. May sleep.
     ///
@@ -79,27 +71,22 @@ impl<const N: usize> Slots<N> {
             _pages: pages.clone(),
         })
     }
-}
 
-impl<const N: usize> Slots<N> {
     /// One less than the number of slots.
     #[inline(always)]
     pub fn mask(&self) -> u32 {
         self.mask
     }
 
-    /// The slot that the low bits of `counter` select.
+    /// The slot that the low bits of `counter` select. The compiler knows that it has `N` units.
     #[inline(always)]
-    pub fn get(&self, counter: u32) -> Slot<'_, N> {
+    pub fn get(&self, counter: u32) -> &[Unit] {
         // SAFETY: By the invariant the index is in the table, and its entry points to that many
         // units, which last as long as `self`.
         unsafe {
             let start = self.table.get_unchecked((counter & self.mask) as usize);
             hint::assert_unchecked(self.units >= N);
-            Slot {
-                head: start.cast().as_ref(),
-                units: slice::from_raw_parts(start.as_ptr(), self.units),
-            }
+            slice::from_raw_parts(start.as_ptr(), self.units)
         }
     }
 }

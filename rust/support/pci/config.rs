@@ -2,7 +2,7 @@
 
 //! Configuration space, with errors reported and capabilities found.
 
-use super::as_raw;
+use core::ptr;
 use kernel::{
     bindings,
     pci,
@@ -22,6 +22,11 @@ pub enum Capability {
 /// The first 256 bytes of a device's configuration space.
 #[derive(Clone, Copy)]
 pub struct Config<'a>(&'a pci::Device);
+
+pub(super) fn as_raw(device: &pci::Device) -> *mut bindings::pci_dev {
+    // CAST: `pci::Device` is a transparent wrapper of an `Opaque<pci_dev>`.
+    ptr::from_ref(device).cast_mut().cast()
+}
 
 fn check(status: c_int) -> Result {
     // These are PCIBIOS codes, not errnos.

@@ -2,14 +2,12 @@
 
 //! A page of write-only registers that can be cut off from the device at any time.
 
-use super::{
-    registers::{
-        write32,
-        write64, //
-    },
+use super::registers::{
+    write32,
+    write64,
     Registers, //
 };
-use crate::Shared;
+use crate::Volatile;
 use core::ptr;
 use kernel::{
     prelude::*,
@@ -20,7 +18,7 @@ use kernel::{
 const SIZE: usize = 256;
 
 /// Takes the writes of every page that is cut off. Nothing reads it.
-static SINK: [Shared<u64>; SIZE / 8] = [const { Shared::<u64>::new(0) }; SIZE / 8];
+static SINK: [Volatile<u64>; SIZE / 8] = [const { Volatile::<u64>::new(0) }; SIZE / 8];
 
 fn sink() -> u64 {
     SINK.as_ptr().expose_provenance() as u64
@@ -35,7 +33,7 @@ fn sink() -> u64 {
 ///
 /// `target` is the address of [`SINK`] or of `mapping`, either of which has `SIZE` bytes.
 pub struct Doorbells {
-    target: Shared<u64>,
+    target: Volatile<u64>,
     mapping: SetOnce<Registers>,
 }
 
@@ -44,7 +42,7 @@ impl Default for Doorbells {
     fn default() -> Self {
         // INVARIANT: It is the sink.
         Self {
-            target: Shared::<u64>::new(sink()),
+            target: Volatile::<u64>::new(sink()),
             mapping: SetOnce::new(),
         }
     }

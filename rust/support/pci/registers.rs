@@ -2,7 +2,7 @@
 
 //! Big-endian registers in part of a memory BAR.
 
-use super::Function;
+use super::function::Function;
 use core::ptr::NonNull;
 use kernel::{
     bindings,
@@ -13,7 +13,7 @@ macro_rules! big_endian_write {
     ($name:ident, $int:ty, $helper:ident) => {
         /// # Safety
         ///
-        /// `address` is aligned, and in an I/O mapping or in a [`Shared`](crate::Shared).
+        /// `address` is aligned, and in an I/O mapping or in a [`Volatile`](crate::Volatile).
         #[inline(always)]
         pub(super) unsafe fn $name(address: *mut c_void, value: $int) {
             // SAFETY: By the safety requirements. On x86 the C helper is one plain store.

@@ -1,28 +1,37 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the driver exchanges with the stock user-space libraries.
+//! What the driver exchanges with the stock user libraries.
 //!
-//! A library allocates the rings and records of its queues, and uses them without the kernel.
+//! A library allocates the rings and doorbell records of its queues, and uses them without the kernel.
+
+pub(crate) mod mlx4;
+pub(crate) mod mthca;
 
 use crate::{
-    chip::Chip,
     context::{
+        Caller,
         Context,
         RecordPin, //
     },
-    hardware::Hardware,
-    mr::{
-        Memory,
-        Pd, //
-    },
-    qp::{
-        Shape,
-        Wanted, //
-    },
-    records::Doorbells,
-    verbs::Verbs, //
+    region::Region, //
 };
-use kernel::prelude::*;
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+use mlxrs_core::{
+    address::{
+        DoorbellAddress,
+        RingAddress, //
+    },
+    hca::Hca,
+    mtt::table::MttRange,
+    pd::Pd, //
+};
+use queue::layout::{
+    QpLayout,
+    QpParams, //
+};
 use rdma::{
     device::DriverId,
     umem::Umem,
@@ -32,84 +41,77 @@ use rdma::{
     }, //
 };
 
-/// The process behind a verb.
-pub(crate) type User<'a, C> = rdma::user::User<'a, Verbs<C>>;
-
-/// A process's records of one queue, held for the adapter.
-pub(crate) struct UserRecords {
-    pub(crate) doorbells: Doorbells,
-    pub(crate) _pins: [Option<RecordPin>; 2],
+/// A ring in a process's memory, held for the adapter.
+pub(crate) enum UserRing {
+    /// The driver has pinned it, and written its MTT entries.
+    Pinned { mtt: MttRange, _umem: Umem },
+    /// The library has registered it.
+    Registered(Arc<Region>),
 }
 
-/// A process's ring and records of one queue, held for the adapter.
-pub(crate) struct UserQueue<C: Memory> {
-    pub(crate) map: C::RingMap,
-    pub(crate) records: UserRecords,
+impl UserRing {
+    pub(crate) fn address(&self) -> RingAddress {
+        match self {
+            Self::Pinned { mtt, .. } => RingAddress {
+                mtt: mtt.address(),
+                ..RingAddress::default()
+            },
+            Self::Registered(region) => region.mpt.as_ring(),
+        }
+    }
 }
 
-/// How a chip's library describes its queues. Everything read from `user` is untrusted.
-pub(crate) trait UserAbi: Memory {
+/// A process's ring and doorbell records of one queue, held for the adapter.
+pub(crate) struct UserQueue {
+    pub(crate) ring: UserRing,
+    pub(crate) records: [Option<RecordPin>; 2],
+}
+
+/// The same, with the value by which the queue's context names its doorbells.
+pub(crate) type Described = (UserQueue, DoorbellAddress);
+
+/// How a library describes its queues. Everything that is read from a caller is untrusted.
+pub(crate) trait UserAbi {
     const DRIVER_ID: DriverId;
-
     /// Whether the library must be chosen by PCI ID, because that selects code in it.
     const MATCH_BY_PCI_ID: bool;
 
-    /// Whether the library names its rings by the keys of regions.
-    const RINGS_ARE_REGIONS: bool;
+    fn version(hca: &Hca) -> u32;
 
-    fn abi_version(hardware: &Hardware<Self>) -> u32;
+    /// Answers the creation of a context.
+    fn describe_context(hca: &Hca, udata: Udata<'_>) -> Result;
 
-    fn describe_context(hardware: &Hardware<Self>, udata: Udata<'_>) -> Result;
+    /// Answers the driver's part of an extended device query.
+    fn describe_device(hca: &Hca, udata: Udata<'_>) -> Result;
 
-    /// Answers the chip's part of an extended device query.
-    fn describe_device(hardware: &Hardware<Self>, udata: Udata<'_>) -> Result;
-
-    fn mmap(hardware: &Hardware<Self>, context: &Context, request: Mmap<'_>) -> Result;
+    fn mmap(hca: &Hca, context: &Context, request: Mmap<'_>) -> Result;
 
     /// Holds a new CQ's ring of `size` bytes, and its records.
     ///
     /// `buffer` replaces the ring in the library's request. `EOPNOTSUPP` if the chip cannot use it.
-    fn user_cq(
-        hardware: &Hardware<Self>,
-        user: User<'_, Self>,
-        buffer: Option<Umem>,
-        size: u64,
-    ) -> Result<UserQueue<Self>>
-    where
-        Self: Chip;
+    fn cq(hca: &Hca, caller: &dyn Caller, buffer: Option<Umem>, size: u64) -> Result<Described>;
 
     /// Holds the ring of `size` bytes that is to replace `current`.
-    fn resized_user_cq(
-        hardware: &Hardware<Self>,
-        user: User<'_, Self>,
+    fn resized_cq(
+        hca: &Hca,
+        caller: &dyn Caller,
         size: u64,
-        current: &Self::RingMap,
-    ) -> Result<Self::RingMap>
-    where
-        Self: Chip;
+        current: &UserRing,
+    ) -> Result<UserRing>;
 
-    /// Works a new QP's layout out as the library has, and holds its rings and records.
-    fn user_qp(
-        hardware: &Hardware<Self>,
-        user: User<'_, Self>,
+    /// Works a new QP's layout out as the library has, and holds its ring and records.
+    fn qp(
+        hca: &Hca,
+        caller: &dyn Caller,
         pd: &Pd,
-        wanted: &Wanted,
-    ) -> Result<(Shape, UserQueue<Self>)>
-    where
-        Self: Chip;
+        params: &QpParams,
+    ) -> Result<(QpLayout, Described)>;
 
     /// Holds a new SRQ's ring of `size` bytes, and its record.
-    fn user_srq(
-        hardware: &Hardware<Self>,
-        user: User<'_, Self>,
-        pd: &Pd,
-        size: u64,
-    ) -> Result<UserQueue<Self>>
-    where
-        Self: Chip;
+    fn srq(hca: &Hca, caller: &dyn Caller, pd: &Pd, size: u64) -> Result<Described>;
 }
 
-/// The answer to the kernel's use of a queue that only its library can use.
+/// The answer when the kernel posts to or polls a queue that only its library can use.
 #[cold]
 #[inline]
 pub(crate) fn refuse_user_queue<T>() -> Result<T> {

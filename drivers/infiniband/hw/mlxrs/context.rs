@@ -2,14 +2,7 @@
 
 //! User contexts: a page of doorbells, and what the context's queues may refer to.
 
-use crate::{
-    abi::User,
-    chip::Chip,
-    firmware::Undo,
-    hardware::Hardware,
-    mr::Region,
-    numbers::Number, //
-};
+use crate::region::Region;
 use hca::registers::UAR_BAR;
 use kernel::{
     page::PAGE_SIZE,
@@ -24,16 +17,27 @@ use kernel::{
         Mutex, //
     }, //
 };
+use mlxrs_core::{
+    hca::Hca,
+    id::allocator::Id,
+    undo::Undo, //
+};
 use rdma::{
-    mr::AccessFlag,
+    mr::{
+        Access,
+        AccessFlag, //
+    },
     umem::Umem,
     user::{
         Caching,
-        Mmap, //
-    }, //
+        Mmap,
+        Udata,
+        User, //
+    },
+    Provider, //
 };
 
-/// The unit in which records are pinned.
+/// The unit in which doorbell records are pinned.
 pub(crate) const RECORD_PAGE: u64 = hca::PAGE_SIZE as u64;
 
 struct RecordPage {
@@ -52,15 +56,15 @@ pub(crate) struct Context {
     /// The regions that could be rings, by key.
     regions: Arc<Regions>,
     // Last, so that the next owner of the UAR does not find this one's records.
-    uar: Number,
+    uar: Id,
 }
 
 impl Context {
-    pub(crate) fn new<C: Chip>(hardware: &Hardware<C>) -> Result<Self> {
+    pub(crate) fn new(hca: &Hca) -> Result<Self> {
         Ok(Self {
             record_pages: Arc::pin_init(new_mutex!(RBTree::new()), GFP_KERNEL)?,
             regions: Arc::pin_init(new_mutex!(RBTree::new()), GFP_KERNEL)?,
-            uar: hardware.tables.uars.take()?,
+            uar: hca.tables.uars.alloc()?,
         })
     }
 
@@ -76,7 +80,7 @@ impl Context {
 
     /// Lets the context's queues name `region` as their ring, until the result is dropped.
     pub(crate) fn list_region(&self, region: &Arc<Region>) -> Result<RegionListing> {
-        let key = region.key;
+        let key = region.mpt.key;
         self.regions
             .lock()
             .try_create_and_insert(key, region.clone(), GFP_KERNEL)?;
@@ -88,6 +92,29 @@ impl Context {
 
     pub(crate) fn region(&self, key: u32) -> Option<Arc<Region>> {
         self.regions.lock().get(&key).cloned()
+    }
+}
+
+/// The process behind a verb.
+pub(crate) trait Caller {
+    fn context(&self) -> &Context;
+
+    fn udata(&self) -> Udata<'_>;
+
+    fn pin(&self, address: u64, length: u64, access: Access) -> Result<Umem>;
+}
+
+impl<P: Provider<Context = Context>> Caller for User<'_, P> {
+    fn context(&self) -> &Context {
+        self.context
+    }
+
+    fn udata(&self) -> Udata<'_> {
+        self.udata
+    }
+
+    fn pin(&self, address: u64, length: u64, access: Access) -> Result<Umem> {
+        User::pin(self, address, length, access)
     }
 }
 
@@ -113,8 +140,8 @@ impl RecordPin {
     /// Pins the page at `address`, which the context knows as `name`.
     ///
     /// If the page is new, `map` is given its bus address. `EINVAL` if `name` is another page's.
-    pub(crate) fn new<C: Chip>(
-        user: &User<'_, C>,
+    pub(crate) fn new(
+        caller: &dyn Caller,
         name: u64,
         address: u64,
         map: impl FnOnce(u64) -> Result<Option<Undo>>,
@@ -122,10 +149,10 @@ impl RecordPin {
         if address % RECORD_PAGE != 0 {
             return Err(EINVAL);
         }
-        let mut pages = user.context.record_pages.lock();
+        let mut pages = caller.context().record_pages.lock();
         if pages.get(&name).is_none() {
             let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
-            let memory = user.pin(address, RECORD_PAGE, AccessFlag::LocalWrite.into())?;
+            let memory = caller.pin(address, RECORD_PAGE, AccessFlag::LocalWrite.into())?;
             let page = RecordPage {
                 unmap: map(memory.dma_address())?,
                 memory,
@@ -140,7 +167,7 @@ impl RecordPin {
             .ok_or(EINVAL)?;
         page.pins += 1;
         Ok(Self {
-            pages: user.context.record_pages.clone(),
+            pages: caller.context().record_pages.clone(),
             name,
             bus_address: page.memory.dma_address(),
         })

@@ -1,61 +1,34 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Completion queues.
-
-mod attachment;
-mod completion;
-mod idle;
-mod kernel_cq;
-mod members;
-mod resize;
-pub(crate) mod status;
-
-pub(crate) use attachment::Attachment;
-pub(crate) use idle::IdleCq;
-pub(crate) use kernel_cq::KernelCq;
-pub(crate) use resize::{
-    Requester,
-    Statistics, //
-};
+//! Creating and destroying completion queues.
 
 use crate::{
     abi::{
         self,
         refuse_user_queue,
-        User,
-        UserRecords, //
+        UserAbi, //
     },
     chip::Chip,
-    debugfs::CqFiles,
-    entries::{
-        Entries,
-        Entry, //
+    context::{
+        Caller,
+        Context,
+        RecordPin, //
     },
-    events::CqListener,
-    firmware::{
-        Firmware,
-        Undo, //
+    datapath::cq::{
+        CqCommon,
+        KernelCq, //
     },
-    hardware::Hardware,
-    log2,
-    numbers::Number,
-    qp::{
-        Geometry,
-        WorkQueue, //
+    debugfs::{
+        parse_size,
+        queue_dir, //
     },
-    records::{
-        DoorbellRecords,
-        Doorbells,
-        Queue, //
-    },
-    registry::Listing,
-    verbs::Verbs, //
-};
-use hca::{
-    command::Opcode,
-    connectx::ArmCommand,
-    wqe::Syndrome,
-    Layout, //
+    device::Device,
+    events::CqHandler,
+    resize::{
+        self,
+        Requester,
+        SizedRing, //
+    }, //
 };
 use kernel::{
     prelude::*,
@@ -65,247 +38,154 @@ use kernel::{
         Mutex, //
     }, //
 };
+use mlxrs_core::{
+    events::CqListener,
+    hal::blocks::CqParams,
+    records::{
+        self,
+        QueueKind, //
+    },
+    registry::Listing,
+    rings,
+    undo::HwOwned, //
+};
+use queue::cq::{
+    CqDoorbell,
+    CqFormat, //
+};
 use rdma::{
     cq::{
         CqFlag,
         CqFlags,
         CqInit, //
     },
-    wc::Wc, //
+    Provider, //
 };
-use ring::Progress;
+use support::debugfs::File;
 
-/// What goes into the context of a new CQ.
-pub(crate) struct Setup<'a, C: DoorbellRecords> {
-    pub(crate) cqn: u32,
-    pub(crate) map: &'a C::RingMap,
-    pub(crate) log_size: u8,
-    pub(crate) doorbells: Doorbells,
-    pub(crate) eqn: u8,
-    pub(crate) error_eqn: u8,
-    pub(crate) timestamps: bool,
-}
-
-/// The work request that a completion is for.
-pub(crate) struct Origin {
-    pub(crate) qpn: u32,
-    pub(crate) is_send: bool,
-    /// For [`CompletionQueues::slot_index`].
-    pub(crate) position: u32,
-}
-
-/// How a chip's completion queues work.
-pub(crate) trait CompletionQueues: DoorbellRecords {
-    type CqContext: Layout;
-
-    /// The modifier that makes MODIFY_CQ a resize.
-    const RESIZE_MODIFIER: u8;
-
-    /// Whether a receive's completion says which request it is for, other than on an SRQ.
-    const NAMES_RECEIVES: bool;
-
-    /// A bit for each word that matters in the success of a connection, other than the first,
-    /// which has the QP's number.
-    const CONNECTED_WORDS: u8;
-
-    const HAS_MODERATION: bool;
-
-    /// The bytes in a slot.
-    fn cqe_size(hardware: &Hardware<Self>) -> u32;
-
-    /// The frequency of the clock that can stamp completions, if there is one.
-    fn clock_khz(_hardware: &Hardware<Self>) -> Option<u64> {
-        None
-    }
-
-    fn cq_context(setup: &Setup<'_, Self>) -> Self::CqContext;
-
-    /// The mailbox that moves a CQ to another ring.
-    fn resize_context(map: &Self::RingMap, log_size: u8) -> Self::CqContext;
-
-    fn moderate(_hardware: &Hardware<Self>, _cqn: u32, _count: u16, _period: u16) -> Result {
-        Err(EOPNOTSUPP)
-    }
-
-    /// Tells the adapter that slots are free again.
-    fn report(firmware: &Firmware, records: &Self::Records, progress: Progress);
-
-    /// Asks for an event. It comes at once if there are entries beyond the last report.
-    fn arm(
-        firmware: &Firmware,
-        cqn: u32,
-        records: &Self::Records,
-        sequence: impl FnOnce() -> u8,
-        command: ArmCommand,
-    );
-
-    fn origin(cqe: &Entry) -> Origin;
-
-    /// Like [`Origin::is_send`], but of no meaning for an error.
-    #[inline(always)]
-    fn is_successful_send(cqe: &Entry) -> bool {
-        Self::origin(cqe).is_send
-    }
-
-    /// The slot that `position` names in a queue. It may be out of range.
-    fn slot_index(position: u32, geometry: &Geometry) -> u32;
-
-    /// These give `None` unless the entry is a success of that kind.
-    fn decode_send(cqe: &Entry) -> Option<Wc>;
-
-    fn decode_receive(cqe: &Entry) -> Option<Wc>;
-
-    /// Adds what only the receipt of a datagram defines: its source, keys and checksums.
-    fn decode_datagram(cqe: &Entry, wc: Wc) -> Wc;
-
-    /// The syndrome and the vendor's syndrome, if the entry is an error.
-    fn decode_error(cqe: &Entry) -> Option<(Syndrome, u8)>;
-
-    /// The completion that an error entry also stands for, after that of the request at `counter`,
-    /// which is not the newest.
-    #[inline]
-    fn next_in_chain<const N: usize>(
-        _cqe: &Entry,
-        _queue: &WorkQueue<N>,
-        _counter: u32,
-    ) -> Option<Entry> {
-        None
-    }
-}
-
-/// What kernel and user CQs have alike.
-pub(crate) struct Identity<C> {
-    listener: Arc<CqListener>,
-    /// Those of all the adapter's CQs.
-    totals: Arc<Statistics>,
-    number: Number,
-    hardware: Arc<Hardware<C>>,
-}
-
-struct UserRing<C: Chip> {
-    map: C::RingMap,
-    slots: u32,
-}
-
-struct UserCq<C: Chip> {
-    /// Also serialises resizes.
-    ring: Pin<KBox<Mutex<UserRing<C>>>>,
-    _records: UserRecords,
-    identity: Identity<C>,
+/// The fields are in the order of teardown.
+struct UserCq {
+    /// Its lock also serialises resizes.
+    ring: Pin<KBox<Mutex<SizedRing>>>,
+    _records: [Option<RecordPin>; 2],
+    common: CqCommon,
 }
 
 enum Owner<C: Chip> {
     Kernel(Arc<KernelCq<C>>),
-    User(UserCq<C>),
+    User(UserCq),
+}
+
+impl<C: Chip> Owner<C> {
+    fn common(&self) -> &CqCommon {
+        match self {
+            Self::Kernel(cq) => &cq.common,
+            Self::User(cq) => &cq.common,
+        }
+    }
 }
 
 /// A CQ as a verbs object.
 pub(crate) struct Cq<C: Chip> {
-    files: Option<CqFiles>,
-    _lent: Undo,
-    _listing: Listing<CqListener>,
-    owner: Owner<C>,
+    /// The debugfs files of a kernel CQ. Dropping them waits for reads and writes in progress.
+    files: Option<KBox<[File; 3]>>,
+    hw: HwOwned<(Listing<CqListener<CqHandler>>, Owner<C>)>,
 }
 
 impl<C: Chip> Cq<C> {
-    pub(crate) fn new(verbs: &Verbs<C>, init: &CqInit<'_, Verbs<C>>) -> Result<Self> {
-        let hardware = &verbs.hardware;
+    pub(crate) fn new(
+        device: &Device<C>,
+        init: &CqInit<'_, impl Provider<Context = Context>>,
+    ) -> Result<Self> {
+        let (hca, vector) = (&device.hca, init.comp_vector as usize);
         // A kernel completion has no room for a timestamp, and needs the fields that one replaces.
-        let can_stamp = init.user.is_some() && C::clock_khz(hardware).is_some();
-        let allowed = CqFlags::empty().with(CqFlag::TimestampCompletion, can_stamp);
-        if !allowed.contains_all(init.flags) {
+        let can_stamp = init.user.is_some() && hca.clock.is_some();
+        if !CqFlags::empty()
+            .with(CqFlag::TimestampCompletion, can_stamp)
+            .contains_all(init.flags)
+        {
             return Err(EOPNOTSUPP);
         }
-        let slots = hardware.limits().cq_slots(init.cqe)?;
-        let eqn = *verbs
-            .eqs
-            .completion
-            .get(init.comp_vector as usize)
-            .ok_or(EINVAL)?;
+        let (slots, cqe_size) = (hca.limits().cq_slots(init.cqe)?, hca.caps.cqe_size());
+        let eqn = *device.eqs.completion.get(vector).ok_or(EINVAL)?;
+        let registry = device.listeners.cqs.get(vector).ok_or(EINVAL)?;
 
-        let registry = verbs
-            .listeners
-            .cqs
-            .get(init.comp_vector as usize)
-            .ok_or(EINVAL)?;
-        let identity = Identity {
-            listener: Arc::new(CqListener::new(init.handle.clone()), GFP_KERNEL)?,
-            totals: verbs.resizes.clone(),
-            number: hardware.tables.cqs.take()?,
-            hardware: hardware.clone(),
+        let common = CqCommon {
+            listener: Arc::new(CqListener::new(CqHandler(init.handle.clone())), GFP_KERNEL)?,
+            totals: device.resizes.clone(),
+            cqn: hca.tables.cqs.alloc()?,
+            hca: hca.clone(),
         };
-        let cqn = identity.number.get();
-        let context_of = |map: &C::RingMap, doorbells| {
-            C::cq_context(&Setup {
-                cqn,
-                map,
-                log_size: log2(slots),
-                doorbells,
-                eqn,
-                error_eqn: verbs.eqs.asynchronous,
-                timestamps: init.flags.contains(CqFlag::TimestampCompletion),
-            })
-        };
-
-        let (context, owner) = match init.user {
+        let cqn = common.cqn.get();
+        let (ring, doorbells, owner) = match init.user {
             None => {
-                let entries = Entries::new(hardware, slots, C::cqe_size(hardware))?;
-                let records = C::records(hardware, Queue::Cq, cqn)?;
-                let context = context_of(&entries.map, hardware.kernel_doorbells(&records));
-                (
-                    context,
-                    Owner::Kernel(KernelCq::new(identity, entries, records, init.cqe)?),
-                )
+                let entries =
+                    rings::entries::<<C::Format as CqFormat>::Protocol>(hca, slots, cqe_size)?;
+                let (uar, records, doorbells) =
+                    records::alloc(hca, &device.queues, QueueKind::Cq, cqn)?;
+                let ring = entries.0.map.address();
+                let cq = KernelCq::new(
+                    common,
+                    entries,
+                    CqDoorbell::new(uar, records, cqn),
+                    init.cqe,
+                )?;
+                (ring, doorbells, Owner::Kernel(cq))
             }
             Some(user) => {
-                let size = ring_size(hardware, slots);
-                let queue = C::user_cq(hardware, user, init.buffer.take(), size)?;
-                let context = context_of(&queue.map, queue.records.doorbells);
-                let ring = UserRing {
-                    map: queue.map,
+                let size = u64::from(slots) * u64::from(cqe_size);
+                let (queue, doorbells) = C::Abi::cq(hca, &user, init.buffer.take(), size)?;
+                let address = queue.ring.address();
+                let ring = SizedRing {
+                    ring: queue.ring,
                     slots,
                 };
                 let cq = UserCq {
                     ring: KBox::pin_init(new_mutex!(ring), GFP_KERNEL)?,
                     _records: queue.records,
-                    identity,
+                    common,
                 };
-                (context, Owner::User(cq))
+                (address, doorbells, Owner::User(cq))
             }
         };
 
-        let listing = registry.insert(cqn, owner.identity().listener.clone())?;
+        let listing = registry.insert(cqn, owner.common().listener.clone())?;
+        let params = CqParams {
+            cqn,
+            ring,
+            slots,
+            doorbells,
+            eqn,
+            error_eqn: device.eqs.asynchronous,
+            timestamps: init.flags.contains(CqFlag::TimestampCompletion),
+        };
         let mut cq = Self {
             files: None,
-            _lent: hardware.lend([Opcode::SW2HW_CQ, Opcode::HW2SW_CQ], cqn, &context)?,
-            _listing: listing,
-            owner,
+            hw: mlxrs_core::cq::create(hca, &params, (listing, owner))?,
         };
         init.handle.set_cqe(slots - 1)?;
-        if let Some(user) = init.user {
-            abi::respond_with_number(user.udata, cqn)?;
-        }
-        if let Owner::Kernel(queue) = &cq.owner {
-            cq.files = Some(verbs.files.add_cq(cqn, queue, init.owner)?);
+        match init.user {
+            Some(user) => abi::respond_with_number(user.udata, cqn)?,
+            None => cq.files = Some(files(device, cq.kernel()?, init.owner)?),
         }
         Ok(cq)
     }
 
     pub(crate) fn number(&self) -> u32 {
-        self.owner.identity().number.get()
+        self.hw.1.common().cqn.get()
     }
 
     #[inline]
     pub(crate) fn kernel(&self) -> Result<&Arc<KernelCq<C>>> {
-        match &self.owner {
-            Owner::Kernel(queue) => Ok(queue),
+        match &self.hw.1 {
+            Owner::Kernel(cq) => Ok(cq),
             Owner::User(_) => refuse_user_queue(),
         }
     }
 
-    pub(crate) fn resize_user(&self, entries: u32, user: User<'_, C>) -> Result {
-        match &self.owner {
-            Owner::User(queue) => queue.resize(entries, user),
+    pub(crate) fn resize_user(&self, entries: u32, caller: &dyn Caller) -> Result {
+        match &self.hw.1 {
+            Owner::User(cq) => resize::user::<C::Abi>(&cq.common, &cq.ring, entries, caller),
             Owner::Kernel(_) => Err(EINVAL),
         }
     }
@@ -313,23 +193,26 @@ impl<C: Chip> Cq<C> {
 
 impl<C: Chip> Drop for Cq<C> {
     fn drop(&mut self) {
-        // Once the files are gone, no resize can start.
+        // Once the files are gone no resize can start, and the lock waits for one that has.
         self.files = None;
-        if let Owner::Kernel(queue) = &self.owner {
-            queue.wait_for_resize();
+        if let Owner::Kernel(cq) = &self.hw.1 {
+            drop(cq.requested.lock());
         }
     }
 }
 
-impl<C: Chip> Owner<C> {
-    fn identity(&self) -> &Identity<C> {
-        match self {
-            Self::Kernel(queue) => &queue.identity,
-            Self::User(queue) => &queue.identity,
-        }
-    }
-}
-
-fn ring_size<C: Chip>(hardware: &Hardware<C>, slots: u32) -> u64 {
-    u64::from(slots) * u64::from(C::cqe_size(hardware))
+fn files<C: Chip>(
+    device: &Device<C>,
+    cq: &Arc<KernelCq<C>>,
+    owner: Option<&CStr>,
+) -> Result<KBox<[File; 3]>> {
+    let (dir, owner) = queue_dir(&device.files.cqs, cq.common.cqn.get(), owner)?;
+    let resizes = dir.file(c"resizes", cq.clone(), |cq, f| cq.statistics.show(f), None)?;
+    let size = dir.file(
+        c"size",
+        cq.clone(),
+        |cq, f| writeln!(f, "{}", cq.capacity()),
+        Some(|cq, text| resize::kernel(cq, parse_size(text)?, Requester::Operator)),
+    )?;
+    Ok(KBox::new([owner, resizes, size], GFP_KERNEL)?)
 }

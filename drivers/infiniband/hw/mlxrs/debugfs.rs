@@ -2,106 +2,82 @@
 
 //! The files under `/sys/kernel/debug/mlxrs/<PCI address>`.
 
-use crate::{
-    chip::Chip,
-    cq::{
-        KernelCq,
-        Requester,
-        Statistics, //
-    },
-    hardware::Hardware,
-    srq::KernelSrq, //
-};
+use crate::statistics::Statistics;
 use kernel::{
+    fmt,
     prelude::*,
     str::CString,
     sync::Arc, //
+};
+use mlxrs_core::{
+    caps::Limits,
+    hca::Hca, //
 };
 use support::debugfs::{
     DeviceDir,
     File, //
 };
 
-/// The files of one adapter.
+/// The files of one adapter. Each kernel CQ and SRQ adds its own.
 pub(crate) struct Files {
     _files: [File; 3],
-    cqs: DeviceDir,
-    srqs: DeviceDir,
+    pub(crate) cqs: DeviceDir,
+    pub(crate) srqs: DeviceDir,
 }
 
-/// The files of one kernel CQ. Dropping them waits for reads and writes in progress.
-pub(crate) type CqFiles = [File; 3];
-
-/// The same, for a kernel SRQ.
-pub(crate) type SrqFiles = [File; 2];
-
 impl Files {
-    pub(crate) fn new<C: Chip>(
-        dir: &DeviceDir,
-        hardware: &Arc<Hardware<C>>,
-        resizes: &Arc<Statistics>,
-    ) -> Result<Self> {
+    pub(crate) fn new(dir: &DeviceDir, hca: &Arc<Hca>, resizes: &Arc<Statistics>) -> Result<Self> {
         Ok(Self {
             _files: [
                 dir.file(
                     c"limits",
-                    hardware.clone(),
-                    |hw, f| hw.limits().show(f),
+                    hca.clone(),
+                    |hca, f| show_limits(hca.limits(), f),
                     None,
                 )?,
                 dir.file(c"resizes", resizes.clone(), |all, f| all.show(f), None)?,
-                dir.file(
-                    c"resources",
-                    hardware.clone(),
-                    |hw, f| hw.tables.show(f),
-                    None,
-                )?,
+                dir.file(c"resources", hca.clone(), |hca, f| hca.tables.show(f), None)?,
             ],
             cqs: dir.subdir(c"cq")?,
             srqs: dir.subdir(c"srq")?,
         })
     }
+}
 
-    pub(crate) fn add_cq<C: Chip>(
-        &self,
-        cqn: u32,
-        cq: &Arc<KernelCq<C>>,
-        owner: Option<&CStr>,
-    ) -> Result<CqFiles> {
-        let (dir, owner) = queue_dir(&self.cqs, cqn, owner)?;
-        Ok([
-            owner,
-            dir.file(c"resizes", cq.clone(), |cq, f| cq.statistics.show(f), None)?,
-            dir.file(
-                c"size",
-                cq.clone(),
-                |cq, f| writeln!(f, "{}", cq.capacity()),
-                Some(|cq, text| cq.resize(parse_size(text)?, Requester::Operator)),
-            )?,
-        ])
-    }
-
-    pub(crate) fn add_srq<C: Chip>(
-        &self,
-        hardware: &Arc<Hardware<C>>,
-        srq: &Arc<KernelSrq<C>>,
-        owner: Option<&CStr>,
-    ) -> Result<SrqFiles> {
-        let (dir, owner) = queue_dir(&self.srqs, srq.srqn, owner)?;
-        Ok([
-            owner,
-            dir.file(
-                c"size",
-                (srq.clone(), hardware.clone()),
-                |(srq, _), f| writeln!(f, "{}", srq.geometry().capacity),
-                Some(|(srq, hardware), text| srq.grow(hardware, parse_size(text)?, None)),
-            )?,
-        ])
-    }
+/// Writes `NAME COUNT` lines, with the names that `resources` has for the same things.
+fn show_limits(limits: &Limits, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    let count = |range: &core::ops::Range<u32>| range.end.saturating_sub(range.start);
+    [
+        ("qps", count(&limits.qps)),
+        ("cqs", count(&limits.cqs)),
+        ("srqs", count(&limits.srqs)),
+        ("eqs", count(&limits.eqs)),
+        ("keys", count(&limits.mpts)),
+        ("pds", count(&limits.pds)),
+        ("xrcds", count(&limits.xrcds)),
+        ("uars", count(&limits.uars).saturating_sub(1)),
+        ("mtt_entries", count(&limits.mtts)),
+        ("multicast_groups", limits.mcgs),
+        ("max_cqe", limits.max_cqe),
+        ("max_wr", limits.wq.max_wr),
+        ("max_sge", limits.wq.max_sge),
+        ("max_wqe_size", limits.wq.max_wqe_size),
+        ("max_srq_wr", limits.max_srq_wr),
+        ("max_srq_sge", limits.max_srq_sge),
+        ("max_message", limits.max_message),
+        ("initiator_depth", limits.initiator_depth),
+        ("responder_depth", limits.responder_depth),
+    ]
+    .into_iter()
+    .try_for_each(|(name, value)| writeln!(f, "{name} {value}"))
 }
 
 /// Creates the directory of queue `number`, and the file in it that names its `owner`.
-fn queue_dir(parent: &DeviceDir, number: u32, owner: Option<&CStr>) -> Result<(DeviceDir, File)> {
+pub(crate) fn queue_dir(
+    parent: &DeviceDir,
+    number: u32,
+    owner: Option<&CStr>,
+) -> Result<(DeviceDir, File)> {
     let dir = parent.subdir(&CString::try_from_fmt(fmt!("{}", number))?)?;
     let file = dir.file(
         c"owner",
@@ -112,6 +88,7 @@ fn queue_dir(parent: &DeviceDir, number: u32, owner: Option<&CStr>) -> Result<(D
     Ok((dir, file))
 }
 
-fn parse_size(text: &str) -> Result<u32> {
+/// Reads what was written to a queue's `size` file.
+pub(crate) fn parse_size(text: &str) -> Result<u32> {
     text.trim().parse().map_err(|_| EINVAL)
 }

@@ -1,33 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Passing the adapter's events on to the objects that they name.
+//! Passing the core's events on to ib_core.
 
-use crate::{
-    chip::Chip,
-    firmware::Firmware,
-    hardware::Hardware,
-    limits::Limits,
-    port::changes,
-    registry::Registry, //
-};
-use hca::event::{
-    CqError,
-    Eqe,
-    EventType,
-    FatalWarning,
-    FatalWarningEqe,
-    ManagementEqe,
-    PortChange,
-    RecoverableError,
-    RecoverableErrorEqe, //
-};
+use hca::event::EventType;
 use kernel::{
     prelude::*,
+    str::CString,
     sync::Arc, //
+};
+use mlxrs_core::client::{
+    self,
+    CqEvents,
+    DeviceEvents,
+    QueueEvents, //
 };
 use rdma::{
     cq::CqHandle,
-    device::PortEvent,
+    device::{
+        DeviceHandle,
+        PortEvent, //
+    },
     qp::{
         QpEvent,
         QpHandle, //
@@ -37,198 +29,88 @@ use rdma::{
         SrqHandle, //
     }, //
 };
-use support::Shared;
 
-const QP_EVENTS: [(EventType, QpEvent); 8] = [
-    (EventType::PATH_MIGRATED, QpEvent::PathMigrated),
-    (
-        EventType::COMMUNICATION_ESTABLISHED,
-        QpEvent::CommunicationEstablished,
-    ),
-    (EventType::SQ_DRAINED, QpEvent::SqDrained),
-    (EventType::QP_FATAL, QpEvent::Fatal),
-    (
-        EventType::PATH_MIGRATION_FAILED,
-        QpEvent::PathMigrationError,
-    ),
-    (EventType::QP_INVALID_REQUEST, QpEvent::RequestError),
-    (EventType::QP_ACCESS_ERROR, QpEvent::AccessError),
-    (EventType::LAST_WQE_REACHED, QpEvent::LastWqeReached),
-];
+/// The RDMA device as the core's client. It exists before and after the device is registered.
+pub struct Client(pub(crate) DeviceHandle);
 
-/// The events to ask for, other than completions of CQs and commands.
-pub(crate) fn asynchronous_mask<C: Chip>(hardware: &Hardware<C>) -> u64 {
-    let of_srqs = EventType::SRQ_FATAL.mask()
-        | EventType::SRQ_LIMIT.mask()
-        | EventType::LAST_WQE_REACHED.mask();
-    let others =
-        EventType::CQ_ERROR.mask() | EventType::PORT_CHANGE.mask() | EventType::ECC_DETECTED.mask();
-    let mut mask = QP_EVENTS
-        .iter()
-        .fold(of_srqs | others, |mask, (kind, _)| mask | kind.mask());
-    if !hardware.about.caps.srq() {
-        mask &= !of_srqs;
+impl Client {
+    /// Creates a client that discards events until a device is registered with it.
+    pub fn new() -> Result<Arc<Self>> {
+        Ok(Arc::new(Self(DeviceHandle::new()?), GFP_KERNEL)?)
     }
-    mask | C::own_events(hardware)
-}
 
-/// Logs what firmware warns of, or else that the event is unknown.
-fn report(firmware: &Firmware, eqe: Eqe) {
-    let warning = FatalWarningEqe::from_words(*eqe.words());
-    let link = RecoverableErrorEqe::from_words(*eqe.words());
-    match (eqe.kind(), warning.subtype(), link.subtype()) {
-        (EventType::FATAL_WARNING, FatalWarning::OVERHEATING, _) => firmware.complain(fmt!(
-            "overheating: the temperature is {} C, and the threshold {} C",
-            warning.temperature(),
-            warning.threshold()
-        )),
-        (EventType::RECOVERABLE_ERROR, _, RecoverableError::BAD_CABLE) => {
-            firmware.complain(fmt!("bad cable on port {}", link.port()));
-        }
-        (EventType::RECOVERABLE_ERROR, _, RecoverableError::UNSUPPORTED_CABLE) => {
-            firmware.complain(fmt!("unsupported cable"));
-        }
-        (kind, ..) => firmware.complain(fmt!("unhandled event {:?}", kind)),
+    /// Whether the device's unregistration has begun.
+    pub fn is_leaving(&self) -> bool {
+        self.0.leaving().is_some()
+    }
+
+    /// Whether consumers still have objects of a device that is leaving.
+    pub fn is_held(&self) -> bool {
+        self.0.leaving().is_some_and(|census| census.objects() != 0)
+    }
+
+    /// Says for the log which objects those are, and who has them.
+    pub fn describe_holders(&self) -> Option<CString> {
+        self.0.leaving()?.describe().ok()
     }
 }
 
-#[inline]
-pub(crate) fn trace_event<C: Chip>(hardware: &Hardware<C>, kind: EventType, object: u32) {
-    trace::event(hardware, || trace::Step {
-        what: kind.name().unwrap_or("?"),
-        object,
-        detail: ("type", kind.bits().into()),
-    });
-}
-
-/// The part of a CQ that its interrupt uses.
-pub(crate) struct CqListener {
-    pub(crate) handle: CqHandle,
-    /// One more than the completion events so far. The adapter ignores an arm that lags behind.
-    arm_sequence: Shared<u32>,
-    /// Whether the kernel has armed the CQ since.
-    armed: Shared<u32>,
-}
-
-impl CqListener {
-    pub(crate) fn new(handle: CqHandle) -> Self {
-        Self {
-            handle,
-            arm_sequence: Shared::<u32>::new(1),
-            armed: Shared::default(),
-        }
+impl DeviceEvents for Client {
+    fn fatal(&self) {
+        self.0.fatal_event();
     }
 
-    #[inline(always)]
-    pub(crate) fn note_armed(&self) {
-        self.armed.set(1);
-    }
-
-    #[inline(always)]
-    pub(crate) fn arm_sequence(&self) -> u32 {
-        self.arm_sequence.get()
-    }
-
-    /// Call it with the lock of the CQ's registry held, which leaves one writer.
-    #[inline(always)]
-    pub(crate) fn fire(&self) {
-        self.armed.set(0);
-        self.arm_sequence.set(self.arm_sequence().wrapping_add(1));
-        self.handle.completion_event();
-    }
-}
-
-/// The objects that can have events. One that is not listed is being created or destroyed.
-pub(crate) struct Listeners {
-    /// One for each completion vector that there may be, so that vectors share no lock.
-    pub(crate) cqs: KVec<Arc<Registry<CqListener>>>,
-    pub(crate) qps: Arc<Registry<QpHandle>>,
-    pub(crate) srqs: Arc<Registry<SrqHandle>>,
-}
-
-impl Listeners {
-    pub(crate) fn new(limits: &Limits, vectors: u32) -> Result<Arc<Self>> {
-        let mut cqs = KVec::new();
-        for _ in 0..vectors {
-            cqs.push(Registry::new(limits.cqs.end)?, GFP_KERNEL)?;
-        }
-        let listeners = Self {
-            cqs,
-            qps: Registry::new(limits.qps.end)?,
-            srqs: Registry::new(limits.srqs.end)?,
+    fn port(&self, port: u8, event: client::PortEvent) {
+        let event = match event {
+            client::PortEvent::Active => PortEvent::Active,
+            client::PortEvent::Down => PortEvent::Error,
+            client::PortEvent::LidChange => PortEvent::LidChange,
+            client::PortEvent::GidChange => PortEvent::GidChange,
+            client::PortEvent::PkeyChange => PortEvent::PkeyChange,
+            client::PortEvent::ClientReregister => PortEvent::ClientReregister,
         };
-        Ok(Arc::new(listeners, GFP_KERNEL)?)
+        self.0.port_event(port, event);
+    }
+}
+
+/// Passes on the events of one CQ.
+pub struct CqHandler(pub(crate) CqHandle);
+
+impl CqEvents for CqHandler {
+    #[inline(always)]
+    fn completion(&self) {
+        self.0.completion_event();
     }
 
-    /// Raises a completion event on each kernel CQ that is armed.
-    pub(crate) fn wake_armed_cqs(&self) {
-        for cqs in &self.cqs {
-            for cqn in cqs.numbers() {
-                cqs.with(cqn, |cq| {
-                    if cq.armed.get() != 0 {
-                        cq.fire();
-                    }
-                });
-            }
-        }
+    fn error(&self) {
+        self.0.error_event();
     }
+}
 
-    /// Passes on any event but a completion.
-    #[inline(never)]
-    pub(crate) fn dispatch<C: Chip>(&self, hardware: &Hardware<C>, eqe: Eqe) {
-        trace_event(hardware, eqe.kind(), eqe.object());
-        let srq_event = |event| {
-            if let Some(srq) = self.srqs.get(eqe.object()) {
-                srq.event(event);
-            }
-        };
-        match eqe.kind() {
-            EventType::COMMAND => {
-                if !hardware
-                    .firmware
-                    .answer(eqe.token(), eqe.status(), eqe.output())
-                {
-                    hardware
-                        .firmware
-                        .complain(fmt!("no command has token {:#x}", eqe.token()));
-                }
-            }
-            EventType::CQ_ERROR => {
-                let overrun = eqe.cq_error() == CqError::OVERRUN;
-                let what = if overrun {
-                    "overran"
-                } else {
-                    "cannot be written"
-                };
-                hardware
-                    .firmware
-                    .complain(fmt!("CQ {} {}", eqe.object(), what));
-                if let Some(cq) = self.cqs.iter().find_map(|cqs| cqs.get(eqe.object())) {
-                    cq.handle.error_event();
-                }
-            }
-            EventType::PORT_CHANGE => {
-                let event = match eqe.port_change() {
-                    PortChange::ACTIVE => PortEvent::Active,
-                    _ => PortEvent::Error,
-                };
-                if hardware.port(eqe.port()).is_ok() {
-                    hardware.device.port_event(eqe.port(), event);
-                }
-            }
-            EventType::PORT_MANAGEMENT_CHANGE => {
-                changes::announce(hardware, &ManagementEqe::from_words(*eqe.words()));
-            }
-            EventType::SRQ_LIMIT => srq_event(SrqEvent::LimitReached),
-            EventType::SRQ_FATAL => srq_event(SrqEvent::Error),
-            kind => match QP_EVENTS.iter().find(|(known, _)| *known == kind) {
-                Some(&(_, event)) => {
-                    if let Some(qp) = self.qps.get(hardware.limits().qp_index(eqe.object())) {
-                        qp.event(event);
-                    }
-                }
-                None => report(&hardware.firmware, eqe),
-            },
-        }
+pub(crate) struct QpHandler(pub(crate) QpHandle);
+
+impl QueueEvents for QpHandler {
+    fn event(&self, event: EventType) {
+        self.0.event(match event {
+            EventType::PATH_MIGRATED => QpEvent::PathMigrated,
+            EventType::COMMUNICATION_ESTABLISHED => QpEvent::CommunicationEstablished,
+            EventType::SQ_DRAINED => QpEvent::SqDrained,
+            EventType::PATH_MIGRATION_FAILED => QpEvent::PathMigrationError,
+            EventType::QP_INVALID_REQUEST => QpEvent::RequestError,
+            EventType::QP_ACCESS_ERROR => QpEvent::AccessError,
+            EventType::LAST_WQE_REACHED => QpEvent::LastWqeReached,
+            _ => QpEvent::Fatal,
+        });
+    }
+}
+
+pub(crate) struct SrqHandler(pub(crate) SrqHandle);
+
+impl QueueEvents for SrqHandler {
+    fn event(&self, event: EventType) {
+        self.0.event(match event {
+            EventType::SRQ_LIMIT => SrqEvent::LimitReached,
+            _ => SrqEvent::Error,
+        });
     }
 }

@@ -5,15 +5,6 @@
 //! The adapter does not answer them by itself. They arrive on QP0 or QP1, ib_core offers them to
 //! the driver, and the driver passes them on by command.
 
-use crate::{
-    chip::Chip,
-    firmware::{
-        Command,
-        Failure, //
-    },
-    hardware::Hardware,
-    port::changes, //
-};
 use hca::{
     command::{
         input_modifier::SOURCE_LID_SHIFT,
@@ -39,6 +30,15 @@ use kernel::{
     prelude::*,
     sync::Mutex, //
 };
+use mlxrs_core::{
+    caps::Features,
+    cmd::{
+        Command,
+        Failure, //
+    },
+    hca::Hca,
+    port::changes, //
+};
 use rdma::{
     device::NodeDesc,
     mad::{
@@ -49,49 +49,27 @@ use rdma::{
 
 const FIRST_VENDOR_ATTRIBUTE: u16 = 0xff00;
 
-/// Reads a subnet management attribute of a local port.
-pub(crate) fn get<C: Chip>(
-    hardware: &Hardware<C>,
-    port: u8,
-    attribute: Attribute,
-    modifier: u32,
-) -> Result<Mad> {
-    let command =
-        Command::on(Opcode::MAD_IFC, port.into()).with_modifier(IGNORE_M_KEY | IGNORE_B_KEY);
-    let mut session = hardware.firmware.session();
-    session.append(Mad::get(attribute, modifier).words());
-    let reply: Mad = session.query(command)?;
-    if reply.status() != MadStatus::OK {
-        return Err(EIO);
-    }
-    Ok(reply)
-}
-
 fn is_subnet_management(mad: &Mad) -> bool {
     matches!(mad.class(), Class::SUBNET | Class::SUBNET_DIRECTED)
 }
 
-fn is_for_firmware<C: Chip>(mad: &Mad) -> bool {
+fn is_for_firmware(features: &Features, mad: &Mad) -> bool {
     let is_request = matches!(mad.method(), Method::GET | Method::SET);
     if !is_subnet_management(mad) {
         return match mad.class() {
             Class::PERFORMANCE | Class::MELLANOX_1 | Class::MELLANOX_2 => is_request,
-            Class::CONGESTION => is_request && C::CONGESTION_MADS,
+            Class::CONGESTION => is_request && features.congestion_mads,
             _ => false,
         };
     }
     (is_request || mad.method() == Method::TRAP_REPRESS)
         && mad.attribute() != Attribute::SM_INFO
-        && (C::VENDOR_SMPS || mad.attribute().0 < FIRST_VENDOR_ATTRIBUTE)
+        && (features.vendor_smps || mad.attribute().0 < FIRST_VENDOR_ATTRIBUTE)
 }
 
 // Inlining would keep the mailbox on the stack while events are raised.
 #[inline(never)]
-fn pass_on<C: Chip>(
-    hardware: &Hardware<C>,
-    request: &MadRequest<'_>,
-    mad: &Mad,
-) -> Result<Mad, Failure> {
+fn pass_on(hca: &Hca, request: &MadRequest<'_>, mad: &Mad) -> Result<Mad, Failure> {
     let mut input = MadIfc::zeroed().with_mad(*mad);
     let mut object = u32::from(request.port);
     // Firmware reports a wrong key by a trap, which needs to know the sender.
@@ -115,36 +93,36 @@ fn pass_on<C: Chip>(
     let command = Command::on(Opcode::MAD_IFC, object)
         .with_modifier(modifier)
         .expecting(Status::BAD_PKT);
-    let mut session = hardware.firmware.session();
+    let mut session = hca.cmd.session();
     session.append(input.words());
     session.query(command)
 }
 
 /// Answers a datagram if it is for firmware. `description` replaces firmware's own.
-pub(crate) fn process<C: Chip>(
-    hardware: &Hardware<C>,
+pub(crate) fn process(
+    hca: &Hca,
     description: &Mutex<NodeDesc>,
     request: &MadRequest<'_>,
     output: &mut rdma::mad::Mad,
 ) -> Result<MadOutcome> {
-    let port = hardware.port(request.port)?;
+    let port = hca.port(request.port)?;
     let mad = Mad::from_bytes(request.mad);
 
     // Firmware hands its own traps to software, as if they had come from LID 0.
     if mad.method() == Method::TRAP && request.source.is_some_and(|source| source.slid == 0) {
-        let seen = &port.seen;
+        let cache = &port.cache;
         // Firmware repeats a trap until it is repressed, so one that cannot be sent is not lost.
         let _ = request.forward_trap(
-            seen.sm_lid.get().try_into()?,
-            seen.sm_service_level.get().try_into()?,
+            cache.sm_lid.get().try_into()?,
+            cache.sm_service_level.get().try_into()?,
         );
         return Ok(MadOutcome::Consumed);
     }
-    if !is_for_firmware::<C>(&mad) {
+    if !is_for_firmware(&hca.caps.features, &mad) {
         return Ok(MadOutcome::Unhandled);
     }
 
-    let mut reply = match pass_on(hardware, request, &mad) {
+    let mut reply = match pass_on(hca, request, &mad) {
         Err(Failure::Refused(Status::BAD_PKT)) => return Ok(MadOutcome::Unhandled),
         result => result?,
     };
@@ -153,7 +131,7 @@ pub(crate) fn process<C: Chip>(
     }
     if is_subnet_management(&mad) && reply.status() == MadStatus::OK {
         if mad.method() == Method::SET {
-            changes::watch(hardware, port, &mad, &reply);
+            changes::watch(hca, port, &mad, &reply);
         }
         if mad.attribute() == Attribute::NODE_DESCRIPTION {
             reply = reply.with_data(*description.lock());

@@ -1,122 +1,46 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Protection domains and memory regions.
-
-mod entry;
-mod region;
-mod window;
-
-pub(crate) use region::{
-    Extent,
-    Region, //
-};
-pub(crate) use window::Window;
+//! Memory regions.
 
 use crate::{
-    abi::User,
-    chip::Chip,
-    context::RegionListing,
-    hardware::{
-        Hardware,
-        Tables, //
+    context::{
+        Caller,
+        RegionListing, //
     },
-    mtt,
-    numbers::Number,
-    verbs::Verbs, //
-};
-use hca::{
-    connectx::MAX_FAST_REGISTER_PAGES,
-    memory::{
-        Mpt,
-        Mtt, //
+    region::{
+        rights,
+        Region, //
     }, //
 };
+use hca::memory::Mtt;
 use kernel::{
-    page::PAGE_SHIFT,
     prelude::*,
-    sync::{
-        new_mutex,
-        Arc,
-        Mutex, //
-    }, //
+    sync::Arc, //
 };
-use rdma::mr::{
-    Access,
-    AccessFlag,
-    Keys,
-    Mapped,
-    MrChange,
-    MwType,
-    SgPages,
-    UserRegion, //
+use mlxrs_core::{
+    hca::Hca,
+    mpt::{
+        self,
+        Extent, //
+    },
+    mtt::table::in_memory,
+    pd::Pd, //
+};
+use queue::layout::log2;
+use rdma::{
+    mr::{
+        Access,
+        AccessFlag,
+        Keys,
+        Mapped,
+        MrChange,
+        SgPages,
+        UserRegion, //
+    },
+    umem::Umem,
+    Provider, //
 };
 use support::dma;
-
-/// How a chip reaches host memory.
-pub(crate) trait Memory: Sized + 'static {
-    /// Who owns the slots of its EQs and CQs.
-    type Protocol: ring::Protocol;
-
-    /// What lets the adapter reach a ring. Dropping it may sleep.
-    type RingMap: Send + Sync + Unpin;
-
-    /// Whether the library can re-register regions.
-    const REREGISTERS: bool;
-
-    /// The page sizes to use for a region of `length` bytes, as a mask.
-    fn region_page_sizes(length: u64) -> usize;
-
-    /// Makes a kernel ring reachable. One that has no `pd` is an EQ's or a CQ's.
-    fn map_ring(
-        hardware: &Hardware<Self>,
-        pages: &dma::Pages,
-        pd: Option<&Pd>,
-    ) -> Result<Self::RingMap>;
-
-    /// The key for an MPT entry's [`Number::name`]: as the entry holds it, and as requests give it.
-    fn keys(hardware: &Hardware<Self>, name: u32) -> (u32, u32);
-
-    /// Completes a region's entry. One for fast registration has no page size yet.
-    fn amend_mpt(mpt: Mpt, page_shift: u8) -> Mpt;
-
-    fn has_fast_registration(hardware: &Hardware<Self>) -> bool;
-
-    /// A key for all bus addresses in any kernel PD, if the adapter has one.
-    fn reserved_lkey(hardware: &Hardware<Self>) -> Option<u32>;
-
-    /// Whether both the adapter and its library have this kind of window.
-    fn has_windows(hardware: &Hardware<Self>, kind: MwType) -> bool;
-}
-
-impl<C: Chip> Hardware<C> {
-    pub(crate) fn has_any_windows(&self) -> bool {
-        C::has_windows(self, MwType::Type1) || C::has_windows(self, MwType::Type2)
-    }
-}
-
-/// A protection domain. Regions share it, as one can outlive its verbs object.
-#[derive(Clone)]
-pub(crate) struct Pd(Arc<Domain>);
-
-#[pin_data]
-struct Domain {
-    number: Number,
-    /// Only while it has some can one of its regions be bound.
-    #[pin]
-    windows: Mutex<u32>,
-}
-
-impl Pd {
-    pub(crate) fn new(tables: &Tables) -> Result<Self> {
-        let number = tables.pds.take()?;
-        let domain = pin_init!(Domain { number, windows <- new_mutex!(0) });
-        Arc::pin_init(domain, GFP_KERNEL).map(Self)
-    }
-
-    pub(crate) fn number(&self) -> u32 {
-        self.0.number.get()
-    }
-}
 
 /// A memory region as a verbs object. Its parts are boxed, since allocations come in powers of two.
 pub(crate) enum Mr {
@@ -126,101 +50,126 @@ pub(crate) enum Mr {
         _listing: RegionListing,
         region: Arc<Region>,
     },
-    Fast(KBox<FastRegion>),
+    /// The buffer holds the pages for the next registration, which the adapter reads from there.
+    Fast(KBox<mpt::Region<dma::Buffer>>),
 }
 
-pub(crate) struct FastRegion {
-    region: Region,
-    /// The pages for the next registration, which the adapter reads from here.
-    page_list: dma::Buffer,
+/// Pins a process's memory, and writes its MTT entries in the largest pages that will do.
+fn pin(
+    hca: &Hca,
+    caller: &dyn Caller,
+    range: UserRegion,
+    access: Access,
+) -> Result<Extent<Option<Umem>>> {
+    if range.iova.checked_add(range.length).is_none() {
+        return Err(EINVAL);
+    }
+    let pin = |access| caller.pin(range.start, range.length, access);
+    // A re-registration may allow writing later, when the process may no longer have these pages
+    // mapped. So memory that can be pinned for writing is pinned so from the start.
+    let mut umem = match hca.caps.features.reregistration && !access.is_writable() {
+        true => pin(access | AccessFlag::LocalWrite).or_else(|_| pin(access)),
+        false => pin(access),
+    }?;
+    let page_size = umem.best_block_size(hca.model.mpt.page_sizes(range.length), range.iova)?;
+    Ok(Extent {
+        start: range.iova,
+        length: range.length,
+        page_shift: log2(page_size.try_into()?),
+        mtt: Some(hca.tables.mtt.write(umem.blocks(page_size)?)?),
+        memory: Some(umem),
+    })
 }
 
 impl Mr {
-    fn plain(region: Region) -> Result<Self> {
-        Ok(Self::Alone(KBox::new(region, GFP_KERNEL)?))
-    }
-
     /// A region of all bus addresses.
-    pub(crate) fn dma<C: Chip>(hardware: &Hardware<C>, pd: &Pd, access: Access) -> Result<Self> {
+    pub(crate) fn dma(hca: &Hca, pd: &Pd, access: Access) -> Result<Self> {
         let extent = Extent {
             length: u64::MAX,
             page_shift: hca::PAGE_SHIFT,
             ..Extent::default()
         };
-        Region::new(hardware, pd, access, extent).and_then(Self::plain)
+        let region = Region::new(hca, pd, access, extent)?;
+        Ok(Self::Alone(KBox::new(region, GFP_KERNEL)?))
     }
 
-    pub(crate) fn user<C: Chip>(
-        hardware: &Hardware<C>,
+    pub(crate) fn user(
+        hca: &Hca,
         pd: &Pd,
         range: UserRegion,
         access: Access,
-        user: User<'_, C>,
+        caller: &dyn Caller,
     ) -> Result<Self> {
-        let extent = Extent::pin(hardware, &user, range, access)?;
-        let region = Region::new(hardware, pd, access, extent)?;
-
-        // A queue keeps its ring's region registered. That must not prolong a peer's access.
+        let region = Region::new(hca, pd, access, pin(hca, caller, range, access)?)?;
+        // A queue keeps its ring's region registered, which must not prolong a peer's access.
         let remote = AccessFlag::RemoteRead | AccessFlag::RemoteWrite | AccessFlag::RemoteAtomic;
-        if !C::RINGS_ARE_REGIONS || range.iova != 0 || access.contains_any(remote) {
-            return Self::plain(region);
+        if !hca.caps.features.rings_are_regions || range.iova != 0 || access.contains_any(remote) {
+            return Ok(Self::Alone(KBox::new(region, GFP_KERNEL)?));
         }
         let region = Arc::new(region, GFP_KERNEL)?;
         Ok(Self::WithQueues {
-            _listing: user.context.list_region(&region)?,
+            _listing: caller.context().list_region(&region)?,
             region,
         })
     }
 
     /// A region that a work request will point at up to `max_pages` pages.
-    pub(crate) fn fast<C: Chip>(hardware: &Hardware<C>, pd: &Pd, max_pages: u32) -> Result<Self> {
-        let max_pages = max_pages as usize;
-        if !(1..=MAX_FAST_REGISTER_PAGES).contains(&max_pages) {
+    pub(crate) fn fast(hca: &Hca, pd: &Pd, max_pages: u32) -> Result<Self> {
+        if !(1..=hca.caps.features.fast_register_pages).contains(&max_pages) {
             return Err(EINVAL);
         }
-        let page_list = dma::Buffer::new(hardware.function(), max_pages * Mtt::SIZE, GFP_KERNEL)?;
-        let list = hardware.tables.mtt.reserve(max_pages)?;
-        let region = Region::fast(hardware, pd, list)?;
-        Ok(Self::Fast(KBox::new(
-            FastRegion { region, page_list },
-            GFP_KERNEL,
-        )?))
+        let pages = max_pages as usize;
+        let page_list = dma::Buffer::new(hca.function(), pages * Mtt::SIZE, GFP_KERNEL)?;
+        let region = mpt::Region::for_fast_registration(hca, pd, pages, page_list)?;
+        Ok(Self::Fast(KBox::new(region, GFP_KERNEL)?))
     }
 
     /// Re-registers a user region under its present keys.
     ///
-    /// New memory is pinned before the old is let go, so a bad request leaves the region usable.
-    pub(crate) fn change<C: Chip>(
+    /// # Errors
+    ///
+    /// New memory is pinned before the old is let go, so a bad request leaves the region as it was.
+    ///
+    /// - `EACCES` if the access allows writing to memory that is pinned only for reading.
+    /// - `EBUSY` while a window is bound to the region.
+    pub(crate) fn change(
         &mut self,
-        hardware: &Hardware<C>,
-        change: &MrChange<'_, Verbs<C>>,
-        user: User<'_, C>,
+        hca: &Hca,
+        change: &MrChange<'_, impl Provider<Pd = Pd>>,
+        caller: &dyn Caller,
     ) -> Result {
         let Self::Alone(region) = self else {
             return Err(EOPNOTSUPP);
         };
-        let pd = change.pd.unwrap_or(&region.pd).clone();
+        let pd = change.pd.unwrap_or(&region.mpt.pd).clone();
         let access = change.access.unwrap_or(region.access);
         let extent = change
             .region
-            .map(|range| Extent::pin(hardware, &user, range, access));
-        region.change(hardware, pd, access, extent.transpose()?)
+            .map(|range| pin(hca, caller, range, access))
+            .transpose()?;
+        let umem = &extent.as_ref().unwrap_or(&region.mpt.extent).memory;
+        if access.is_writable() && !umem.as_ref().is_some_and(Umem::is_writable) {
+            return Err(EACCES);
+        }
+        region.mpt.change(hca, pd, rights(access), extent)?;
+        region.access = access;
+        Ok(())
     }
 
     /// Ends the adapter's access, unless a queue needs it. `EBUSY` while a window is bound.
-    pub(crate) fn withdraw(&mut self) -> Result {
+    pub(crate) fn hw2sw(&mut self) -> Result {
         match self {
-            Self::Alone(region) => region.withdraw(),
-            Self::Fast(fast) => fast.region.withdraw(),
+            Self::Alone(region) => region.mpt.hw2sw(),
+            Self::Fast(region) => region.hw2sw(),
             Self::WithQueues { .. } => Ok(()),
         }
     }
 
     pub(crate) fn keys(&self) -> Keys {
         let key = match self {
-            Self::Alone(region) => region.key,
-            Self::Fast(fast) => fast.region.key,
-            Self::WithQueues { region, .. } => region.key,
+            Self::Alone(region) => region.mpt.key,
+            Self::Fast(region) => region.key,
+            Self::WithQueues { region, .. } => region.mpt.key,
         };
         Keys {
             lkey: key,
@@ -232,21 +181,20 @@ impl Mr {
     #[inline]
     pub(crate) fn page_list(&self) -> Result<&dma::Buffer> {
         match self {
-            Self::Fast(fast) => Ok(&fast.page_list),
+            Self::Fast(region) => Ok(&region.extent.memory),
             _ => Err(EINVAL),
         }
     }
 
+    #[inline]
     pub(crate) fn set_pages(&self, pages: SgPages<'_>) -> Result<Mapped> {
         let mut entries = self.page_list()?.pairs().iter();
         pages.for_each(|address| {
-            let entry = mtt::in_memory(Mtt::new(address));
-            entries.next().ok_or(ENOMEM)?.set(entry);
+            entries
+                .next()
+                .ok_or(ENOMEM)?
+                .set(in_memory(Mtt::new(address)));
             Ok(())
         })
     }
 }
-
-/// The page shift of kernel rings.
-// CAST: A page shift is below 64.
-pub(crate) const RING_PAGE_SHIFT: u8 = PAGE_SHIFT as u8;

@@ -2,38 +2,27 @@
 
 //! The provider that ib_core calls. Each verb is handed to its object's module.
 
-mod attributes;
-
 use crate::{
     abi::{
         self,
-        User, //
+        UserAbi, //
     },
     ah::Ah,
+    attributes,
     chip::Chip,
     context::Context,
-    counters,
-    cq::{
-        Cq,
-        Requester,
-        Statistics, //
-    },
-    debugfs::Files,
-    eq::QueueNumbers,
-    events::Listeners,
-    hardware::Hardware,
+    cq::Cq,
+    datapath::post,
+    device::Device,
     mad,
-    mr::{
-        Mr,
-        Pd,
-        Window, //
-    },
-    multicast::Groups,
-    port::{
-        self,
-        LastBlock, //
-    },
+    mr::Mr,
+    port,
+    port_tables::LastBlock,
     qp::Qp,
+    resize::{
+        self,
+        Requester, //
+    },
     srq::Srq,
     xrc::Xrcd, //
 };
@@ -41,9 +30,16 @@ use hca::mad::NodeInfo;
 use kernel::{
     prelude::*,
     sync::{
-        Arc,
+        new_mutex,
         Mutex, //
     }, //
+};
+use mlxrs_core::{
+    hca::Hca,
+    mcg::McgTable,
+    mpt::Window,
+    pd::Pd,
+    port::control, //
 };
 use rdma::{
     ah::{
@@ -93,7 +89,8 @@ use rdma::{
     },
     user::{
         Mmap,
-        Udata, //
+        Udata,
+        User, //
     },
     wc::Completions,
     wr::{
@@ -105,24 +102,39 @@ use rdma::{
 
 #[pin_data]
 pub(crate) struct Verbs<C: Chip> {
-    pub(crate) files: Files,
-    pub(crate) resizes: Arc<Statistics>,
-    pub(crate) listeners: Arc<Listeners>,
-    pub(crate) eqs: QueueNumbers,
-    groups: Groups,
+    groups: McgTable,
     node: NodeInfo,
     #[pin]
     description: Mutex<NodeDesc>,
-    /// One for each port.
+    /// The last block that was read of each port's tables.
     #[pin]
     last_blocks: [Mutex<LastBlock>; 2],
     /// Makes a change of a port's capability mask atomic.
     #[pin]
     capabilities: Mutex<()>,
-    pub(crate) hardware: Arc<Hardware<C>>,
+    device: Device<C>,
 }
 
 impl<C: Chip> Verbs<C> {
+    pub(crate) fn new(
+        device: Device<C>,
+        node: NodeInfo,
+        description: NodeDesc,
+    ) -> impl PinInit<Self, Error> {
+        try_pin_init!(Self {
+            groups: McgTable::new(&device.hca)?,
+            node,
+            description <- new_mutex!(description),
+            last_blocks <- pin_init::pin_init_array_from_fn(|_| new_mutex!(LastBlock::default())),
+            capabilities <- new_mutex!(()),
+            device,
+        })
+    }
+
+    fn hca(&self) -> &Hca {
+        &self.device.hca
+    }
+
     fn last_block(&self, port: u8) -> Result<&Mutex<LastBlock>> {
         self.last_blocks
             .get(usize::from(port).wrapping_sub(1))
@@ -136,24 +148,28 @@ fn with_keys(mr: Result<Mr>, keys: &mut Keys) -> Result<Mr> {
 
 #[vtable]
 impl<C: Chip> Provider for Verbs<C> {
-    const DRIVER_ID: DriverId = C::DRIVER_ID;
-    const UVERBS_NO_DRIVER_ID_BINDING: bool = C::MATCH_BY_PCI_ID;
+    const DRIVER_ID: DriverId = C::Abi::DRIVER_ID;
+    const UVERBS_NO_DRIVER_ID_BINDING: bool = C::Abi::MATCH_BY_PCI_ID;
 
     type Context = Context;
     type Pd = Pd;
     type Cq = Cq<C>;
     type Qp = Qp<C>;
     type Srq = Srq<C>;
-    type Ah = Ah<C>;
+    type Ah = Ah;
     type Mr = Mr;
     type Mw = Window;
     type Xrcd = Xrcd<C>;
 
     fn query_device(&self, udata: Option<Udata<'_>>) -> Result<DeviceAttr> {
         if let Some(udata) = udata {
-            C::describe_device(&self.hardware, udata)?;
+            C::Abi::describe_device(self.hca(), udata)?;
         }
-        Ok(self.attributes())
+        Ok(attributes::device(
+            self.hca(),
+            &self.node,
+            self.groups.max_members,
+        ))
     }
 
     fn modify_device(&self, change: &DeviceChange<'_>) -> Result {
@@ -162,80 +178,81 @@ impl<C: Chip> Provider for Verbs<C> {
         }
         if let Some(description) = change.node_desc {
             *self.description.lock() = *description;
-            C::announce_description(&self.hardware, description);
+            control::announce_description(self.hca(), description);
         }
         Ok(())
     }
 
     fn read_counters(&self, port: Option<u8>, values: &mut [u64]) -> Result {
-        counters::read(&self.hardware, port, values)
+        let hal = self.hca().model.counters.ok_or(EOPNOTSUPP)?;
+        hal.read(&self.hca().cmd, &self.hca().caps, port, values)
     }
 
     fn port_immutable(&self, port: u8) -> Result<PortImmutable> {
-        Ok(match self.hardware.port(port) {
+        Ok(match self.hca().port(port) {
             Ok(port) => PortImmutable::InfiniBand {
-                gids: port.gids,
-                pkeys: port.pkeys,
+                gids: port.caps.gids,
+                pkeys: port.caps.pkeys,
             },
             Err(_) => PortImmutable::Unused,
         })
     }
 
     fn link_layer(&self, port: u8) -> LinkLayer {
-        match self.hardware.port(port) {
+        match self.hca().port(port) {
             Ok(_) => LinkLayer::InfiniBand,
             Err(_) => LinkLayer::Ethernet,
         }
     }
 
     fn query_port(&self, number: u8) -> Result<PortAttr> {
-        let (Ok(port), about) = (self.hardware.port(number), &self.hardware.about) else {
+        let (Ok(port), caps) = (self.hca().port(number), &self.hca().caps) else {
             return Ok(port::unused());
         };
-        // Nothing says when the table changes. ib_core asks at each port event, before its clients
-        // hear that the port is active or that they must register again.
-        if about.secure_host && !about.caps.sl_to_vl_event() {
+        // Such firmware never says when the SL-to-VL table changes. ib_core queries the port at each
+        // event, before its clients hear that it is active or that they must register again.
+        if caps.features.secure_host && !caps.dev.sl_to_vl_event() {
             let _in_order = self.last_block(number)?.lock();
-            port.read_lanes(&self.hardware);
+            control::read_sl_to_vl(self.hca(), port);
         }
-        port.query(&self.hardware)
+        port::query(self.hca(), port)
     }
 
     fn modify_port(&self, port: u8, change: &PortChange) -> Result {
         let _serialised = self.capabilities.lock();
-        self.hardware.port(port)?.modify(&self.hardware, change)
+        port::modify(self.hca(), self.hca().port(port)?, change)
     }
 
     fn query_gid(&self, number: u8, index: u16) -> Result<Gid> {
-        let Ok(port) = self.hardware.port(number) else {
+        let Ok(port) = self.hca().port(number) else {
             return Ok(Gid::default());
         };
         let mut block = self.last_block(number)?.lock();
-        block.gid(&self.hardware, port, index)
+        block.gid(self.hca(), port, index)
     }
 
     fn query_pkey(&self, number: u8, index: u16) -> Result<u16> {
-        let Ok(port) = self.hardware.port(number) else {
+        let Ok(port) = self.hca().port(number) else {
             return Ok(0);
         };
         let mut block = self.last_block(number)?.lock();
-        block.pkey(&self.hardware, port, index)
+        block.pkey(self.hca(), port, index)
     }
 
     fn process_mad(&self, request: &MadRequest<'_>, reply: &mut Mad) -> Result<MadOutcome> {
-        mad::process(&self.hardware, &self.description, request, reply)
+        mad::process(self.hca(), &self.description, request, reply)
     }
 
     fn alloc_context(&self, udata: Udata<'_>) -> impl PinInit<Context, Error> {
-        C::describe_context(&self.hardware, udata).and_then(|()| Context::new(&self.hardware))
+        C::Abi::describe_context(self.hca(), udata).and_then(|()| Context::new(self.hca()))
     }
 
     fn mmap(&self, context: &Context, request: Mmap<'_>) -> Result {
-        C::mmap(&self.hardware, context, request)
+        C::Abi::mmap(self.hca(), context, request)
     }
 
-    fn alloc_pd(&self, user: Option<User<'_, C>>) -> impl PinInit<Pd, Error> {
-        Pd::new(&self.hardware.tables).and_then(|pd| {
+    fn alloc_pd(&self, user: Option<User<'_, Self>>) -> impl PinInit<Pd, Error> {
+        Pd::new(&self.hca().tables).and_then(|pd| {
             if let Some(user) = user {
                 abi::respond_with_number(user.udata, pd.number())?;
             }
@@ -244,19 +261,19 @@ impl<C: Chip> Provider for Verbs<C> {
     }
 
     fn alloc_xrcd(&self) -> impl PinInit<Xrcd<C>, Error> {
-        Xrcd::new(self)
+        Xrcd::new(&self.device)
     }
 
-    fn create_ah(&self, init: &AhInit<'_, Self>) -> impl PinInit<Ah<C>, Error> {
-        Ah::new(&self.hardware, init)
+    fn create_ah(&self, init: &AhInit<'_, Self>) -> impl PinInit<Ah, Error> {
+        Ah::new(self.hca(), init)
     }
 
-    fn query_ah(&self, ah: &Ah<C>) -> Result<AhAttr> {
+    fn query_ah(&self, ah: &Ah) -> Result<AhAttr> {
         Ok(ah.attr)
     }
 
     fn create_cq(&self, init: &CqInit<'_, Self>) -> impl PinInit<Cq<C>, Error> {
-        Cq::new(self, init)
+        Cq::new(&self.device, init)
     }
 
     #[inline(always)]
@@ -270,57 +287,57 @@ impl<C: Chip> Provider for Verbs<C> {
     }
 
     fn moderate_cq(&self, cq: &Cq<C>, count: u16, period: u16) -> Result {
-        C::moderate(&self.hardware, cq.number(), count, period)
+        mlxrs_core::cq::moderate(self.hca(), cq.number(), count, period)
     }
 
-    fn resize_user_cq(&self, cq: &Cq<C>, cqe: u32, user: User<'_, C>) -> Result {
-        cq.resize_user(cqe, user)
+    fn resize_user_cq(&self, cq: &Cq<C>, cqe: u32, user: User<'_, Self>) -> Result {
+        cq.resize_user(cqe, &user)
     }
 
     fn resize_kernel_cq(&self, cq: &Cq<C>, cqe: u32) -> Result {
-        cq.kernel()?.clone().resize(cqe, Requester::Owner)
+        resize::kernel(&cq.kernel()?.clone(), cqe, Requester::Owner)
     }
 
     fn create_qp(&self, init: &mut QpInit<'_, Self>) -> impl PinInit<Qp<C>, Error> {
-        Qp::new(self, init)
+        Qp::new(&self.device, init)
     }
 
     fn modify_qp(&self, qp: &Qp<C>, change: &QpChange) -> Result {
-        qp.modify(&self.hardware, change)
+        qp.modify(self.hca(), change)
     }
 
     fn query_qp(&self, qp: &Qp<C>) -> Result<QpAttr> {
-        qp.query(&self.hardware)
+        qp.query(self.hca())
     }
 
     #[inline(always)]
     fn post_send(&self, qp: &Qp<C>, wrs: &mut SendWrs<'_, Self>) -> Result {
-        qp.queues()?.post_send(&self.hardware, wrs)
+        post::send(&self.device, qp.queues()?, wrs)
     }
 
     #[inline(always)]
     fn post_recv(&self, qp: &Qp<C>, wrs: &mut RecvWrs<'_>) -> Result {
-        qp.queues()?.post_receive(wrs)
+        post::receive(qp.queues()?, wrs)
     }
 
     fn attach_mcast(&self, qp: &Qp<C>, gid: &Gid, _lid: u16) -> Result {
-        self.groups.attach(*gid, qp.as_group_member())
+        self.groups.attach(*gid, qp.as_mcg_member())
     }
 
     fn detach_mcast(&self, qp: &Qp<C>, gid: &Gid, _lid: u16) -> Result {
-        self.groups.detach(*gid, qp.as_group_member().qpn())
+        self.groups.detach(*gid, qp.as_mcg_member().qpn())
     }
 
     fn create_srq(&self, init: &mut SrqInit<'_, Self>) -> impl PinInit<Srq<C>, Error> {
-        Srq::new(self, init)
+        Srq::new(&self.device, init)
     }
 
     fn modify_srq(&self, srq: &Srq<C>, change: &SrqChange) -> Result {
-        srq.modify(&self.hardware, change)
+        srq.modify(self.hca(), change)
     }
 
     fn query_srq(&self, srq: &Srq<C>) -> Result<SrqAttr> {
-        srq.query(&self.hardware)
+        srq.query(self.hca())
     }
 
     #[inline(always)]
@@ -329,7 +346,7 @@ impl<C: Chip> Provider for Verbs<C> {
     }
 
     fn get_dma_mr(&self, pd: &Pd, access: Access, keys: &mut Keys) -> impl PinInit<Mr, Error> {
-        with_keys(Mr::dma(&self.hardware, pd, access), keys)
+        with_keys(Mr::dma(self.hca(), pd, access), keys)
     }
 
     fn reg_user_mr(
@@ -337,28 +354,28 @@ impl<C: Chip> Provider for Verbs<C> {
         pd: &Pd,
         region: UserRegion,
         access: Access,
-        user: User<'_, C>,
+        user: User<'_, Self>,
         keys: &mut Keys,
     ) -> impl PinInit<Mr, Error> {
-        with_keys(Mr::user(&self.hardware, pd, region, access, user), keys)
+        with_keys(Mr::user(self.hca(), pd, region, access, &user), keys)
     }
 
     fn rereg_user_mr(
         &self,
         mr: Pin<&mut Mr>,
         change: &MrChange<'_, Self>,
-        user: User<'_, C>,
+        user: User<'_, Self>,
         _keys: &mut Keys,
     ) -> Result {
-        mr.get_mut().change(&self.hardware, change, user)
+        mr.get_mut().change(self.hca(), change, &user)
     }
 
     fn pre_dereg_mr(&self, mr: Pin<&mut Mr>) -> Result {
-        mr.get_mut().withdraw()
+        mr.get_mut().hw2sw()
     }
 
     fn alloc_mr(&self, pd: &Pd, max_pages: u32, keys: &mut Keys) -> impl PinInit<Mr, Error> {
-        with_keys(Mr::fast(&self.hardware, pd, max_pages), keys)
+        with_keys(Mr::fast(self.hca(), pd, max_pages), keys)
     }
 
     fn map_mr_sg(&self, mr: &Mr, pages: SgPages<'_>) -> Result<Mapped> {
@@ -366,6 +383,7 @@ impl<C: Chip> Provider for Verbs<C> {
     }
 
     fn alloc_mw(&self, pd: &Pd, kind: MwType, rkey: &mut u32) -> impl PinInit<Window, Error> {
-        Window::new(&self.hardware, pd, kind, rkey)
+        Window::new(self.hca(), pd, kind == MwType::Type2)
+            .inspect(|window| *rkey = window.key(self.hca()))
     }
 }

@@ -107,13 +107,13 @@ fn gdb_stops_in_the_probe() {
         .lines()
         .map(Result::unwrap);
     let advice = lines.find(|line| line.contains(" gdb -q -x ")).unwrap();
-    let steps = "-batch -ex 'break mlxrs::adapter::Adapter::new' -ex continue -ex bt -ex detach";
+    let steps = "-batch -ex 'break mlxrs::probe::probe' -ex continue -ex bt -ex detach";
     let (session, _) = expect_status(
         0,
         Command::new("sh").args(["-c", &format!("{advice} {steps}")]),
     );
     assert!(
-        session.contains("#0 ") && session.contains("mlxrs/adapter.rs:"),
+        session.contains("#0 ") && session.contains("mlxrs/probe.rs:"),
         "{session}"
     );
     let output = lab.wait_with_output().unwrap();
@@ -132,19 +132,16 @@ fn an_oops_has_names_and_source_lines() {
     );
 
     // The driver cannot be made to crash, so one of its functions is put into a report.
-    let script = r#"start='_RINvM[^N]*NtCs[^_]*_5mlxrs7adapterNt[^_]*_7Adapter5start'
+    let script = r#"start='_RNvNtCs[^_]*_5mlxrs5probe9start_hca'
         set -- $(grep -m1 " [tT] $start" /proc/kallsyms)
         echo WARNING: a test >/dev/kmsg; echo " $3+0x5/0x80 [mlxrs]" >/dev/kmsg"#;
     let stderr = expect_failure(
         "--guests 1 --no-hca",
         script,
         125,
-        "<mlxrs::adapter::Adapter>::start::<",
+        "mlxrs::probe::start_hca",
     );
-    assert!(
-        stderr.contains("at drivers/infiniband/hw/mlxrs/adapter.rs:"),
-        "{stderr}"
-    );
+    assert!(stderr.contains("at drivers/mlxrs/probe.rs:"), "{stderr}");
 }
 
 #[test]

@@ -16,6 +16,7 @@ mod host;
 mod keys;
 mod migration;
 mod offload;
+mod queue_crate;
 mod quirks;
 mod secure_host;
 mod session;

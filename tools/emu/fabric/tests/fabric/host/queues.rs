@@ -19,11 +19,11 @@ use super::{
 };
 
 /// Every work queue has this many slots.
-const DEPTH: u32 = 16;
-const SEND_STRIDE: usize = 256;
-const RECEIVE_STRIDE: usize = 64;
+pub(super) const DEPTH: u32 = 16;
+pub(super) const SEND_STRIDE: usize = 256;
+pub(super) const RECEIVE_STRIDE: usize = 64;
 /// The receive queue follows the send queue.
-const RQ_START: usize = PAGE_SIZE;
+pub(super) const RQ_START: usize = PAGE_SIZE;
 pub const QKEY: u32 = 0x1234;
 
 /// A completion, whatever the chip.

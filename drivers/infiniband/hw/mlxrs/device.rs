@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What all verbs objects of one adapter are created from.
+
+use crate::{
+    debugfs::Files,
+    events::{
+        Client,
+        CqHandler, //
+    },
+    statistics::Statistics, //
+};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+use mlxrs_core::{
+    eq::EqNumbers,
+    events::Listeners,
+    hca::Hca,
+    records::QueueHal, //
+};
+use support::debugfs::DeviceDir;
+
+/// An adapter whose interrupts work, as a probe hands it to this crate.
+pub struct Parts {
+    /// The objects that its events can name.
+    pub listeners: Arc<Listeners<CqHandler>>,
+    /// Its EQs.
+    pub eqs: EqNumbers,
+    /// The client that it was created with.
+    pub client: Arc<Client>,
+    /// The adapter.
+    pub hca: Arc<Hca>,
+}
+
+/// The fields are in the order of teardown.
+pub(crate) struct Device<Q> {
+    pub(crate) files: Files,
+    /// The resizes of all its CQs.
+    pub(crate) resizes: Arc<Statistics>,
+    pub(crate) queues: Q,
+    pub(crate) listeners: Arc<Listeners<CqHandler>>,
+    pub(crate) eqs: EqNumbers,
+    pub(crate) client: Arc<Client>,
+    pub(crate) hca: Arc<Hca>,
+}
+
+impl<Q: QueueHal> Device<Q> {
+    pub(crate) fn new(parts: Parts, debugfs: &DeviceDir) -> Result<Self> {
+        let resizes = Arc::new(Statistics::new(), GFP_KERNEL)?;
+        Ok(Self {
+            files: Files::new(debugfs, &parts.hca, &resizes)?,
+            resizes,
+            queues: Q::new(&parts.hca)?,
+            listeners: parts.listeners,
+            eqs: parts.eqs,
+            client: parts.client,
+            hca: parts.hca,
+        })
+    }
+}

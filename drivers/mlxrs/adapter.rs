@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An adapter from one reset to the next, and taking it down.
+
+use crate::watchdog::Watchdog;
+use kernel::{
+    device::Device,
+    io::poll::read_poll_timeout,
+    prelude::*,
+    str::CString,
+    sync::Arc,
+    time::Delta, //
+};
+use mlxrs_core::{
+    cmd::Cmd,
+    undo::Undo, //
+};
+use mlxrs_ib::{
+    Client,
+    IbDevice, //
+};
+use support::{
+    debugfs::DeviceDir,
+    periodic::Periodic, //
+};
+
+/// How long the objects of an adapter that has been unregistered may keep its successor waiting.
+const GRACE: Delta = Delta::from_secs(10);
+const POLL_INTERVAL: Delta = Delta::from_millis(10);
+
+/// What only one adapter at a time can have. The fields are in the order of teardown.
+pub(crate) struct Wiring {
+    pub(crate) _special_qps: [Option<Undo>; 2],
+    pub(crate) _interrupts: KBox<dyn Send + Sync>,
+}
+
+/// An adapter that has been probed. The fields are in the order of teardown.
+///
+/// Dropping it waits until consumers have destroyed every object.
+pub(crate) struct Adapter {
+    pub(crate) ib: KBox<dyn IbDevice>,
+    pub(crate) _watchdog: Periodic<Watchdog>,
+    pub(crate) wiring: Option<Wiring>,
+    pub(crate) directory: DeviceDir,
+    pub(crate) client: Arc<Client>,
+    pub(crate) cmd: Arc<Cmd>,
+}
+
+impl Adapter {
+    /// Unregisters the adapter, and makes way for another on the same PCI function.
+    ///
+    /// If consumers keep objects, it returns what those need. That has been cut off from the
+    /// hardware, and has `serial` in the name of its debugfs directory.
+    pub(crate) fn retire(mut self, serial: u32) -> Option<Self> {
+        let function = self.cmd.function();
+        self.ib.unregister(function);
+        let is_held = || Ok(self.client.is_held());
+        read_poll_timeout(is_held, |held| !held, POLL_INTERVAL, GRACE).err()?;
+
+        self.cmd.abandon();
+        self.wiring = None;
+        self.cmd.release();
+        let device: &Device = function.as_ref();
+        if let Ok(hidden) = CString::try_from_fmt(fmt!(".{}.{}", device.name(), serial)) {
+            self.directory.rename(&hidden);
+        }
+        Some(self)
+    }
+}

@@ -1,0 +1,210 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Passing the adapter's events on to the objects that they name.
+
+use crate::{
+    caps::Limits,
+    client::{
+        CqEvents,
+        PortEvent,
+        QueueEvents, //
+    },
+    cmd::Cmd,
+    hca::Hca,
+    port::changes,
+    registry::Registry, //
+};
+use hca::event::{
+    CqError,
+    Eqe,
+    EventType,
+    FatalWarning,
+    FatalWarningEqe,
+    ManagementEqe,
+    PortChange,
+    RecoverableError,
+    RecoverableErrorEqe, //
+};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+use support::Volatile;
+
+const QP_EVENTS: [EventType; 8] = [
+    EventType::PATH_MIGRATED,
+    EventType::COMMUNICATION_ESTABLISHED,
+    EventType::SQ_DRAINED,
+    EventType::QP_FATAL,
+    EventType::PATH_MIGRATION_FAILED,
+    EventType::QP_INVALID_REQUEST,
+    EventType::QP_ACCESS_ERROR,
+    EventType::LAST_WQE_REACHED,
+];
+
+/// The events to ask for, other than completions of CQs and commands.
+pub(crate) fn asynchronous_mask(hca: &Hca) -> u64 {
+    let of_srqs = EventType::SRQ_FATAL.mask()
+        | EventType::SRQ_LIMIT.mask()
+        | EventType::LAST_WQE_REACHED.mask();
+    let others =
+        EventType::CQ_ERROR.mask() | EventType::PORT_CHANGE.mask() | EventType::ECC_DETECTED.mask();
+    let mut mask = QP_EVENTS
+        .iter()
+        .fold(of_srqs | others, |mask, kind| mask | kind.mask());
+    if !hca.caps.dev.srq() {
+        mask &= !of_srqs;
+    }
+    mask | hca.caps.features.own_events
+}
+
+/// Logs what firmware warns of, or else that the event is unknown.
+fn log_warning(cmd: &Cmd, eqe: Eqe) {
+    let warning = FatalWarningEqe::from_words(*eqe.words());
+    let link = RecoverableErrorEqe::from_words(*eqe.words());
+    match (eqe.kind(), warning.subtype(), link.subtype()) {
+        (EventType::FATAL_WARNING, FatalWarning::OVERHEATING, _) => cmd.warn_ratelimited(fmt!(
+            "overheating: the temperature is {} C, and the threshold {} C",
+            warning.temperature(),
+            warning.threshold()
+        )),
+        (EventType::RECOVERABLE_ERROR, _, RecoverableError::BAD_CABLE) => {
+            cmd.warn_ratelimited(fmt!("bad cable on port {}", link.port()));
+        }
+        (EventType::RECOVERABLE_ERROR, _, RecoverableError::UNSUPPORTED_CABLE) => {
+            cmd.warn_ratelimited(fmt!("unsupported cable"));
+        }
+        (kind, ..) => cmd.warn_ratelimited(fmt!("unhandled event {:?}", kind)),
+    }
+}
+
+#[inline]
+pub(crate) fn trace(hca: &Hca, kind: EventType, object: u32) {
+    trace::event(hca, || trace::Step {
+        what: kind.name().unwrap_or("?"),
+        object,
+        detail: ("type", kind.bits().into()),
+    });
+}
+
+/// The part of a CQ that its interrupt uses.
+pub struct CqListener<H> {
+    /// Who hears of its events.
+    pub handler: H,
+    arm_sequence: Volatile<u32>,
+    /// Whether the kernel has armed the CQ since its last event.
+    armed: Volatile<u32>,
+}
+
+impl<H: CqEvents> CqListener<H> {
+    /// Creates the listener of a CQ that has had no event yet.
+    pub fn new(handler: H) -> Self {
+        Self {
+            handler,
+            arm_sequence: Volatile::<u32>::new(1),
+            armed: Volatile::default(),
+        }
+    }
+
+    /// Records that the kernel is arming the CQ, for [`Listeners::wake_armed_cqs`].
+    #[inline(always)]
+    pub fn note_armed(&self) {
+        self.armed.set(1);
+    }
+
+    /// One more than the completion events so far. The adapter ignores an arm that lags behind.
+    #[inline(always)]
+    pub fn arm_sequence(&self) -> u32 {
+        self.arm_sequence.get()
+    }
+
+    /// Delivers a completion event. The caller holds the registry's lock, which leaves one writer.
+    #[inline(always)]
+    pub(crate) fn fire(&self) {
+        self.armed.set(0);
+        self.arm_sequence.set(self.arm_sequence().wrapping_add(1));
+        self.handler.completion();
+    }
+}
+
+/// The objects that can have events. One that is not listed is being created or destroyed.
+pub struct Listeners<H> {
+    /// The CQs of each completion vector that there may be, so that vectors share no lock.
+    pub cqs: KVec<Arc<Registry<CqListener<H>>>>,
+    /// The QPs, by their index in the QP table.
+    pub qps: Arc<Registry<dyn QueueEvents>>,
+    /// The SRQs.
+    pub srqs: Arc<Registry<dyn QueueEvents>>,
+}
+
+impl<H: CqEvents> Listeners<H> {
+    /// Creates empty lists, for up to `vectors` completion vectors.
+    pub fn new(limits: &Limits, vectors: u32) -> Result<Arc<Self>> {
+        let mut cqs = KVec::new();
+        for _ in 0..vectors {
+            cqs.push(Registry::new(limits.cqs.end)?, GFP_KERNEL)?;
+        }
+        let listeners = Self {
+            cqs,
+            qps: Registry::new(limits.qps.end)?,
+            srqs: Registry::new(limits.srqs.end)?,
+        };
+        Ok(Arc::new(listeners, GFP_KERNEL)?)
+    }
+
+    /// Raises a completion event on each kernel CQ that is armed, in place of a stopped adapter.
+    pub fn wake_armed_cqs(&self) {
+        for cqs in &self.cqs {
+            for cqn in cqs.numbers() {
+                cqs.with(cqn, |cq| {
+                    if cq.armed.get() != 0 {
+                        cq.fire();
+                    }
+                });
+            }
+        }
+    }
+
+    /// Passes on any event but a completion.
+    #[inline(never)]
+    pub(crate) fn dispatch(&self, hca: &Hca, eqe: Eqe) {
+        let (cmd, kind, object) = (&*hca.cmd, eqe.kind(), eqe.object());
+        trace(hca, kind, object);
+        let tell =
+            |queue: Option<Arc<dyn QueueEvents>>| queue.map_or((), |queue| queue.event(kind));
+        match kind {
+            EventType::COMMAND => {
+                if !cmd.answer(eqe.token(), eqe.status(), eqe.output()) {
+                    cmd.warn_ratelimited(fmt!("no command has token {:#x}", eqe.token()));
+                }
+            }
+            EventType::CQ_ERROR => {
+                let overrun = eqe.cq_error() == CqError::OVERRUN;
+                let what = if overrun {
+                    "overran"
+                } else {
+                    "cannot be written"
+                };
+                cmd.warn_ratelimited(fmt!("CQ {} {}", object, what));
+                if let Some(cq) = self.cqs.iter().find_map(|cqs| cqs.get(object)) {
+                    cq.handler.error();
+                }
+            }
+            EventType::PORT_CHANGE => {
+                let event = match eqe.port_change() {
+                    PortChange::ACTIVE => PortEvent::Active,
+                    _ => PortEvent::Down,
+                };
+                if hca.port(eqe.port()).is_ok() {
+                    cmd.client.port(eqe.port(), event);
+                }
+            }
+            EventType::PORT_MANAGEMENT_CHANGE => {
+                changes::announce(hca, &ManagementEqe::from_words(*eqe.words()))
+            }
+            EventType::SRQ_LIMIT | EventType::SRQ_FATAL => tell(self.srqs.get(object)),
+            _ if QP_EVENTS.contains(&kind) => tell(self.qps.get(hca.limits().qp_index(object))),
+            _ => log_warning(cmd, eqe),
+        }
+    }
+}

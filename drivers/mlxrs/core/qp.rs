@@ -1,0 +1,7 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The contexts and the states of QPs.
+
+#[cfg(MODULE)]
+pub mod state;
+pub mod transition;

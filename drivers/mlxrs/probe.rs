@@ -1,0 +1,150 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Bringing an adapter up, from its reset to its registration.
+//!
+//! Each step returns a value that undoes the step when it is dropped, so a failure unwinds by itself.
+
+use crate::{
+    adapter::{
+        Adapter,
+        Wiring, //
+    },
+    parameters,
+    watchdog::Watchdog, //
+};
+use kernel::{
+    device::Device,
+    prelude::*,
+    sync::Arc, //
+};
+use mlxrs_core::{
+    cmd::Cmd,
+    eq::{
+        EqHal,
+        Interrupts, //
+    },
+    events::Listeners,
+    hal::blocks::{
+        Model,
+        Options, //
+    },
+    hca::Hca,
+    port::control as port,
+    profile,
+    tables::Tables, //
+};
+use mlxrs_ib::{
+    Client,
+    Parts,
+    Register, //
+};
+use support::{
+    debugfs::Dir,
+    pci::Function,
+    system, //
+};
+
+/// What a PCI ID says about an adapter.
+#[derive(Clone, Copy)]
+pub(crate) struct Card {
+    model: &'static Model,
+    /// [`start_interrupts`], for the chip's EQs.
+    start_interrupts: fn(Arc<Hca>, Arc<Client>, bool) -> Result<Interrupting>,
+    register: Register,
+}
+
+impl Card {
+    pub(crate) const fn new<E: EqHal>(model: &'static Model, register: Register) -> Self {
+        Self {
+            model,
+            start_interrupts: start_interrupts::<E>,
+            register,
+        }
+    }
+}
+
+/// An adapter's interrupts, whatever their chip, and the rest of it.
+type Interrupting = (KBox<dyn Send + Sync>, Parts);
+
+pub(crate) fn probe(function: &Function, card: &Card, debugfs: &Dir) -> Result<Adapter> {
+    let bring_up = |allow_msix| {
+        let client = Client::new()?;
+        let hca = start_hca(function, card.model, &client)?;
+        (card.start_interrupts)(hca, client, allow_msix)
+    };
+    let (interrupts, parts) = match bring_up(true) {
+        Err(error) if error == ENOLINK => {
+            dev_warn!(function, "MSI-X interrupts do not arrive; trying INTx\n");
+            bring_up(false)
+        }
+        result => result,
+    }?;
+    let (hca, client) = (parts.hca.clone(), parts.client.clone());
+
+    let wiring = Wiring {
+        _special_qps: port::assign_special_qps(&hca)?,
+        _interrupts: interrupts,
+    };
+    for each in hca.ports() {
+        port::prepare(&hca, each)?;
+    }
+    let watchdog = Watchdog::start(&parts)?;
+
+    let device: &Device = function.as_ref();
+    let directory = debugfs.of_function(function, device.name())?;
+    let ib = (card.register)(parts, &directory)
+        .inspect_err(|error| dev_err!(function, "cannot register: {:?}\n", error))?;
+    Ok(Adapter {
+        ib,
+        _watchdog: watchdog,
+        wiring: Some(wiring),
+        directory,
+        client,
+        cmd: hca.cmd.clone(),
+    })
+}
+
+/// Resets the adapter, starts its firmware and sets its tables up.
+// Inlining the steps of a probe would add their large stack frames up.
+#[inline(never)]
+fn start_hca(function: &Function, model: &'static Model, client: &Arc<Client>) -> Result<Arc<Hca>> {
+    let cmd = Cmd::new(function, model.quirks, client.clone())?;
+    if parameters::tune_pci.value() {
+        function
+            .maximize_read_size()
+            .inspect_err(|_| dev_err!(function, "cannot set the size of PCI reads\n"))?;
+    }
+    let firmware = model.boot.start_firmware(&cmd)?;
+    let options = Options {
+        log_mtt_entries: parameters::log_mtt_entries.value(),
+        srq_resize: parameters::srq_resize.value(),
+    };
+    let caps = profile::query(&cmd, model, &firmware, &options)?;
+    let tables = Tables::new(&cmd, &firmware, &caps)?;
+    Hca::init(cmd, model, firmware, caps, tables)
+}
+
+/// Creates the EQs. `ENOLINK` if MSI-X was tried and does not work.
+fn start_interrupts<E: EqHal>(
+    hca: Arc<Hca>,
+    client: Arc<Client>,
+    allow_msix: bool,
+) -> Result<Interrupting> {
+    let vectors = system::online_cpus().min(E::MAX_COMPLETION_EQS);
+    let listeners = Listeners::new(hca.limits(), vectors)?;
+    let (interrupts, eqs) =
+        Interrupts::<E, _>::new(&hca, &listeners, allow_msix).inspect_err(|&error| {
+            if error != ENOLINK {
+                dev_err!(hca.function(), "cannot set up interrupts: {:?}\n", error);
+            }
+        })?;
+    Ok((
+        KBox::new(interrupts, GFP_KERNEL)?,
+        Parts {
+            listeners,
+            eqs,
+            client,
+            hca,
+        },
+    ))
+}
