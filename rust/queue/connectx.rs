@@ -7,6 +7,9 @@ pub mod layout;
 mod receive;
 mod send;
 
+pub use cq::timestamp;
+pub use send::blueflame_front;
+
 /// The queue formats of ConnectX.
 pub enum ConnectX {}
 

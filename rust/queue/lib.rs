@@ -20,6 +20,7 @@ pub mod cq;
 pub mod cqe;
 mod error;
 pub mod infinihost;
+pub mod inline;
 pub mod layout;
 pub mod memory;
 pub mod receive;

@@ -150,7 +150,7 @@ impl<F: SendFormat, R: Ring> SendQueue<F, R> {
             sges,
             options,
             standing_flags: self.standing_flags,
-            reliable: self.transport == Transport::Rc,
+            reliable: matches!(self.transport, Transport::Rc | Transport::XrcInitiator),
             reads_ahead: F::READS_AHEAD,
         }
     }

@@ -60,6 +60,19 @@ pub fn layout<F: SrqFormat>(params: WqParams, for_library: bool) -> WqLayout {
     }
 }
 
+/// The layout after growing to hold `max_wr` requests, which is from the present size up to `most`.
+pub fn grown(old: &WqLayout, max_wr: u32, most: u32) -> Result<WqLayout> {
+    if !(old.capacity..=most).contains(&max_wr) {
+        return Err(Error::Invalid);
+    }
+    let slots = (max_wr + 1).next_power_of_two();
+    Ok(WqLayout {
+        slots,
+        capacity: slots - 1,
+        ..*old
+    })
+}
+
 /// A chain of receive requests that is being posted.
 pub trait ReceiveChain {
     /// What the SRQ keeps of a request, and returns at its completion.

@@ -12,7 +12,9 @@ use crate::{
 };
 use hca::{
     qp::AddressVector,
-    wqe::{AtomicSegment, DatagramSegment, RemoteSegment, SendFlags, SendOpcode, UNIT},
+    wqe::{
+        AtomicSegment, BindSegment, DatagramSegment, RemoteSegment, SendFlags, SendOpcode, UNIT,
+    },
 };
 
 /// The options of a send request, as bits with the values that verbs give them.
@@ -126,6 +128,8 @@ pub enum Extended {
     LocalInvalidate(u32),
     /// Register a region.
     FastRegister(FastRegister),
+    /// Bind a window.
+    Bind(BindSegment),
 }
 
 /// Writes all of one send WQE but its first unit. Each operation consumes the builder.

@@ -241,8 +241,14 @@ pub trait Provider: Sized + Send + Sync + 'static {
         Err::<Self::Srq, _>(EOPNOTSUPP)
     }
 
-    /// Resizes a shared receive queue, or arms its limit.
-    fn modify_srq(&self, _srq: &Self::Srq, _change: &SrqChange) -> Result {
+    /// Resizes a shared receive queue, or arms its limit. `user` is the caller, unless that is the
+    /// kernel.
+    fn modify_srq(
+        &self,
+        _srq: &Self::Srq,
+        _change: &SrqChange,
+        _user: Option<User<'_, Self>>,
+    ) -> Result {
         Err(EOPNOTSUPP)
     }
 

@@ -205,8 +205,8 @@ impl<P: Protocol, S: Slots> CompletionRing<P, S> {
 
     /// Works towards the swap, looking at or moving at most `budget` entries.
     ///
-    /// With [`Verdict::Switched`], or a device that has stopped, a series of calls ends within a
-    /// total budget of twice the old ring's size, however long the traffic goes on.
+    /// With [`Verdict::Switched`], or a device that has stopped, a series of calls ends however long
+    /// the traffic goes on.
     pub fn carry(&mut self, verdict: Verdict, budget: u32) -> Carry {
         for _ in 0..budget {
             let next = match self.stage() {
@@ -230,6 +230,11 @@ impl<P: Protocol, S: Slots> CompletionRing<P, S> {
             }
         }
         Carry::Unfinished
+    }
+
+    /// The most budget that carrying needs once the device has stopped.
+    pub fn carry_limit(&self) -> u32 {
+        self.slots().count().saturating_mul(2)
     }
 
     /// Ends the resize, and returns the ring that is not in use.

@@ -35,11 +35,26 @@ fn collided() {}
 /// The value of `number`.
 #[inline(always)]
 pub fn get<T>(slots: &mut [Slot<T>], number: u32) -> Option<&mut T> {
+    let index = index_of(slots, number)?;
+    slots.get_mut(index)?.as_mut().map(|(_, value)| value)
+}
+
+/// The same through a shared reference.
+#[inline(always)]
+pub fn find<T>(slots: &[Slot<T>], number: u32) -> Option<&T> {
+    slots
+        .get(index_of(slots, number)?)?
+        .as_ref()
+        .map(|(_, value)| value)
+}
+
+#[inline(always)]
+fn index_of<T>(slots: &[Slot<T>], number: u32) -> Option<usize> {
     let home = home(number, slots.len());
     let mut index = home;
     loop {
         if slots.get(index)?.as_ref()?.0 == number {
-            return slots.get_mut(index)?.as_mut().map(|(_, value)| value);
+            return Some(index);
         }
         collided();
         index = index.wrapping_add(1);
@@ -101,6 +116,7 @@ mod tests {
                 }
                 for (number, value) in (0..).zip(&model) {
                     assert_eq!(get(slots, number).copied(), *value);
+                    assert_eq!(find(slots, number).copied(), *value);
                 }
             }
         }

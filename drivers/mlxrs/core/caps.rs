@@ -181,7 +181,7 @@ pub struct Features {
     pub lso: bool,
     /// The bit to set in the QPN of an XRC target. The adapter ignores it, and repeats it in CQEs.
     pub xrc_target_mark: u32,
-    /// A kernel SRQ can be given more slots.
+    /// An SRQ can be given more slots.
     pub srq_growth: bool,
     /// The most pages in a fast registration.
     pub fast_register_pages: u32,

@@ -29,6 +29,7 @@ mod codes;
 #[macro_use]
 mod layout;
 
+pub mod abi;
 pub mod command;
 pub mod connectx;
 pub mod event;

@@ -16,6 +16,13 @@ use hca::{
 };
 use ring::Progress;
 
+/// The clock when a CQE was written, in a CQ that has timestamps.
+#[inline]
+pub fn timestamp(entry: &Entry) -> u64 {
+    let cqe = Cqe::from_words(*entry);
+    (u64::from(cqe.timestamp_high()) << 16) | u64::from(cqe.timestamp_low())
+}
+
 impl CqFormat for ConnectX {
     type Protocol = ring::ConnectX;
     type Cqe = Cqe;

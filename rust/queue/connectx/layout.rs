@@ -4,6 +4,7 @@
 
 use super::{ConnectX, LSO_ROOM};
 use crate::{
+    inline,
     layout::{log2, QpFormat, QpLayout, QpParams, Transport, WqLayout, WqLimits},
     Error, Result,
 };
@@ -82,6 +83,39 @@ pub fn of_library(
     Ok(QpLayout {
         max_inline: params.max_inline,
         ..arrange(send, receive)
+    })
+}
+
+/// Lays out a QP of our own provider, which has inline data. Asking for its limits gives it again.
+pub fn for_provider(limits: &WqLimits, params: &QpParams) -> Result<QpLayout> {
+    // An atomic, a bind and an invalidation all fit the smallest slot.
+    let header = ControlSegment::SIZE as u32
+        + match params.transport {
+            Transport::Ud => DatagramSegment::SIZE as u32,
+            _ => RemoteSegment::SIZE as u32,
+        };
+    let room = |log_stride: u8| {
+        let end = limits.max_wqe_size.min(1 << log_stride);
+        let sges = end.saturating_sub(header) / UNIT as u32;
+        (log_stride, sges, inline::capacity_in_blocks(header, end))
+    };
+    let (log_stride, max_sge, max_inline) = (MIN_LOG_SEND_STRIDE
+        ..=log2(limits.max_wqe_size.next_power_of_two()))
+        .map(room)
+        .find(|&(_, sges, bytes)| sges >= params.send.max_sge.max(1) && bytes >= params.max_inline)
+        .ok_or(Error::Invalid)?;
+    let spare = spare_sends(log_stride);
+    let slots = (params.send.max_wr + spare).next_power_of_two();
+    let send = WqLayout {
+        offset: 0,
+        slots,
+        log_stride,
+        capacity: limits.max_wr.min(slots - spare),
+        max_sge: limits.max_sge.min(max_sge),
+    };
+    Ok(QpLayout {
+        max_inline,
+        ..arrange(send, receive_queue(limits, params))
     })
 }
 

@@ -63,6 +63,18 @@ fn fast_register_segment(region: &FastRegister) -> FastRegisterSegment {
         .with_page_shift(region.page_shift)
 }
 
+/// The first words of the committed WQE in `slot` as a BlueFlame register takes them, which name the
+/// QP and the counter.
+#[inline(always)]
+pub fn blueflame_front(slot: impl Slot, counter: u32, qpn: u32) -> [u32; 2] {
+    // CAST: The field has the low 16 bits.
+    let [first, second, ..] = *ControlSegment::from_words([slot.read(0, 0), slot.read(0, 1), 0, 0])
+        .with_blueflame_index(counter as u16)
+        .with_blueflame_qpn(qpn)
+        .words();
+    [first, second]
+}
+
 impl SendFormat for ConnectX {
     const READS_AHEAD: bool = true;
     const SENDS_PER_DOORBELL: Option<u32> = None;
@@ -123,6 +135,7 @@ impl SendFormat for ConnectX {
                     segment.words(),
                 ))
             }
+            Extended::Bind(segment) => Ok(local(builder, SendOpcode::BIND_WINDOW, segment.words())),
             Extended::FastRegister(region) => {
                 let segment = fast_register_segment(&region);
                 Ok(local(builder, SendOpcode::FAST_REGISTER, segment.words()))
@@ -186,9 +199,11 @@ impl SendFormat for ConnectX {
         slot.write(0, 0, ownership);
 
         // The adapter can now read one slot further ahead. That slot's last WQE has completed.
-        let ahead = wq.slot(counter.wrapping_sub(wq.layout.capacity));
-        let control = ControlSegment::from_words([0, ahead.read(0, 1), 0, 0]);
-        stamp(ahead, control.size().into());
+        if slot.units() > BLOCK_UNITS {
+            let ahead = wq.slot(counter.wrapping_sub(wq.layout.capacity));
+            let control = ControlSegment::from_words([0, ahead.read(0, 1), 0, 0]);
+            stamp(ahead, control.size().into());
+        }
     }
 
     #[inline(always)]

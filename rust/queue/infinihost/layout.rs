@@ -66,16 +66,23 @@ pub fn of_library(
     })
 }
 
-/// Lays out a QP that this crate will post to.
-pub(crate) fn own(limits: &WqLimits, params: &QpParams) -> Result<QpLayout> {
+/// Lays out a QP of our own provider, which has inline data. Asking for its limits gives it again.
+pub fn for_provider(limits: &WqLimits, params: &QpParams) -> Result<QpLayout> {
     // A WQE is linked from the slot before it, which must not be the same slot.
     let mut layout = of_library(limits, params, |requests| match requests {
         0 => 0,
         _ => requests.max(2).next_power_of_two(),
     })?;
-    layout.max_inline = 0;
+
     layout.send.capacity = layout.send.capacity.min(limits.max_wr);
     layout.receive.capacity = layout.receive.capacity.min(limits.max_wr);
+    Ok(layout)
+}
+
+/// Lays out a kernel QP.
+pub(crate) fn own(limits: &WqLimits, params: &QpParams) -> Result<QpLayout> {
+    let mut layout = for_provider(limits, params)?;
+    layout.max_inline = 0;
     if params.transport.is_special() {
         let start = layout.size.next_multiple_of(HEADER_STRIDE);
         layout.packet_headers = Some(start);

@@ -86,7 +86,7 @@ pub(super) unsafe extern "C" fn modify_srq<T: Provider>(
     srq: *mut bindings::ib_srq,
     attr: *mut bindings::ib_srq_attr,
     mask: bindings::ib_srq_attr_mask,
-    _: *mut bindings::ib_udata,
+    udata: *mut bindings::ib_udata,
 ) -> c_int {
     if mask & !(bindings::IB_SRQ_MAX_WR | bindings::IB_SRQ_LIMIT) != 0 {
         return EINVAL.to_errno();
@@ -99,7 +99,8 @@ pub(super) unsafe extern "C" fn modify_srq<T: Provider>(
         };
         (object::borrow::<T, _>(srq), change)
     };
-    errno(|| provider.modify_srq(data, &change))
+    // SAFETY: `udata` is null, or that of the current system call on this SRQ.
+    errno(|| provider.modify_srq(data, &change, unsafe { User::from_raw(udata) }?))
 }
 
 /// # Safety

@@ -37,6 +37,11 @@ const MUTATIONS: &[Mutation] = &[
         wrong: "true",
     },
     Mutation {
+        defect: "DoubtEndsEarly",
+        right: "self.slots().count().saturating_mul(2)",
+        wrong: "self.slots().count()",
+    },
+    Mutation {
         defect: "GapNotMarked",
         right: "slots.set_tag(counter, P::end_at(counter, count))",
         wrong: "",

@@ -41,6 +41,7 @@ enum Defect {
     OldRingNeverReturned,
     TavorKeepsItsLaps,
     NewSlotsNotLinked,
+    DoubtEndsEarly,
 }
 
 /// The checker has a thread of its own, so this is global and the tests take turns.
@@ -175,6 +176,15 @@ fn taking_a_timeout_for_a_refusal_frees_a_ring_under_the_device() {
     };
     Defect::None.causes_within::<ConnectX>(bounds, Violation::UseAfterFree);
     Defect::None.causes_within::<Tavor>(bounds, Violation::UseAfterFree);
+}
+
+#[test]
+fn a_provider_that_stops_carrying_early_after_a_failure_loses_completions() {
+    let bounds = Bounds {
+        in_library: true,
+        ..SMALL
+    };
+    Defect::DoubtEndsEarly.causes_within::<ConnectX>(bounds, Violation::Lost);
 }
 
 fn shared_violation(defect: Defect, bounds: shared::Bounds) -> Option<shared::Violation> {

@@ -70,6 +70,18 @@ fn tavor_resize_loses_nothing() {
 }
 
 #[test]
+fn the_providers_resize_loses_nothing() {
+    let bounds = Bounds {
+        wraps: &[0],
+        in_library: true,
+        ..Bounds::up_to(quick_or_full(4, 8))
+    };
+    prove::<ring::ConnectX>(bounds);
+    prove::<ring::Arbel>(bounds);
+    prove::<ring::Tavor>(bounds);
+}
+
+#[test]
 fn skipping_commuting_schedules_hides_no_state() {
     fn compare<P: Subject>() {
         let [reduced, every] = [Schedules::Conflicting, Schedules::Every].map(|schedules| {

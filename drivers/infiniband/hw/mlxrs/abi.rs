@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the driver exchanges with the stock user libraries.
+//! What the driver exchanges with the user libraries: the stock ones, and our own provider.
 //!
 //! A library allocates the rings and doorbell records of its queues, and uses them without the kernel.
 
@@ -16,6 +16,10 @@ use crate::{
     region::Region, //
 };
 use kernel::{
+    page::{
+        PAGE_SHIFT,
+        PAGE_SIZE, //
+    },
     prelude::*,
     sync::Arc, //
 };
@@ -25,6 +29,10 @@ use mlxrs_core::{
         RingAddress, //
     },
     hca::Hca,
+    mpt::{
+        self,
+        Extent, //
+    },
     mtt::table::MttRange,
     pd::Pd, //
 };
@@ -44,20 +52,73 @@ use rdma::{
 /// A ring in a process's memory, held for the adapter.
 pub(crate) enum UserRing {
     /// The driver has pinned it, and written its MTT entries.
-    Pinned { mtt: MttRange, _umem: Umem },
+    Pinned(Extent<Umem>),
     /// The library has registered it.
     Registered(Arc<Region>),
+    /// The driver has pinned it and made it a region, which no other object can come to share.
+    Private(KBox<mpt::Region<Umem>>),
+}
+
+/// Writes the MTT entries of the first `size` bytes of `umem`, which must start a page.
+fn translate(hca: &Hca, umem: Umem, size: u64) -> Result<Extent<Umem>> {
+    if umem.offset(PAGE_SIZE) != 0 || umem.length() < size {
+        return Err(EINVAL);
+    }
+    let pages = usize::try_from(size)?.div_ceil(PAGE_SIZE);
+    let mtt = hca.tables.mtt.write(umem.blocks(PAGE_SIZE)?.take(pages))?;
+    Ok(Extent {
+        start: 0,
+        length: size,
+        page_shift: PAGE_SHIFT.try_into()?,
+        mtt: Some(mtt),
+        memory: umem,
+    })
+}
+
+fn with_mtt(address: RingAddress, extent: &Extent<Umem>) -> RingAddress {
+    RingAddress {
+        mtt: extent.mtt.as_ref().map_or(0, MttRange::address),
+        ..address
+    }
 }
 
 impl UserRing {
+    fn pinned(hca: &Hca, umem: Umem, size: u64) -> Result<Self> {
+        translate(hca, umem, size).map(Self::Pinned)
+    }
+
+    fn private(hca: &Hca, pd: &Pd, umem: Umem, size: u64) -> Result<Self> {
+        let region = mpt::Region::new(hca, pd, Default::default(), translate(hca, umem, size)?)?;
+        Ok(Self::Private(KBox::new(region, GFP_KERNEL)?))
+    }
+
     pub(crate) fn address(&self) -> RingAddress {
         match self {
-            Self::Pinned { mtt, .. } => RingAddress {
-                mtt: mtt.address(),
-                ..RingAddress::default()
-            },
+            Self::Pinned(extent) => with_mtt(RingAddress::default(), extent),
             Self::Registered(region) => region.mpt.as_ring(),
+            Self::Private(region) => region.as_ring(),
         }
+    }
+
+    /// Gives the ring the first `size` bytes of `umem`, if `command` has the adapter change over.
+    ///
+    /// `EINVAL` for a ring that the library has registered, as other queues may be using that region.
+    pub(crate) fn remap(
+        &mut self,
+        hca: &Hca,
+        (umem, size): (Umem, u64),
+        command: impl FnOnce(RingAddress) -> Result,
+    ) -> Result {
+        let address = self.address();
+        let current = match self {
+            Self::Pinned(extent) => extent,
+            Self::Registered(_) => return Err(EINVAL),
+            Self::Private(region) => &mut region.extent,
+        };
+        let next = translate(hca, umem, size)?;
+        command(with_mtt(address, &next))?;
+        *current = next;
+        Ok(())
     }
 }
 
@@ -109,6 +170,12 @@ pub(crate) trait UserAbi {
 
     /// Holds a new SRQ's ring of `size` bytes, and its record.
     fn srq(hca: &Hca, caller: &dyn Caller, pd: &Pd, size: u64) -> Result<Described>;
+}
+
+/// What our own provider reads after the stock answer to the creation of a context.
+fn extension(hca: &Hca) -> [u32; 2] {
+    let srq_growth = u32::from(hca.caps.features.srq_growth) * hca::abi::SRQ_GROWTH;
+    [hca::abi::SIGNATURE, srq_growth]
 }
 
 /// The answer when the kernel posts to or polls a queue that only its library can use.

@@ -28,6 +28,7 @@ mod register;
 mod resize;
 mod srq;
 mod statistics;
+mod user_srq;
 mod verbs;
 mod xrc;
 

@@ -6,11 +6,13 @@ use crate::{
     abi::{
         self,
         refuse_user_queue,
-        UserAbi,
-        UserQueue, //
+        UserAbi, //
     },
     chip::Chip,
-    context::Context,
+    context::{
+        Caller,
+        Context, //
+    },
     cq::Cq,
     datapath::srq::KernelSrq,
     debugfs::{
@@ -19,6 +21,7 @@ use crate::{
     },
     device::Device,
     events::SrqHandler,
+    user_srq::UserSrq,
     xrc::Xrcd, //
 };
 use kernel::{
@@ -51,7 +54,7 @@ use support::debugfs::File;
 
 enum Owner<C: Chip> {
     Kernel(Arc<KernelSrq<C>>),
-    User { _queue: UserQueue, layout: WqLayout },
+    User(Pin<KBox<UserSrq>>),
 }
 
 /// The fields are in the order of teardown.
@@ -99,10 +102,7 @@ impl<C: Chip> Srq<C> {
                 (
                     queue.ring.address(),
                     doorbells,
-                    Owner::User {
-                        _queue: queue,
-                        layout,
-                    },
+                    Owner::User(UserSrq::new(queue, layout)?),
                 )
             }
             None => {
@@ -156,21 +156,30 @@ impl<C: Chip> Srq<C> {
     pub(crate) fn kernel(&self) -> Result<&Arc<KernelSrq<C>>> {
         match &self.hw.owner {
             Owner::Kernel(srq) => Ok(srq),
-            Owner::User { .. } => refuse_user_queue(),
+            Owner::User(_) => refuse_user_queue(),
         }
     }
 
     fn layout(&self) -> WqLayout {
         match &self.hw.owner {
             Owner::Kernel(srq) => srq.layout(),
-            Owner::User { layout, .. } => *layout,
+            Owner::User(srq) => srq.layout(),
         }
     }
 
-    pub(crate) fn modify(&self, hca: &Hca, change: &SrqChange) -> Result {
+    pub(crate) fn modify(
+        &self,
+        hca: &Hca,
+        change: &SrqChange,
+        caller: Option<&dyn Caller>,
+    ) -> Result {
         match (change.max_wr, change.limit) {
-            // Only a kernel SRQ grows, because a library owns its ring and has no way to follow.
-            (Some(max_wr), limit) => self.kernel()?.grow(hca, max_wr, limit),
+            (Some(max_wr), limit) => match &self.hw.owner {
+                Owner::Kernel(srq) => srq.grow(hca, max_wr, limit),
+                Owner::User(srq) => {
+                    srq.grow(hca, caller.ok_or(EINVAL)?, self.number(), max_wr, limit)
+                }
+            },
             (None, Some(limit)) if limit > self.layout().capacity => Err(EINVAL),
             (None, Some(limit)) => srq::arm(hca, self.number(), limit),
             (None, None) => Ok(()),

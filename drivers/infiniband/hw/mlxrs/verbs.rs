@@ -10,7 +10,10 @@ use crate::{
     ah::Ah,
     attributes,
     chip::Chip,
-    context::Context,
+    context::{
+        Caller,
+        Context, //
+    },
     cq::Cq,
     datapath::post,
     device::Device,
@@ -332,8 +335,9 @@ impl<C: Chip> Provider for Verbs<C> {
         Srq::new(&self.device, init)
     }
 
-    fn modify_srq(&self, srq: &Srq<C>, change: &SrqChange) -> Result {
-        srq.modify(self.hca(), change)
+    fn modify_srq(&self, srq: &Srq<C>, change: &SrqChange, user: Option<User<'_, Self>>) -> Result {
+        let caller = user.as_ref().map(|user| -> &dyn Caller { user });
+        srq.modify(self.hca(), change, caller)
     }
 
     fn query_srq(&self, srq: &Srq<C>) -> Result<SrqAttr> {

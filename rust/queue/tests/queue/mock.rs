@@ -3,6 +3,7 @@
 //! Rings, doorbells and doorbell records that log what is done to them.
 
 use queue::{
+    inline::ByteSlot,
     layout::{Transport, WqLayout},
     memory::{Record, Records, Ring, Slot, Uar},
     segment::Sge,
@@ -69,6 +70,16 @@ impl Ring for Memory {
         MemorySlot {
             index,
             words: &self.0[index as usize],
+        }
+    }
+}
+
+impl ByteSlot for MemorySlot<'_> {
+    fn copy(self, offset: usize, bytes: &[u8]) {
+        for (at, &byte) in (offset..).zip(bytes) {
+            let mut word = self.words[at / 4].get().to_ne_bytes();
+            word[at % 4] = byte;
+            self.write(0, at / 4, u32::from_ne_bytes(word));
         }
     }
 }

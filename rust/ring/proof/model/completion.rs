@@ -61,6 +61,8 @@ pub struct Bounds {
     pub interleaves_clean_up_to: u32,
     /// Whether the driver is a faulty one, which does not reset the device after a timeout.
     pub skips_reset: bool,
+    /// Whether the resizer is the provider, which learns of firmware only through a system call.
+    pub in_library: bool,
 }
 
 impl Bounds {
@@ -72,6 +74,7 @@ impl Bounds {
             schedules: Schedules::Conflicting,
             interleaves_clean_up_to: 4,
             skips_reset: false,
+            in_library: false,
         }
     }
 
@@ -173,6 +176,15 @@ impl<P: Subject> Queue<P> {
                 let others = self.bounds.sizes().filter(|&size| size != driver.size());
                 steps.extend(others.map(Step::Offer));
             }
+            Phase::Commanding if self.bounds.in_library => {
+                let owes_switch = device.is_some_and(|device| device.owes_switch());
+                steps.push(Step::Fail { times_out: true });
+                steps.push(match owes_switch {
+                    true => Step::Fail { times_out: false },
+                    false => Step::Succeed,
+                });
+            }
+            Phase::Doubting(_) => steps.extend(BUDGETS.map(Step::Doubt)),
             Phase::Commanding => {
                 let owes_switch = device.is_some_and(|device| device.owes_switch());
                 let may_lie = P::CHIP == Chip::ConnectX && driver.largest() <= FALSE_SUCCESS_UP_TO;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What the driver does with a [`CompletionRing`], one hold of the queue's lock at a time.
+//! What the driver or the provider does with a [`CompletionRing`], one hold of the queue's lock at a time.
 
 use super::{
     bus::{self, Ring},
@@ -33,6 +33,12 @@ pub enum Step {
     Refuse,
     /// The command times out, and the device is reset.
     TimeOut,
+    /// Firmware refuses, or else times out, and a library hears only that its system call failed.
+    Fail {
+        times_out: bool,
+    },
+    /// That library carries with this budget, in case there was a switch.
+    Doubt(u32),
     /// A faulty driver takes a timeout for a refusal.
     TimeOutWithoutReset,
     /// The resizer carries entries with this budget.
@@ -53,6 +59,8 @@ pub enum Phase {
         /// Calls to `carry` since an entry or the poller last crossed the seam.
         fruitless: u8,
     },
+    /// After [`Step::Fail`], with the budget that is left.
+    Doubting(u8),
     /// A faulty device reported a switch that the rings do not show.
     KeepingBoth,
     Reclaiming,
@@ -163,6 +171,12 @@ impl<P: Protocol> Driver<P> {
                 bus::with(|bus| bus.hardware.device = None);
                 self.start_carrying();
             }
+            Step::Fail { times_out } => {
+                device(Device::refuse);
+                bus::with(|bus| bus.hardware.device.take_if(|_| times_out));
+                self.phase = Phase::Doubting(self.queue.carry_limit() as u8);
+            }
+            Step::Doubt(budget) => self.doubt(budget),
             Step::TimeOutWithoutReset => self.phase = Phase::Reclaiming,
             Step::Carry(budget) => self.carry(budget),
             Step::Reclaim => switcher = self.reclaim(),
@@ -317,6 +331,17 @@ impl<P: Protocol> Driver<P> {
             }
             Carry::NoSwitch | Carry::Finished => self.phase = Phase::Reclaiming,
         }
+    }
+
+    fn doubt(&mut self, budget: u32) {
+        let outcome = self.queue.carry(Verdict::Unknown, budget);
+        within_budget(budget);
+        self.phase = match self.phase {
+            Phase::Doubting(left) if outcome == Carry::Unfinished && u32::from(left) > budget => {
+                Phase::Doubting(left - budget as u8)
+            }
+            _ => Phase::Reclaiming,
+        };
     }
 
     fn reclaim(&mut self) -> Option<Switcher> {

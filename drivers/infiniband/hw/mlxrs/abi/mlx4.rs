@@ -3,6 +3,7 @@
 //! The ABI of libmlx4, as in `include/uapi/rdma/mlx4-abi.h`.
 
 use super::{
+    extension,
     Described,
     UserAbi,
     UserQueue,
@@ -82,6 +83,10 @@ struct ContextResponse {
     cqe_size: u32,
 }
 
+#[derive(IntoBytes, Immutable)]
+#[repr(C, packed)]
+struct Extended<R>(R, [u32; 2]);
+
 /// The start of the response. What follows it is about Ethernet, and reads as zero.
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
@@ -133,20 +138,6 @@ fn public_clock(hca: &Hca) -> Option<(u32, u64)> {
     hca.clock.as_ref().and(hca.caps.features.public_clock)
 }
 
-/// Makes a ring of the first `size` bytes of `umem`, which must start a page.
-fn ring(hca: &Hca, umem: Umem, size: u64) -> Result<UserRing> {
-    if umem.offset(PAGE_SIZE) != 0 || umem.length() < size {
-        return Err(EINVAL);
-    }
-    let pages = umem
-        .blocks(PAGE_SIZE)?
-        .take(usize::try_from(size)?.div_ceil(PAGE_SIZE));
-    Ok(UserRing::Pinned {
-        mtt: hca.tables.mtt.write(pages)?,
-        _umem: umem,
-    })
-}
-
 /// Pins the doorbell record of `size` bytes at `address`. A queue that has none has a size of zero.
 fn with_record(
     caller: &dyn Caller,
@@ -178,7 +169,12 @@ impl QueueRequest {
     /// Holds a ring of WQEs, and its doorbell record.
     fn pin(&self, hca: &Hca, caller: &dyn Caller, size: u64, record: usize) -> Result<Described> {
         let umem = caller.pin(self.buf_addr, size, Access::empty())?;
-        with_record(caller, ring(hca, umem, size)?, self.db_addr, record)
+        with_record(
+            caller,
+            UserRing::pinned(hca, umem, size)?,
+            self.db_addr,
+            record,
+        )
     }
 }
 
@@ -204,13 +200,14 @@ impl UserAbi for Mlx4 {
             bf_regs_per_page,
         };
         if Self::version(hca) == VERSION_WITHOUT_CAPS {
-            return udata.respond(&short);
+            return udata.respond(&Extended(short, extension(hca)));
         }
-        udata.respond(&ContextResponse {
+        let response = ContextResponse {
             dev_caps: LARGE_CQE,
             short,
             cqe_size: hca.caps.cqe_size(),
-        })
+        };
+        udata.respond(&Extended(response, extension(hca)))
     }
 
     fn describe_device(hca: &Hca, udata: Udata<'_>) -> Result {
@@ -251,14 +248,14 @@ impl UserAbi for Mlx4 {
     fn cq(hca: &Hca, caller: &dyn Caller, buffer: Option<Umem>, size: u64) -> Result<Described> {
         let request: QueueRequest = caller.udata().read()?;
         let own = || caller.pin(request.buf_addr, size, AccessFlag::LocalWrite.into());
-        let ring = ring(hca, buffer.map_or_else(own, Ok)?, size)?;
+        let ring = UserRing::pinned(hca, buffer.map_or_else(own, Ok)?, size)?;
         with_record(caller, ring, request.db_addr, CqRecord::SIZE)
     }
 
     fn resized_cq(hca: &Hca, caller: &dyn Caller, size: u64, _: &UserRing) -> Result<UserRing> {
         let address: u64 = caller.udata().read()?;
         let umem = caller.pin(address, size, AccessFlag::LocalWrite.into())?;
-        ring(hca, umem, size)
+        UserRing::pinned(hca, umem, size)
     }
 
     fn qp(

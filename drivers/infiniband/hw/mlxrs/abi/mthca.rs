@@ -6,6 +6,7 @@
 //! region, and holds on to it for as long as the adapter may use it.
 
 use super::{
+    extension,
     Described,
     UserAbi,
     UserQueue,
@@ -73,6 +74,8 @@ struct SrqRequest {
     lkey: u32,
     db_index: u32,
     db_page: u64,
+    /// Our own provider's: unless it is zero, the ring is here and `lkey` is not used.
+    buf_addr: u64,
 }
 
 #[derive(FromBytes)]
@@ -145,7 +148,8 @@ impl UserAbi for Mthca {
     }
 
     fn describe_context(hca: &Hca, udata: Udata<'_>) -> Result {
-        udata.respond(&[hca.limits().qps.end, hca.caps.features.uar_context_size])
+        let stock = [hca.limits().qps.end, hca.caps.features.uar_context_size];
+        udata.respond(&[stock, extension(hca)])
     }
 
     fn describe_device(_hca: &Hca, udata: Udata<'_>) -> Result {
@@ -219,8 +223,15 @@ impl UserAbi for Mthca {
     }
 
     fn srq(hca: &Hca, caller: &dyn Caller, pd: &Pd, size: u64) -> Result<Described> {
-        let request: SrqRequest = caller.udata().read()?;
-        let ring = ring(caller, request.lkey, pd.number(), size, Access::empty())?;
+        let stock_size = core::mem::offset_of!(SrqRequest, buf_addr);
+        let request: SrqRequest = caller.udata().read_extensible(stock_size)?;
+        let ring = match request.buf_addr {
+            0 => ring(caller, request.lkey, pd.number(), size, Access::empty())?,
+            _ if !hca.caps.features.srq_growth => return Err(EOPNOTSUPP),
+            address => {
+                UserRing::private(hca, pd, caller.pin(address, size, Access::empty())?, size)?
+            }
+        };
         with_records(
             hca,
             caller,

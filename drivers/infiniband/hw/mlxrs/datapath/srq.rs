@@ -147,29 +147,14 @@ impl<Q: QueueHal> KernelSrq<Q> {
     ///
     /// After any of these the SRQ is as it was.
     ///
-    /// - `EOPNOTSUPP`: the adapter cannot do it, or may not.
-    /// - `EINVAL`: `max_wr` is below the current size or above the maximum, or `limit` is above the
-    ///   new size.
+    /// - Those of [`srq::plan_growth`].
     /// - `ENOMEM`.
     /// - `EIO`: the SRQ or the adapter has failed.
     pub(crate) fn grow(&self, hca: &Hca, max_wr: u32, limit: Option<u32>) -> Result {
-        if !hca.caps.features.srq_growth {
-            return Err(EOPNOTSUPP);
-        }
         let mut mapping = self.mapping.lock();
         let (srqn, old) = (self.doorbells.number, self.layout());
-        if !(old.capacity..=hca.limits().max_srq_wr).contains(&max_wr) {
-            return Err(EINVAL);
-        }
-        let slots = (max_wr + 1).next_power_of_two();
-        let new = WqLayout {
-            slots,
-            capacity: slots - 1,
-            ..old
-        };
-        if limit.is_some_and(|limit| limit > new.capacity) {
-            return Err(EINVAL);
-        }
+        let new = srq::plan_growth(hca, &old, max_wr, limit)?;
+        let slots = new.slots;
 
         let states = unused_slots(slots)?;
         if slots > mapping.slots {
