@@ -13,7 +13,7 @@ kbuild-args = -C "$(KDIR)" M="$(CURDIR)" MO="$(CURDIR)/build/kdir"
 
 help:
 	@echo 'In the lab, which sets itself up on first use:'
-	@echo '  make run [CHIP=connectx3]      the demonstration: CQs resized under traffic'
+	@echo '  make run [CHIP=connectx3]      the demonstration: CQs and SRQs resized under traffic'
 	@echo '  make test                      lints, host tests and guest tests'
 	@echo '  make test-full                 the same, with the slow tests and the debug kernel'
 	@echo '  make soak                      the whole matrix, and the long runs'
@@ -24,7 +24,7 @@ help:
 	@echo 'For your own kernel:'
 	@echo '  make KDIR=DIR                  build mlxrs.ko against the kernel build in DIR'
 	@echo '  make KDIR=DIR modules_install  install it'
-	@echo '  make deb                       Debian packages of the driver and the lab, in build/deb'
+	@echo '  make deb                       Debian packages of the driver, provider and lab, in build/deb'
 	@echo 'And:'
 	@echo '  make rustdoc                   the documentation of rust/rdma, in build/doc'
 	@echo '  make rust-analyzer             rust-project.json, for an editor'

@@ -39,6 +39,24 @@ pub fn project() -> Result<PathBuf> {
 
 /// Builds a program of the workspace with the release profile, and returns its path.
 pub fn program(package: &str, binary: &str) -> Result<PathBuf> {
+    artifact(package, &["--bin", binary], binary)
+}
+
+/// Builds our libibverbs provider. Returns its path, and the name under which libibverbs looks for it.
+pub(crate) fn provider() -> Result<(PathBuf, String)> {
+    // The name holds the version of libibverbs' private interface, as that of a stock provider does.
+    let mut names = fs::read_dir("/usr/lib/x86_64-linux-gnu/libibverbs")?.flatten();
+    let name = names.find_map(|file| {
+        Some(format!(
+            "libmlxrs{}",
+            file.file_name().to_str()?.strip_prefix("libmlx4")?
+        ))
+    });
+    let path = artifact("mlxrs-provider", &["--lib"], "libmlxrs_provider.so")?;
+    Ok((path, name.context("libmlx4 is not installed")?))
+}
+
+fn artifact(package: &str, target: &[&str], binary: &str) -> Result<PathBuf> {
     // As in the Debian package.
     let ready_made = project()?.join("programs").join(binary);
     if ready_made.exists() {
@@ -47,7 +65,7 @@ pub fn program(package: &str, binary: &str) -> Result<PathBuf> {
     let mut cargo = Command::new("cargo");
     cargo
         .args(["build", "--quiet", "--release", "--package", package])
-        .args(["--bin", binary])
+        .args(target)
         .current_dir(project()?);
     build_once(binary, &mut cargo)?;
     Ok(environment_path("CARGO_TARGET_DIR")?

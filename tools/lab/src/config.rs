@@ -44,6 +44,16 @@ pub enum Driver {
     C,
 }
 
+/// The libibverbs provider of a guest's programs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, ValueEnum)]
+pub enum Provider {
+    /// libmlxrs, built from this tree
+    Rust,
+    /// rdma-core's own libmlx4 or libmthca
+    #[default]
+    Stock,
+}
+
 /// The kernel that the guests boot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, ValueEnum)]
 pub enum Kernel {
@@ -75,13 +85,14 @@ macro_rules! display_as_on_the_command_line {
         }
     )*};
 }
-display_as_on_the_command_line!(Chip, Driver, Kernel, Stage);
+display_as_on_the_command_line!(Chip, Driver, Provider, Kernel, Stage);
 
 /// What differs from guest to guest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct GuestConfig {
     pub chip: Chip,
     pub driver: Driver,
+    pub provider: Provider,
 }
 
 impl GuestConfig {

@@ -34,7 +34,9 @@ mod symbols;
 mod tail;
 
 pub use check::{check, BadOption};
-pub use config::{address, Chip, Config, Driver, GuestConfig, Kernel, ModuleParam, Stage};
+pub use config::{
+    address, Chip, Config, Driver, GuestConfig, Kernel, ModuleParam, Provider, Stage,
+};
 pub use emulator::Usage;
 pub use job::{Job, JobControl, Output, Status};
 pub use judge::{summarize, Finding, Source};

@@ -4,7 +4,7 @@
 
 use crate::build::{Build, Image};
 use crate::run_dir::{GUEST_FILES, INITRAMFS};
-use crate::{clock, debugger, emulator, Config, Stage};
+use crate::{clock, debugger, emulator, Config, Provider, Stage};
 use anyhow::{ensure, Result};
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -150,6 +150,9 @@ fn kernel_command_line(config: &Config, index: usize, host_tsc_khz: u64) -> Stri
     // regions that nobody has set.
     if guest.module() == "ib_mthca" {
         words.push("init_on_alloc=1".into());
+    }
+    if guest.provider == Provider::Rust {
+        words.push("RDMAV_DRIVERS=/lab/libmlxrs".into());
     }
     if config.iommu {
         words.push("intel_iommu=on iommu.strict=1".into());

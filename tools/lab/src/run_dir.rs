@@ -3,7 +3,7 @@
 //! The directory that holds one lab's logs, sockets and guest files.
 
 use crate::build::{self, Build, Image};
-use crate::{BadOption, Config};
+use crate::{BadOption, Config, Provider};
 use anyhow::{anyhow, ensure, Context, Result};
 use rustix::fs::{flock, FlockOperation};
 use std::ffi::OsString;
@@ -94,6 +94,14 @@ impl RunDir {
         let kernel = Build::of(config);
         if config.uses_mlxrs() {
             build::driver_then(kernel, |output| add(&output.join("mlxrs.ko")))?;
+        }
+        if config
+            .guests
+            .iter()
+            .any(|guest| guest.provider == Provider::Rust)
+        {
+            let (library, name) = build::provider()?;
+            copy(&library, &lab.join(name))?;
         }
         for file in &config.files {
             add(file)?;

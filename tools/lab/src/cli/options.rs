@@ -4,7 +4,9 @@
 
 use anyhow::{bail, ensure, Context, Result};
 use clap::Parser;
-use mlxrs_lab::{Chip, Config, Driver, GuestConfig, Kernel, ModuleParam, PciAddress, Stage};
+use mlxrs_lab::{
+    Chip, Config, Driver, GuestConfig, Kernel, ModuleParam, PciAddress, Provider, Stage,
+};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -38,6 +40,15 @@ pub struct Options {
         ignore_case = true
     )]
     driver: Vec<Driver>,
+
+    /// The libibverbs provider: one for all guests, or a comma list with one for each
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "stock",
+        ignore_case = true
+    )]
+    provider: Vec<Provider>,
 
     /// The guests' kernel
     #[arg(long, default_value_t, ignore_case = true)]
@@ -132,7 +143,11 @@ pub struct Options {
 
 impl Options {
     pub fn config(&self) -> Result<Config> {
-        let listed = self.chip.len().max(self.driver.len());
+        let listed = self
+            .chip
+            .len()
+            .max(self.driver.len())
+            .max(self.provider.len());
         let count = match self.guests {
             Some(count) => count.into(),
             None if self.passthrough.is_some() => 1,
@@ -144,6 +159,7 @@ impl Options {
         };
         let emulated = !self.no_hca && self.passthrough.is_none();
         let drivers = one_per_guest("--driver", &self.driver, count)?;
+        let providers = one_per_guest("--provider", &self.provider, count)?;
         let furthest = if !emulated {
             Stage::Driver
         } else {
@@ -151,7 +167,12 @@ impl Options {
         };
         let config = Config {
             guests: std::iter::zip(chips, drivers)
-                .map(|(chip, driver)| GuestConfig { chip, driver })
+                .zip(providers)
+                .map(|((chip, driver), provider)| GuestConfig {
+                    chip,
+                    driver,
+                    provider,
+                })
                 .collect(),
             kernel: self.kernel,
             until: self.until.unwrap_or(furthest),
@@ -257,6 +278,11 @@ mod tests {
         for (line, cause) in [
             ("--chip connectx9", "connectx3, tavor, arbel"),
             ("--guests 3 --driver rust,c", "--driver has 2 values"),
+            (
+                "--guests 3 --provider rust,stock",
+                "--provider has 2 values",
+            ),
+            ("--provider c", "rust, stock"),
             ("--guests 0", "1 to 254 guests"),
             ("--cpus 0", "1 to 255 CPUs"),
             ("--memory 1", "at least 256 MiB"),

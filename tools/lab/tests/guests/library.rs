@@ -10,6 +10,7 @@ const PATIENCE: Duration = Duration::from_secs(300);
 fn bare() -> Config {
     Config {
         guests: vec![GuestConfig {
+            provider: Default::default(),
             driver: Driver::C,
             ..GuestConfig::default()
         }],

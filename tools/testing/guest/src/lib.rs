@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Checks of an RDMA device through stock libibverbs. They run in a guest, as `verbs-check`.
+//! Checks of an RDMA device through libibverbs. They run in a guest, as `verbs-check`.
 
 #![deny(unsafe_code)]
 
@@ -8,6 +8,7 @@ pub mod bench;
 pub mod callers;
 pub mod cases;
 pub mod churn;
+pub mod datapath;
 pub mod exhaust;
 pub mod failing;
 pub mod outlive;

@@ -23,12 +23,16 @@ enum Command {
     },
     /// Resizes a kernel module's CQs over and over through the debugfs files of mlxrs.
     Churn(Churn),
+    /// Measures what posting and polling cost, in a guest under icount.
+    Datapath,
     /// Runs out of each kind of object, on an adapter that has few.
     Exhaust,
     /// Makes each allocation or command of every verb fail in turn.
     Failing(mlxrs_guest_tests::failing::Failing),
     /// Holds queues while the device is taken away, and checks what is left of them.
     Outlive(Outlive),
+    /// Prints the library that has the device.
+    Provider,
     /// Resizes CQs under two-way RC traffic and prints what was measured.
     ///
     /// With neither --listen nor --connect, both ends run here.
@@ -73,6 +77,8 @@ fn main() -> Result<()> {
         }
         Command::Bench(bench) => bench.run(),
         Command::Callers(callers) => callers.run(),
+        Command::Datapath => mlxrs_guest_tests::datapath::run(),
+        Command::Provider => mlxrs_guest_tests::datapath::name_provider(),
         Command::Exhaust => mlxrs_guest_tests::exhaust::run(),
         Command::Failing(failing) => failing.run(),
         Command::Churn(churn) => churn.run(),

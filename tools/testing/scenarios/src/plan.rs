@@ -6,6 +6,8 @@ use mlxrs_lab::Chip::{self, Arbel, Connectx3, Tavor};
 use mlxrs_lab::Driver::{Rust, C};
 use mlxrs_lab::Kernel::{Debug, Stock};
 
+use mlxrs_lab::Provider;
+
 use crate::setup::{Setup, HIGH_MEMORY, IOMMU};
 use crate::suite::{Scenario, Tier};
 
@@ -143,6 +145,28 @@ const CARDS: &[(Chip, &[&str])] = &[
     (Arbel, &["quirk=no-error-buffer"]),
 ];
 
+/// Firmware that a provider has to treat in another way.
+const PROVIDER_VARIANTS: &[(Chip, &[&str])] = &[
+    (
+        Connectx3,
+        &[
+            "cqe-size=32",
+            "optional=off",
+            "limits=low",
+            "quirk=prefetch",
+        ],
+    ),
+    (Connectx3, &["port2=eth"]),
+    (
+        Arbel,
+        &[
+            "limits=low",
+            "quirk=gid-without-grh",
+            "quirk=receive-underflow",
+        ],
+    ),
+];
+
 /// Scenarios beyond the core list that a quirk needs, to have any effect.
 const FOR_QUIRKS: &[(&str, &str)] = &[
     ("gid-without-grh", "ud_pingpong"),
@@ -165,6 +189,18 @@ const QUICK_INFINIHOST: &[&str] = &[
     "kernel_resize_destroy_qp",
 ];
 
+/// What `make test` runs with our own provider.
+const QUICK_PROVIDER: &[&str] = &[
+    "user_provider_in_use",
+    "user_send_scatter_gather",
+    "user_datagram",
+    "user_flush",
+    "user_resize_every_position",
+    "user_resize_beside_a_poller",
+    "user_srq_growth",
+    "user_wr_batches",
+];
+
 /// The setups of `make test`, and the scenarios of each unless it runs all but the slow.
 const QUICK: &[(&str, Option<&[&str]>)] = &[
     (
@@ -172,6 +208,7 @@ const QUICK: &[(&str, Option<&[&str]>)] = &[
         Some(&["load", "ipoib_datagram", "user_resize_traffic"]),
     ),
     ("connectx3/rust/stock", None),
+    ("connectx3/rust+provider=rust/stock", Some(QUICK_PROVIDER)),
     ("tavor/rust/stock", Some(QUICK_INFINIHOST)),
     ("arbel/rust/stock", Some(QUICK_INFINIHOST)),
 ];
@@ -196,6 +233,32 @@ pub fn setups() -> Vec<Setup> {
         options: &[IOMMU],
         ..Setup::new(&[chip], &[Rust], Debug)
     }));
+    setups.extend(provider_setups());
+    setups
+}
+
+/// Our own provider: on either driver, against a stock one, and on firmware that changes its ABI.
+fn provider_setups() -> Vec<Setup> {
+    let ours = |chip, driver, kernel| Setup {
+        providers: vec![Provider::Rust],
+        ..Setup::new(&[chip], &[driver], kernel)
+    };
+    let mut setups = Vec::new();
+    for chip in CHIPS {
+        setups.extend(
+            [(Rust, Stock), (Rust, Debug), (C, Stock)]
+                .map(|(driver, kernel)| ours(chip, driver, kernel)),
+        );
+        setups.push(Setup {
+            providers: vec![Provider::Rust, Provider::Stock],
+            ..ours(chip, Rust, Stock)
+        });
+    }
+    let variants = PROVIDER_VARIANTS.iter().map(|&(chip, options)| Setup {
+        options,
+        ..ours(chip, Rust, Stock)
+    });
+    setups.extend(variants);
     setups
 }
 
@@ -211,6 +274,9 @@ pub fn runs(tier: Tier, setup: &Setup, scenario: &Scenario) -> bool {
 }
 
 fn in_matrix(setup: &Setup, scenario: &Scenario) -> bool {
+    if setup.has_our_provider() && !scenario.uses_provider {
+        return false;
+    }
     // The debug kernel is slow, and what it finds in a C driver says little about the emulator.
     let core_only = !setup.options.is_empty() || setup.is_debug() && !setup.all_run_mlxrs();
     let is_needed = |&(quirk, name): &(_, &str)| setup.has_quirk(quirk) && name == scenario.name;
@@ -254,6 +320,15 @@ fn has_its_turn(setup: &Setup, scenario: &Scenario) -> bool {
     let needs_debug = !in_matrix(&with(Stock), scenario);
     match (&setup.chips[..], &setup.drivers[..], setup.kernel) {
         _ if !setup.options.is_empty() => setup.is_stock(),
+        // The debug kernel sees nothing of a provider but the requests that only ours makes.
+        (_, _, Debug) if setup.has_our_provider() => {
+            needs_debug && setup.chips != [Arbel]
+                || scenario.name.contains("srq_growth") && is_turn_of(&CHIPS, setup)
+        }
+        (_, [Rust], Stock) if setup.providers == [Provider::Rust] => {
+            !is_slow || is_turn_of(&CHIPS, setup)
+        }
+        _ if setup.has_our_provider() => is_turn_of(&CHIPS, setup),
         ([chip], _, Debug) if scenario.sweeps => needs_debug && *chip == Connectx3,
         ([Tavor | Arbel], _, _) if scenario.sweeps => is_turn_of(&[Tavor, Arbel], setup),
         _ if scenario.sweeps => true,
@@ -309,7 +384,9 @@ mod tests {
     #[test]
     fn the_full_tier_gives_mlxrs_each_scenario_on_each_chip_and_on_the_debug_kernel() {
         let mut setups = setups();
-        setups.retain(|setup| setup.all_run_mlxrs() && setup.is_uniform());
+        setups.retain(|setup| {
+            setup.all_run_mlxrs() && setup.is_uniform() && !setup.has_our_provider()
+        });
         for scenario in suite::all().iter().filter(|it| it.tier < Tier::Soak) {
             let reach = |tier| {
                 let running = || setups.iter().filter(|s| runs(tier, s, scenario));

@@ -4,7 +4,7 @@
 
 use std::fmt;
 
-use mlxrs_lab::{Chip, Driver, GuestConfig, Kernel};
+use mlxrs_lab::{Chip, Driver, GuestConfig, Kernel, Provider};
 
 // The options that are the lab's, and not the emulator's.
 pub const HIGH_MEMORY: &str = "high-memory";
@@ -24,6 +24,8 @@ pub struct Setup {
     pub chips: Vec<Chip>,
     /// One for all guests, or one for each.
     pub drivers: Vec<Driver>,
+    /// One for all guests, or one for each.
+    pub providers: Vec<Provider>,
     pub kernel: Kernel,
     /// The emulator's options for every HCA, and the lab's own.
     pub options: &'static [&'static str],
@@ -34,6 +36,7 @@ impl Setup {
         Self {
             chips: chips.to_vec(),
             drivers: drivers.to_vec(),
+            providers: vec![Provider::Stock],
             kernel,
             options: &[],
         }
@@ -42,12 +45,21 @@ impl Setup {
     pub fn guests(&self) -> Vec<GuestConfig> {
         let count = self.chips.len().max(self.drivers.len()).max(2);
         let pairs = self.chips.iter().cycle().zip(self.drivers.iter().cycle());
-        let guests = pairs.map(|(&chip, &driver)| GuestConfig { chip, driver });
+        let guests = pairs.zip(self.providers.iter().cycle());
+        let guests = guests.map(|((&chip, &driver), &provider)| GuestConfig {
+            chip,
+            driver,
+            provider,
+        });
         guests.take(count).collect()
     }
 
     pub fn is_uniform(&self) -> bool {
-        self.chips.len() == 1 && self.drivers.len() == 1
+        self.chips.len() == 1 && self.drivers.len() == 1 && self.providers.len() == 1
+    }
+
+    pub fn has_our_provider(&self) -> bool {
+        self.providers.contains(&Provider::Rust)
     }
 
     pub fn all_run_mlxrs(&self) -> bool {
@@ -125,13 +137,17 @@ fn list(items: &[impl ToString]) -> String {
     names.join(",")
 }
 
-/// `CHIPS[+OPTION...]/DRIVERS/KERNEL`, in the words of `scripts/lab`.
+/// `CHIPS[+OPTION...]/DRIVERS[+provider=PROVIDERS]/KERNEL`, in the words of `scripts/lab`.
 impl fmt::Display for Setup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&list(&self.chips))?;
         for option in self.options {
             write!(f, "+{option}")?;
         }
-        write!(f, "/{}/{}", list(&self.drivers), self.kernel)
+        write!(f, "/{}", list(&self.drivers))?;
+        if self.has_our_provider() {
+            write!(f, "+provider={}", list(&self.providers))?;
+        }
+        write!(f, "/{}", self.kernel)
     }
 }

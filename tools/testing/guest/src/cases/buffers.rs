@@ -65,3 +65,13 @@ pub fn record_page_named_twice() -> Result<()> {
     );
     Ok(())
 }
+
+/// A child shares the pages of rings and records, and the parent must not lose them by writing.
+pub fn fork() -> Result<()> {
+    let mut feeder = rig::Feeder::new(&rig::open()?, 7)?;
+    feeder.produce(3)?;
+    let _child = crate::verbs::raw::Child::new()?;
+    feeder.exercise()?;
+    feeder.cq().resize(31)?;
+    feeder.exercise()
+}

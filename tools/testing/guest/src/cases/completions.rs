@@ -130,3 +130,23 @@ pub fn completion_vectors() -> Result<()> {
     }
     Ok(())
 }
+
+/// As a completion handler does that opens a connection.
+pub fn qp_created_while_polling() -> Result<()> {
+    let pd = rig::open()?;
+    let cq = Cq::with_timestamps(&pd.device, 8)?;
+    let spec = QpSpec {
+        send_cq: cq.clone(),
+        ..rig::spec(&pd, 4, 4)?
+    };
+    let (first, mut second) = (Link::with(&spec, 0)?, None);
+    first.responder.receive(1, &[])?;
+    first.requester.post(1, Operation::Send, &[])?;
+    rig::await_until("a completion", || {
+        Ok(cq
+            .poll_timestamp_while(|| second = Some(Link::with(&spec, 0)))?
+            .is_some())
+    })?;
+    rig::take(&spec.recv_cq, 1)?;
+    second.ok_or(nix::errno::Errno::ENOENT)??.exchange(2)
+}

@@ -6,8 +6,10 @@ mod buffers;
 mod completions;
 mod connected;
 mod errors;
+mod growth;
 mod migration;
 mod ports;
+mod provider;
 mod rates;
 mod regions;
 mod resize;
@@ -17,7 +19,7 @@ mod wide;
 mod windows;
 mod xrc;
 
-/// The chips on which a case applies.
+/// The setups in which a case applies.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
     Everywhere,
@@ -27,6 +29,12 @@ pub enum Scope {
     InfiniHost,
     /// It uses that ABI's doorbell records.
     Arbel,
+    /// It needs our own provider.
+    Provider,
+    /// It needs user SRQs that grow.
+    Growth,
+    /// It needs user SRQs that do not.
+    NoGrowth,
 }
 
 pub struct Case {
@@ -85,11 +93,13 @@ pub const CASES: &[Case] = cases![
     buffers::cq_buffer_attribute: ConnectX,
     buffers::unsupported_buffers: Everywhere,
     buffers::record_page_named_twice: Arbel,
+    buffers::fork: Everywhere,
     migration::migration_on_request: Everywhere,
     migration::migration_on_failure: Everywhere,
     migration::migration_refused: Everywhere,
     completions::moderation: ConnectX,
     completions::timestamps: ConnectX,
+    completions::qp_created_while_polling: ConnectX,
     completions::completion_vectors: Everywhere,
     ports::partitions: Everywhere,
     ports::queue_keys: Everywhere,
@@ -122,5 +132,14 @@ pub const CASES: &[Case] = cases![
     resize::resize_bad_lkey: InfiniHost,
     resize::resize_bad_response: Everywhere,
     resize::resize_to_maximum: Everywhere,
-    resize::srq_cannot_grow: Everywhere,
+    resize::srq_cannot_grow: NoGrowth,
+    growth::srq_growth: Growth,
+    growth::srq_growth_to_maximum: Growth,
+    growth::srq_growth_keeps_limit: Growth,
+    growth::srq_growth_bad_request: Growth,
+    growth::srq_growth_under_traffic: Growth,
+    provider::resize_beside_a_poller: Provider,
+    provider::reported_limits: Provider,
+    provider::wr_batches: Provider,
+    provider::thread_domain: Provider,
 ];

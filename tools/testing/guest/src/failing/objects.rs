@@ -2,7 +2,7 @@
 
 //! Every verb that creates, modifies or resizes. What comes of them must then work.
 
-use std::sync::Arc;
+use std::{cell::Cell, sync::Arc};
 
 use anyhow::{ensure, Result};
 use nix::errno::Errno;
@@ -47,6 +47,14 @@ pub(super) fn try_all(trial: &Trial) -> Result<()> {
 fn connection(trial: &Trial, spec: &QpSpec) -> Result<()> {
     let srq = trial.create("create_srq", || Srq::new(&spec.pd, 100))?;
     trial.change("modify_srq", || srq.set_limit(0), || Ok(()))?;
+    if spec.pd.device.capability_flags()? & sys::IBV_DEVICE_SRQ_RESIZE != 0 {
+        let depth = Cell::new(100);
+        let grow = || srq.grow(2 * depth.get());
+        trial.change("modify_srq to grow", grow, || {
+            depth.set(2 * depth.get());
+            Ok(())
+        })?;
+    }
     trial.create("query_srq", || srq.query())?;
     let shared = QpSpec {
         srq: Some(srq),

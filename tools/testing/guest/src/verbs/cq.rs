@@ -148,6 +148,11 @@ impl Cq {
 
     /// Takes one completion without waiting, and returns its request's ID and its timestamp.
     pub fn poll_timestamp(&self) -> Result<Option<(u64, u64)>> {
+        self.poll_timestamp_while(|| ())
+    }
+
+    /// The same, and calls `during` before the poll ends.
+    pub fn poll_timestamp_while(&self, during: impl FnOnce()) -> Result<Option<(u64, u64)>> {
         let cq = self.stamped.as_ref().ok_or(Errno::EINVAL)?.0;
         // SAFETY: The CQ is live and has timestamps, and is read only between the start and the end.
         unsafe {
@@ -156,6 +161,7 @@ impl Cq {
                 started => started?,
             }
             let found = ((*cq).wr_id, sys::ibv_wc_read_completion_ts(cq));
+            during();
             sys::ibv_end_poll(cq);
             Ok(Some(found))
         }

@@ -79,6 +79,21 @@ impl Device {
         name.to_string_lossy().into_owned()
     }
 
+    /// The path of the library whose functions poll the device's CQs.
+    pub fn provider(&self) -> Result<String> {
+        let mut info = std::mem::MaybeUninit::uninit();
+        // SAFETY: The context is live. `dladdr` fills `info` if it succeeds, and the name is a C string.
+        unsafe {
+            let poll = (*self.0 .0).ops.poll_cq.ok_or(Errno::EOPNOTSUPP)?;
+            match nix::libc::dladdr(poll as *const _, info.as_mut_ptr()) {
+                0 => Err(Errno::ENOENT),
+                _ => Ok(CStr::from_ptr(info.assume_init().dli_fname)
+                    .to_string_lossy()
+                    .into_owned()),
+            }
+        }
+    }
+
     /// The device's directory in sysfs.
     pub fn directory(&self) -> PathBuf {
         PathBuf::from("/sys/class/infiniband").join(self.name())
@@ -203,6 +218,8 @@ impl Drop for Device {
 
 pub struct Pd {
     pub(super) handle: Handle<sys::ibv_pd>,
+    /// What a parent domain is made of.
+    pub(super) parts: Option<(Arc<Pd>, super::extended::Td)>,
     pub device: Arc<Device>,
 }
 
@@ -211,6 +228,7 @@ impl Pd {
         Ok(Arc::new(Self {
             // SAFETY: The context is live.
             handle: Handle::new(unsafe { sys::ibv_alloc_pd(device.0 .0) })?,
+            parts: None,
             device: device.clone(),
         }))
     }

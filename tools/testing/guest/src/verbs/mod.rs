@@ -7,8 +7,10 @@
 //! reaches only registered memory, and [`Mr`] never lends a reference to that.
 
 mod buffer;
+pub mod counted;
 mod cq;
 mod device;
+mod extended;
 pub mod ioctl;
 mod management;
 mod memory;
@@ -29,6 +31,7 @@ use nix::errno::Errno;
 pub use buffer::{Buffer, Pages};
 pub use cq::{Completion, Cq};
 pub use device::{Address, Device, Event, Pd};
+pub use extended::Data;
 pub use management::Manager;
 pub use memory::{Mr, Sge, View, Window};
 pub use qp::{Qp, QpAttr, QpSpec};

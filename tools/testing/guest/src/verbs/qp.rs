@@ -60,6 +60,22 @@ impl Qp {
         cap: sys::ibv_qp_cap,
         create_flags: sys::ibv_qp_create_flags,
     ) -> Result<Self> {
+        Self::create(spec, kind, cap, create_flags, 0)
+    }
+
+    /// Makes an RC QP in the RESET state, which sends with the `ibv_wr_*` functions too.
+    pub fn extended(spec: &QpSpec, cap: sys::ibv_qp_cap) -> Result<Self> {
+        Self::create(spec, sys::IBV_QPT_RC, cap, 0, sys::IBV_QP_EX_WITH_SEND)
+    }
+
+    fn create(
+        spec: &QpSpec,
+        kind: sys::ibv_qp_type,
+        cap: sys::ibv_qp_cap,
+        create_flags: sys::ibv_qp_create_flags,
+        operations: sys::ibv_qp_create_send_ops_flags,
+    ) -> Result<Self> {
+        let mask_if = |value, mask| if value == 0 { 0 } else { mask };
         let mut init = sys::ibv_qp_init_attr_ex {
             pd: spec.pd.handle.0,
             send_cq: spec.send_cq.handle.0,
@@ -68,10 +84,10 @@ impl Qp {
             cap,
             qp_type: kind,
             sq_sig_all: 1,
-            comp_mask: match create_flags {
-                0 => sys::IBV_QP_INIT_ATTR_PD,
-                _ => sys::IBV_QP_INIT_ATTR_PD | sys::IBV_QP_INIT_ATTR_CREATE_FLAGS,
-            },
+            comp_mask: sys::IBV_QP_INIT_ATTR_PD
+                | mask_if(create_flags, sys::IBV_QP_INIT_ATTR_CREATE_FLAGS)
+                | mask_if(operations, sys::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS),
+            send_ops_flags: operations.into(),
             create_flags,
             ..Default::default()
         };

@@ -136,6 +136,15 @@ pub fn resize_without_ring(cq: &Cq, entries: u32) -> Result<u32> {
     resize(&cq.device, unsafe { (*cq.handle.0).handle }, entries, 0)
 }
 
+/// Asks for the growth of `srq` into a `ring` that is unfit, so that it must be refused.
+pub fn grow_srq(srq: &super::Srq, max_wr: u32, ring: Option<u64>) -> Result<()> {
+    const MODIFY_SRQ: u32 = 33;
+    // SAFETY: The SRQ is live.
+    let target = pair(unsafe { (*srq.handle.0).handle }, sys::IBV_SRQ_MAX_WR);
+    let fields = Vec::from_iter([target, max_wr.into()].into_iter().chain(ring));
+    send(&srq.pd.device, MODIFY_SRQ, 0, 0, &fields)
+}
+
 /// Page-aligned memory that is never freed, since it stays pinned until the context closes.
 fn leak_pages(len: usize, fill: u8) -> &'static mut [u8] {
     let bytes = vec![fill; len + PAGE_SIZE].leak();
@@ -265,4 +274,26 @@ pub fn doorbell_pages_are_memory() -> std::io::Result<Vec<bool>> {
         }
     };
     Ok(maps.lines().filter_map(start).map(keeps).collect())
+}
+
+/// A copy of this process, which does nothing until it is dropped.
+pub struct Child(nix::libc::pid_t);
+
+impl Child {
+    pub fn new() -> Result<Self> {
+        // SAFETY: The child only sleeps, which needs no lock.
+        match Errno::result(unsafe { nix::libc::fork() })? {
+            0 => loop {
+                std::thread::sleep(std::time::Duration::MAX);
+            },
+            pid => Ok(Self(pid)),
+        }
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        // SAFETY: It is our child, and has not been waited for.
+        unsafe { nix::libc::kill(self.0, nix::libc::SIGKILL) };
+    }
 }

@@ -67,7 +67,7 @@ pub enum Operation<'a> {
 }
 
 impl Operation<'_> {
-    fn request(self, wr_id: u64, sges: &[Sge]) -> sys::ibv_send_wr {
+    pub(super) fn request(self, wr_id: u64, sges: &[Sge]) -> sys::ibv_send_wr {
         use Operation::*;
 
         let mut wr = sys::ibv_send_wr {

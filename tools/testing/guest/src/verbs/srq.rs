@@ -38,7 +38,7 @@ impl Drop for Xrcd {
 
 pub struct Srq {
     pub(super) handle: Handle<sys::ibv_srq>,
-    _pd: Arc<Pd>,
+    pub(super) pd: Arc<Pd>,
     _xrc: Option<(Arc<Xrcd>, Arc<Cq>)>,
 }
 
@@ -59,7 +59,7 @@ impl Srq {
         Ok(Arc::new(Self {
             // SAFETY: The PD is live, and `init` is writable.
             handle: Handle::new(unsafe { sys::ibv_create_srq(pd.handle.0, &mut init) })?,
-            _pd: pd.clone(),
+            pd: pd.clone(),
             _xrc: None,
         }))
     }
@@ -81,7 +81,7 @@ impl Srq {
         Ok(Self {
             // SAFETY: All that `init` names is live, and is kept so.
             handle: Handle::new(unsafe { sys::ibv_create_srq_ex(pd.device.0 .0, &mut init) })?,
-            _pd: pd.clone(),
+            pd: pd.clone(),
             _xrc: Some((xrcd.clone(), cq.clone())),
         })
     }
@@ -107,6 +107,14 @@ impl Srq {
 
     pub fn grow(&self, depth: u32) -> Result<()> {
         self.modify(sizes(depth), sys::IBV_SRQ_MAX_WR)
+    }
+
+    pub fn grow_with_limit(&self, depth: u32, srq_limit: u32) -> Result<()> {
+        let attr = sys::ibv_srq_attr {
+            srq_limit,
+            ..sizes(depth)
+        };
+        self.modify(attr, sys::IBV_SRQ_MAX_WR | sys::IBV_SRQ_LIMIT)
     }
 
     pub fn set_limit(&self, srq_limit: u32) -> Result<()> {

@@ -3,13 +3,15 @@
 //! The rows that are counted: one guest under icount runs the C driver, and then mlxrs.
 
 use anyhow::{ensure, Result};
-use mlxrs_lab::{Chip, Driver, Kernel, Stage};
+use mlxrs_lab::{Chip, Driver, Kernel, Provider, Stage};
 
 use super::{Row, Target};
 use crate::counts::Counts;
 use crate::fabric::{Fabric, Guest, ULP_CASES};
 use crate::setup::Setup;
 use crate::workload::ulp_verdict;
+
+const STOCK_PROVIDER: &str = "env -u RDMAV_DRIVERS";
 
 const FASTER: Target = Target::AtMost(0.85);
 const NO_WORSE: Target = Target::AtMost(1.0);
@@ -29,6 +31,17 @@ const DATA_PATH: &[(&str, Target)] = &[
     ("arm_cq_flagged", Target::None),
     ("interrupt", NO_WORSE),
     ("fast_reg", NO_WORSE),
+];
+/// Our provider against the stock one: each row, the stock row that it is set against, and its target.
+const PROVIDER: &[(&str, &str, Target)] = &[
+    ("user_post_send", "user_post_send", Target::AtMost(0.8)),
+    ("user_wr_send", "user_post_send", Target::AtMost(0.6)),
+    ("user_post_send_inline", "user_post_send_inline", NO_WORSE),
+    ("user_post_recv", "user_post_recv", Target::AtMost(0.8)),
+    ("user_post_srq_recv", "user_post_srq_recv", NO_WORSE),
+    ("user_poll_cq", "user_poll_cq", Target::AtMost(0.8)),
+    ("user_poll_cq_one", "user_poll_cq_one", Target::AtMost(0.8)),
+    ("user_poll_cq_empty", "user_poll_cq_empty", NO_WORSE),
 ];
 const CONTROL_PATH: &[(&str, Target)] = &[
     ("create_cq", NO_WORSE),
@@ -110,8 +123,14 @@ fn measure(guest: Guest<'_>, chip: Chip, driver: Driver) -> Result<Counts> {
     guest.run("lab-fault clear")?;
 
     let crowds = if driver == Driver::Rust { "--poll" } else { "" };
-    let user = format!("chrt --fifo 1 verbs-check bench {crowds} {directory}");
-    text += &guest.spawn(&user)?.patient().finish()?;
+    let provider = if driver == Driver::Rust {
+        ""
+    } else {
+        STOCK_PROVIDER
+    };
+    text += &guest.run(&format!("{provider} chrt --fifo 1 verbs-check datapath"))?;
+    let user = format!("{STOCK_PROVIDER} chrt --fifo 1 verbs-check bench {crowds} {directory}");
+    text += &format!("\n{}", guest.spawn(&user)?.patient().finish()?);
     guest.run(&format!("rmmod {}", guest.modules_of(driver).join(" ")))?;
     Ok(Counts::parse(&text))
 }
@@ -153,6 +172,10 @@ fn rows(chip: Chip, c: &Counts, ours: &Counts) -> Result<Vec<Row>> {
     }
 
     let unit = "instructions";
+    for &(name, against, target) in PROVIDER {
+        let (ours, peer) = (each(ours, name, unit)?, each(c, against, unit)?);
+        rows.push(row(name.into(), unit, target, "stock library", ours, peer));
+    }
     let [many, few] = ["many", "few"].map(|size| ours.get(&format!("interrupts_off_{size}")));
     let (name, target) = ("resize_interrupts_off".into(), Target::AtMost(2.0));
     rows.push(row(
@@ -176,6 +199,7 @@ pub fn run(chip: Chip) -> Result<Vec<Row>> {
     let setup = Setup::new(&[chip], &[Driver::Rust], Kernel::Stock);
     let fabric = Fabric::boot_as(&setup, |config| {
         config.guests.truncate(1);
+        config.guests[0].provider = Provider::Rust;
         config.icount = true;
         config.until = Stage::Boot;
         config.memory_mib = 2048;

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use mlxrs_lab::{Chip, Driver, Kernel};
+use mlxrs_lab::{Chip, Driver, Kernel, Provider};
 use mlxrs_scenarios::counts::{Counts, FAULTS};
 use mlxrs_scenarios::fabric::Fabric;
 use mlxrs_scenarios::setup::Setup;
@@ -15,7 +15,7 @@ use mlxrs_scenarios::workload;
 const IPOIB_RESIZES: u64 = 200;
 const USER_RESIZES: u64 = 250;
 
-/// Boots two guests on an emulated fabric, and resizes completion queues under live traffic.
+/// Boots two guests on an emulated fabric, and resizes CQs and SRQs under live traffic.
 #[derive(Parser)]
 struct Options {
     /// The adapter in both guests.
@@ -24,7 +24,7 @@ struct Options {
 }
 
 fn heading(step: u32, title: &str) {
-    println!("\n[{step}/4] {title}");
+    println!("\n[{step}/5] {title}");
 }
 
 fn show_fabric(fabric: &Fabric) -> Result<()> {
@@ -57,6 +57,18 @@ fn show_ipoib(fabric: &Fabric) -> Result<[u64; 2]> {
     Ok(totals)
 }
 
+fn show_growth(fabric: &Fabric) -> Result<Option<Counts>> {
+    if fabric.setup.chips == [Chip::Arbel] {
+        println!("  Arbel has no command with which an SRQ could grow\n");
+        return Ok(None);
+    }
+    let report = fabric
+        .guest(0)
+        .run("verbs-check case srq_growth_under_traffic")?;
+    println!("  each SRQ went from 7 receives to 511, and all of that room was used\n");
+    Ok(Some(Counts::parse(&report)))
+}
+
 fn print_row(label: &str, cells: impl IntoIterator<Item = impl std::fmt::Display>) {
     const WIDTHS: [usize; 7] = [7, 14, 13, 6, 10, 11, 9];
     print!("{label:<10}");
@@ -82,7 +94,10 @@ fn demonstrate(fabric: &Fabric) -> Result<()> {
     heading(2, "iperf3 and ping over IPoIB, while its CQs are resized");
     let ipoib = show_ipoib(fabric)?;
 
-    heading(3, "A libibverbs program resizes its CQs under RC traffic");
+    heading(
+        3,
+        "Programs resize their CQs under RC traffic: one with our provider, one with the stock one",
+    );
     let user = workload::user_traffic(first, second, USER_RESIZES)?.reported()?;
     let (grown, shrunk) = (user.program.get("grown")?, user.program.get("shrunk")?);
     println!("  between the two guests, the rings grew {grown} times and shrank {shrunk} times");
@@ -91,10 +106,16 @@ fn demonstrate(fabric: &Fabric) -> Result<()> {
     let kernel = workload::ulp_case(first, "resize_traffic_polled")?.reported()?;
     let driver = kernel.driver.first().context("mlxrs reports no counts")?;
     println!(
-        "  the poller reached the switch of rings first {} times, and the resizer {} times\n",
+        "  the poller reached the switch of rings first {} times, and the resizer {} times",
         driver.get("switched_by_poller")?,
         driver.get("switched_by_resizer")?
     );
+
+    heading(
+        5,
+        "A program grows its SRQ under traffic, through our provider",
+    );
+    let growth = show_growth(fabric)?;
 
     let titles = ["resizes", "with pending", "completions"];
     print_row("", titles.iter().chain(&FAULTS));
@@ -107,9 +128,17 @@ fn demonstrate(fabric: &Fabric) -> Result<()> {
     print_numbered("user CQs", resizes, &user.program)?;
     let resizes = [driver.get("completed")?, driver.get("with_pending")?];
     print_numbered("kernel CQ", resizes, &kernel.program)?;
+    if let Some(counts) = &growth {
+        print_numbered(
+            "user SRQs",
+            [counts.get("growths")?, counts.get("with_pending")?],
+            counts,
+        )?;
+    }
     println!("\nOnly a resize that changed the ring counts. TCP hides loss, so the last five");
     println!("columns come from sequence-numbered wr_ids.");
 
+    growth.iter().try_for_each(Counts::expect_no_faults)?;
     workload::judge_user_traffic(user, USER_RESIZES)?;
     workload::judge_kernel_traffic(kernel)
 }
@@ -119,7 +148,11 @@ fn run(chip: Chip) -> Result<()> {
         1,
         &format!("Two guests with mlxrs, on emulated {chip} HCAs"),
     );
-    let fabric = Fabric::boot(&Setup::new(&[chip], &[Driver::Rust], Kernel::Stock), true)?;
+    let setup = Setup {
+        providers: vec![Provider::Rust, Provider::Stock],
+        ..Setup::new(&[chip], &[Driver::Rust], Kernel::Stock)
+    };
+    let fabric = Fabric::boot(&setup, true)?;
     let logs = fabric.logs();
     let outcome = demonstrate(&fabric);
     // A kernel warning explains a failure better than its symptom does.

@@ -8,17 +8,17 @@ use std::process::ExitCode;
 
 use anyhow::{ensure, Context, Result};
 use clap::{Parser, ValueEnum};
-use mlxrs_lab::{build, Chip, Driver, GuestConfig};
-use mlxrs_scenarios::parity::objection;
+use mlxrs_lab::{build, Chip, Driver, GuestConfig, Provider};
 use mlxrs_scenarios::parity::page::{self, Comparison};
 use mlxrs_scenarios::parity::results::Results;
 use mlxrs_scenarios::parity::suite::Suite;
+use mlxrs_scenarios::parity::{objection, objection_to_provider};
 use mlxrs_scenarios::runner::Jobs;
 use mlxrs_scenarios::store::Store;
 
 const PAGE: &str = "Documentation/parity.md";
 
-/// Runs rdma-core's test suite with the C drivers and with mlxrs, and fails if mlxrs does worse.
+/// Runs rdma-core's test suite with each driver and each provider, and fails if ours do worse.
 ///
 /// The latest outcome of each test is kept in build/parity, and stands in for a run that is left
 /// out.
@@ -30,6 +30,9 @@ struct Options {
     /// The drivers to run.
     #[arg(long, value_delimiter = ',', default_values_t = [Driver::C, Driver::Rust])]
     driver: Vec<Driver>,
+    /// The providers to run.
+    #[arg(long, value_delimiter = ',', default_values_t = [Provider::Stock, Provider::Rust])]
+    provider: Vec<Provider>,
     /// Run only tests whose MODULE.CLASS.TEST contains one of these.
     #[arg(long, value_name = "TEXT", value_delimiter = ',')]
     only: Vec<String>,
@@ -60,33 +63,46 @@ impl Options {
     /// Replaces the kept outcomes of `tests`. Returns how many of the labs failed.
     fn measure(&self, suite: &Suite, tests: &[&str], directory: &Path) -> Result<usize> {
         let cache = Store::of_c_drivers()?;
-        let of_chip = |&chip| {
-            self.driver
-                .iter()
-                .map(move |&driver| GuestConfig { chip, driver })
-        };
-        let labs: Vec<_> = self.chip.iter().flat_map(of_chip).collect();
-        let results = self
-            .jobs
-            .map(&labs, |&guest @ GuestConfig { chip, driver }| {
-                let mut results = Results::load(directory, chip, driver)?;
+        let mut labs = Vec::new();
+        for &chip in &self.chip {
+            for &driver in &self.driver {
+                labs.extend(self.provider.iter().map(|&provider| GuestConfig {
+                    chip,
+                    driver,
+                    provider,
+                }));
+            }
+        }
+        let results = self.jobs.map(
+            &labs,
+            |&guest @ GuestConfig {
+                 chip,
+                 driver,
+                 provider,
+             }| {
+                let name = format!("{chip}/{driver}+provider={provider}");
+                let mut results = Results::load(directory, guest)?;
                 let stays = |test: &String| suite.tests.contains(test) && !tests.contains(&&**test);
                 results.outcomes.retain(|test, _| stays(test));
                 results.save()?;
                 let run = || {
-                    println!("{chip}/{driver}: running {} tests", tests.len());
+                    println!("{name}: running {} tests", tests.len());
                     suite.run(guest, tests)
                 };
-                let outcomes = match driver == Driver::C && self.only.is_empty() && !self.fresh {
-                    true => cache.get_or_make(&format!("parity of {chip}/{driver}"), run),
+                let outcomes = match (driver, provider) == (Driver::C, Provider::Stock)
+                    && self.only.is_empty()
+                    && !self.fresh
+                {
+                    true => cache.get_or_make(&format!("parity of {name}"), run),
                     false => run(),
                 };
                 results
                     .outcomes
-                    .extend(outcomes.with_context(|| format!("{chip}/{driver}"))?);
-                println!("{chip}/{driver}: {}", results.totals());
+                    .extend(outcomes.with_context(|| name.clone())?);
+                println!("{name}: {}", results.totals());
                 results.save()
-            })?;
+            },
+        )?;
         let errors = results.into_iter().filter_map(Result::err);
         Ok(errors.inspect(|error| println!("{error:#}")).count())
     }
@@ -102,10 +118,22 @@ impl Options {
         let mut faults = self.measure(&suite, &tests, &directory)?;
         let mut comparisons = Vec::new();
         for &chip in Chip::value_variants() {
+            let load = |driver, provider| {
+                Results::load(
+                    &directory,
+                    GuestConfig {
+                        chip,
+                        driver,
+                        provider,
+                    },
+                )
+            };
             let comparison = Comparison {
                 chip,
-                c: Results::load(&directory, chip, Driver::C)?,
-                ours: Results::load(&directory, chip, Driver::Rust)?,
+                c: load(Driver::C, Provider::Stock)?,
+                ours: load(Driver::Rust, Provider::Stock)?,
+                provider_on_c: load(Driver::C, Provider::Rust)?,
+                provider_on_ours: load(Driver::Rust, Provider::Rust)?,
             };
             let chosen = self.chip.contains(&chip);
             let judged = suite.tests.iter().map(String::as_str);
@@ -130,13 +158,23 @@ impl Options {
 }
 
 /// Prints the objection to a test's outcomes, and returns whether there is one.
-fn report(Comparison { chip, c, ours }: &Comparison, test: &str) -> bool {
-    let [c, ours] = [c, ours].map(|results| results.outcomes.get(test));
-    let Some(objection) = objection(*chip, test, c, ours) else {
+fn report(all: &Comparison, test: &str) -> bool {
+    let [c, ours, provider, both] = [&all.c, &all.ours, &all.provider_on_c, &all.provider_on_ours]
+        .map(|results| results.outcomes.get(test));
+    let chip = all.chip;
+    let objection = objection(chip, test, c, ours)
+        .or_else(|| objection_to_provider(chip, test, c, provider))
+        .or_else(|| objection_to_provider(chip, test, ours, both));
+    let Some(objection) = objection else {
         return false;
     };
     println!("\n{chip}: {test} {objection}");
-    for (driver, outcome) in [("C", c), ("mlxrs", ours)] {
+    for (driver, outcome) in [
+        ("C", c),
+        ("mlxrs", ours),
+        ("C with libmlxrs", provider),
+        ("mlxrs with libmlxrs", both),
+    ] {
         if let Some(outcome) = outcome {
             println!(
                 "  {driver}: {}",

@@ -9,6 +9,9 @@ use super::results::Outcome;
 const ALL: &[Chip] = &[Connectx3, Tavor, Arbel];
 const INFINIHOST: &[Chip] = &[Tavor, Arbel];
 
+/// The cause that our own provider removes.
+pub const LIBRARY: &str = "library";
+
 /// A part of a test's name, and a part of its message.
 type Sign = (&'static str, &'static str);
 
@@ -70,7 +73,7 @@ pub const CAUSES: &[Cause] = &[
         ("test_qp_ex_rc_flush", "access flags 258 is not supported"),
     ]),
     Cause::new(
-        "library",
+        LIBRARY,
         "libmlx4 and libmthca have no parent domains, and no `ibv_wr_*` posting.",
     )
     .skips(&[

@@ -37,6 +37,28 @@ pub fn objection(
     }
 }
 
+/// The same for a test's outcomes with the stock provider and with ours, on one driver.
+pub fn objection_to_provider(
+    chip: Chip,
+    test: &str,
+    stock: Option<&Outcome>,
+    ours: Option<&Outcome>,
+) -> Option<&'static str> {
+    use Outcome::{Fail, Pass, Skip};
+    let is_excused =
+        |skip| causes::find(chip, test, skip).is_some_and(|cause| cause.label != causes::LIBRARY);
+    match (stock, ours?) {
+        (_, Fail(_)) => Some("fails with our provider"),
+        (Some(Pass | Fail(_)), Skip(_)) => {
+            Some("runs with the stock provider, but is skipped with ours")
+        }
+        (_, skip @ Skip(_)) if !is_excused(skip) => {
+            Some("is skipped with our provider, and causes.rs has no excuse")
+        }
+        _ => None,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -55,6 +77,21 @@ mod tests {
         for (c, ours) in [(&pass, &skip), (&pass, &fail), (&skip, &fail)] {
             assert!(objects(c, ours), "{c:?} and {ours:?}");
         }
+    }
+
+    #[test]
+    fn our_provider_may_not_skip_what_only_a_library_lacks() {
+        let skip = |reason: &str| Outcome::Skip(reason.into());
+        let objects = |stock: &Outcome, ours: &Outcome| {
+            objection_to_provider(Chip::Arbel, "test_a.A.test_b", Some(stock), Some(ours)).is_some()
+        };
+        let (lack, hardware) = (
+            skip("Parent Domain is not supported"),
+            skip("Device memory is not supported"),
+        );
+        assert!(!objects(&lack, &Outcome::Pass) && !objects(&lack, &hardware));
+        assert!(objects(&lack, &lack) && objects(&Outcome::Pass, &hardware));
+        assert!(objects(&lack, &Outcome::Fail("?".into())));
     }
 
     #[test]

@@ -14,28 +14,43 @@ use super::suite::Suite;
 /// All that follows this line is replaced.
 const MARK: &str = "<!-- `make parity` writes the rest of this page. -->\n";
 
-/// One chip's results with both drivers.
+/// One chip's results with both drivers and both providers.
 pub struct Comparison {
     pub chip: Chip,
     pub c: Results,
     pub ours: Results,
+    /// The same two with our own provider.
+    pub provider_on_c: Results,
+    pub provider_on_ours: Results,
 }
 
 impl Comparison {
     /// The table's cell for `test`. Adds the label of its cause to `labels`.
     fn cell(&self, test: &str, labels: &mut BTreeSet<&str>) -> Result<String> {
-        let [c, ours] = [&self.c, &self.ours].map(|results| results.outcomes.get(test));
-        let missing = || format!("{test} has not run on {} with both drivers", self.chip);
-        let (c, ours) = c.zip(ours).with_context(missing)?;
-        let mut cell = c.word().to_owned();
-        if let Some(cause) = causes::find(self.chip, test, c) {
-            labels.insert(cause.label);
-            cell += &format!(": {}", cause.label);
-        }
-        if ours.word() != c.word() {
-            cell += &format!("; **mlxrs: {}**", ours.word());
-        }
-        Ok(cell)
+        let mut describe = |results: &Results| {
+            let outcome = results.outcomes.get(test);
+            let outcome = outcome
+                .with_context(|| format!("{test} has not run on {} in each setup", self.chip))?;
+            let cause = causes::find(self.chip, test, outcome).map(|cause| cause.label);
+            labels.extend(cause);
+            let cause = cause.map(|label| format!(": {label}"));
+            anyhow::Ok(outcome.word().to_owned() + &cause.unwrap_or_default())
+        };
+        let (c, ours) = (describe(&self.c)?, describe(&self.ours)?);
+        let (provider, both) = (
+            describe(&self.provider_on_c)?,
+            describe(&self.provider_on_ours)?,
+        );
+        let is_explained = both == provider && provider != c || both == ours && provider == c;
+        let changes = [
+            ("mlxrs", &ours, ours != c),
+            ("libmlxrs", &provider, provider != c),
+            ("both", &both, !is_explained),
+        ];
+        let changes = changes.iter().filter(|(.., is_shown)| *is_shown);
+        Ok(changes.fold(c.clone(), |cell, (name, outcome, _)| {
+            format!("{cell}; **{name}: {outcome}**")
+        }))
     }
 }
 
@@ -80,7 +95,12 @@ pub fn rewrite(page: &str, suite: &Suite, chips: &[Comparison]) -> Result<String
         let cells = chips.iter().map(|chip| results(chip).totals());
         [driver.to_owned()].into_iter().chain(cells).collect()
     };
-    let totals = [totals("C", |it| &it.c), totals("mlxrs", |it| &it.ours)];
+    let totals = [
+        totals("C", |it| &it.c),
+        totals("mlxrs", |it| &it.ours),
+        totals("C with libmlxrs", |it| &it.provider_on_c),
+        totals("mlxrs with libmlxrs", |it| &it.provider_on_ours),
+    ];
 
     let (mut groups, mut labels) = (BTreeMap::<_, Vec<&str>>::new(), BTreeSet::new());
     for test in &suite.tests {

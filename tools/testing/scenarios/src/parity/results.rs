@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
 use anyhow::{Context, Result};
-use mlxrs_lab::{Chip, Driver};
+use mlxrs_lab::GuestConfig;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,15 +42,20 @@ impl fmt::Display for Outcome {
 /// Outcomes by `MODULE.CLASS.TEST`.
 pub type Outcomes = BTreeMap<String, Outcome>;
 
-/// The outcomes of one chip with one driver.
+/// The outcomes of one chip with one driver and one provider.
 pub struct Results {
     file: PathBuf,
     pub outcomes: Outcomes,
 }
 
 impl Results {
-    pub fn load(directory: &Path, chip: Chip, driver: Driver) -> Result<Self> {
-        let file = directory.join(format!("{chip}-{driver}.json"));
+    pub fn load(directory: &Path, guest: GuestConfig) -> Result<Self> {
+        let GuestConfig {
+            chip,
+            driver,
+            provider,
+        } = guest;
+        let file = directory.join(format!("{chip}-{driver}-{provider}.json"));
         let outcomes = match fs::read(&file) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Outcomes::new()),
             read => read.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),

@@ -66,7 +66,9 @@ impl Memory {
     /// The journal has failures too, so that an interruption gives none a second chance.
     fn keep(&self, batch: &Batch<'_>, record: &Record) -> Result<()> {
         let key = batch.key();
-        match batch.setup.drivers == [Driver::C] && batch.setup.is_stock() && record.passed() {
+        let setup = &batch.setup;
+        let is_all_c = setup.drivers == [Driver::C] && !setup.has_our_provider();
+        match is_all_c && setup.is_stock() && record.passed() {
             true => self.cache.put(&key, record)?,
             false => self.cache.remove(&key),
         }

@@ -60,7 +60,12 @@ const DEFECTS: &[Defect] = &[
         "a QP with a buffer gives Err(EINVAL)",
     ),
     defect("user_gid_changes", MTHCA, "waiting for GID 1 to change"),
-    defect("user_resize_below_pending", MTHCA, "got Err(ENOMEM)"),
+    // Our provider refuses it before firmware is asked.
+    defect(
+        "user_resize_below_pending",
+        |s| !s.is_connectx() && !s.has_our_provider(),
+        "got Err(ENOMEM)",
+    ),
     defect("user_resize_over_memlock", MLX4, "1: EBUSY"),
     defect("user_resize_bad_lkey", MTHCA, "bad-ring: MODIFY_CQ"),
     defect("kernel_empty_entries", MLX4, "wc->status is 1, not 0"),

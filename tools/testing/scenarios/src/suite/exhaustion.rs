@@ -9,7 +9,7 @@ use hca::{
 };
 
 use super::victim::{bind, hurried, rejoin, unbind, under_rule, without_opensm, UNLOAD_RDMA_CORE};
-use super::{kernel, Scenario};
+use super::{growth, kernel, Scenario};
 use crate::counts::Counts;
 use crate::fabric::{Fabric, Guest, ULP_CASES};
 use crate::setup::Setup;
@@ -36,6 +36,9 @@ pub fn scenarios() -> Vec<Scenario> {
         })
         .slow()
         .when(Setup::is_debug),
+        ours("user_srq_growth_killed", growth_killed)
+            .slow()
+            .when(growth::user_srqs_grow),
         of_ulp("verbs_refused", kernel_verbs_refused),
         of_ulp("verbs_without_memory", kernel_verbs_without_memory).when(Setup::is_debug),
         ours("running_out", running_out).slow(),
@@ -91,6 +94,35 @@ fn expect_resources(guest: Guest<'_>, before: &Counts) -> Result<()> {
     let now = guest.resources()?;
     ensure!(now == *before, "{now:?} are in use, after {before:?}");
     Ok(())
+}
+
+/// Kills a process at ever later points, while firmware keeps it in its growths for most of the time.
+fn growth_killed(fabric: &Fabric) -> Result<()> {
+    const KILLED: &str = "137";
+    undisturbed(fabric, |guest| {
+        let command = if fabric.setup.is_connectx() {
+            "RESIZE_SRQ"
+        } else {
+            "MODIFY_MPT"
+        };
+        let before = guest.resources()?;
+        for (delay, growths) in [
+            ("delay", 1),
+            ("delay-reply", 1),
+            ("delay", 4),
+            ("delay-reply", 7),
+        ] {
+            let script = format!(
+                "verbs-check case srq_growth_under_traffic >/dev/null &
+                until [ $(lab-fault count) -ge {growths} ] || ! kill -0 $!; do :; done; kill -KILL $!; wait $!; echo $?"
+            );
+            let rule = format!("{delay}:command={command}:ms=700:count=all");
+            let (status, _) = under_rule(guest, &rule, || guest.run(&script))?;
+            ensure!(status == KILLED, "it ended with status {status}");
+            expect_resources(guest, &before)?;
+        }
+        Ok(())
+    })
 }
 
 fn kernel_verbs_refused(fabric: &Fabric, case: &str) -> Result<()> {

@@ -43,6 +43,10 @@ pub fn grows(setup: &Setup) -> bool {
         && !(setup.is_connectx() && setup.lacks("srq-resize"))
 }
 
+pub fn user_srqs_grow(setup: &Setup) -> bool {
+    grows(setup) && setup.has_our_provider()
+}
+
 pub fn unsupported(fabric: &Fabric, case: &str) -> Result<()> {
     let guest = fabric.guest(1);
     let run = ulp_case(guest, case)?;

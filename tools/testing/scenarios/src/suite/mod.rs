@@ -19,6 +19,7 @@ mod network;
 mod overlap;
 mod ports;
 mod programs;
+mod provider;
 mod recovery;
 mod soak;
 mod storage;
@@ -57,6 +58,8 @@ pub struct Scenario {
     pub tier: Tier,
     /// It probes so often that it takes minutes, and on the debug kernel ten or more.
     pub sweeps: bool,
+    /// It tests libibverbs' provider too, and so also runs with ours.
+    pub uses_provider: bool,
     /// The lists in `scripts/packages` that its guests need.
     pub packages: Vec<&'static str>,
     conditions: Vec<Condition>,
@@ -76,8 +79,10 @@ impl Scenario {
         name: impl Into<String>,
         run: impl Fn(&Fabric) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
+        let name = name.into();
         Self {
-            name: name.into(),
+            uses_provider: name.starts_with("user_"),
+            name,
             core: false,
             tier: Tier::Quick,
             sweeps: false,
@@ -113,6 +118,13 @@ impl Scenario {
     fn soak(self) -> Self {
         Self {
             tier: Tier::Soak,
+            ..self
+        }
+    }
+
+    fn uses_provider(self) -> Self {
+        Self {
+            uses_provider: true,
             ..self
         }
     }
@@ -202,6 +214,7 @@ pub fn all() -> Vec<Scenario> {
         ports::scenarios(),
         network::scenarios(),
         programs::scenarios(),
+        provider::scenarios(),
         user::scenarios(),
         kernel::scenarios(),
         debugfs::scenarios(),

@@ -12,7 +12,7 @@ use crate::workload::{await_reachable, client_server, ping};
 type Pair<'a> = [Guest<'a>; 2];
 
 fn between(name: &str, body: impl Fn(Pair<'_>) -> Result<()> + Send + Sync + 'static) -> Scenario {
-    Scenario::new(name, move |fabric| fabric.pairs().try_for_each(&body))
+    Scenario::new(name, move |fabric| fabric.pairs().try_for_each(&body)).uses_provider()
 }
 
 pub fn scenarios() -> Vec<Scenario> {

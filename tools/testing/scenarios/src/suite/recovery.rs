@@ -23,7 +23,7 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::new(name, body).local().ours().disruptive().slow()
     };
     vec![
-        fault("recovery_from_catastrophe", catastrophe),
+        fault("recovery_from_catastrophe", catastrophe).uses_provider(),
         fault("recovery_from_dropped_command", dropped_command),
         fault("recovery_from_bus_error", bus_error),
         fault("recovery_from_function_reset", function_reset),
@@ -32,7 +32,7 @@ pub fn scenarios() -> Vec<Scenario> {
             ..fault("suspend_and_resume", suspended)
         },
         fault("removal_by_unbinding", unbound),
-        fault("removal_after_vanishing", vanished),
+        fault("removal_after_vanishing", vanished).uses_provider(),
         fault("probe_after_slow_reset", slow_reset),
         fault("probe_without_messages", lost_messages),
         fault("reloads_under_traffic", |fabric| reloads(fabric, 2)),

@@ -19,7 +19,10 @@ pub fn scenarios() -> Vec<Scenario> {
             .slow(),
         Scenario {
             name: "resize_with_qp_churn".to_owned(),
-            ..kernel::scenario("resize_soak", briefly).ours().slow()
+            ..kernel::scenario("resize_soak", briefly)
+                .ours()
+                .slow()
+                .uses_provider()
         },
         Scenario {
             name: "resize_soak".to_owned(),

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! `verbs-check`: user verbs and user CQ resize, through the stock providers.
+//! `verbs-check`: user verbs and user CQ resize.
 
 use anyhow::Result;
 use mlxrs_guest_tests::cases::{Case, Scope, CASES};
 use mlxrs_lab::Chip;
 
-use super::Scenario;
+use super::{growth, Scenario};
 use crate::counts::Counts;
 use crate::fabric::Fabric;
 use crate::setup::Setup;
@@ -35,6 +35,9 @@ fn case(case: &'static Case) -> Scenario {
         Scope::Everywhere => scenario,
         Scope::ConnectX => scenario.when(Setup::is_connectx),
         Scope::InfiniHost => scenario.when(|setup| !setup.is_connectx()),
+        Scope::Provider => scenario.when(Setup::has_our_provider),
+        Scope::Growth => scenario.when(growth::user_srqs_grow),
+        Scope::NoGrowth => scenario.when(|setup| !growth::user_srqs_grow(setup)),
         Scope::Arbel => scenario.when(|setup| setup.chips == [Chip::Arbel]),
     }
 }
