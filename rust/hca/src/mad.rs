@@ -138,7 +138,9 @@ layout! {
         issuer_lid, with_issuer_lid: u16 = 0x04[15:0];
         /// Trap 128.
         switch_lid, with_switch_lid: u16 = 0x08[15:0];
-        /// Trap 144.
+        /// Trap 129.
+        port, with_port: u8 = 0x0c[15:8];
+        /// Traps 129 and 144.
         lid, with_lid: u16 = 0x0c[31:16];
         /// Trap 144.
         capabilities, with_capabilities: u32 = 0x10;
@@ -153,12 +155,15 @@ layout! {
         response_time, with_response_time: u8 = 0x04[4:0];
     }
 
-    /// The PortCounters attribute, without the counters of physical errors.
+    /// The PortCounters attribute, without the counters that nothing here uses.
     pub struct PortCounters[0x2c] {
         port, with_port: u8 = 0x00[23:16];
         /// In a Set, the counters to clear.
         select, with_select: u16 = 0x00[15:0];
+        symbol_errors, with_symbol_errors: u16 = 0x04[31:16];
         link_downed, with_link_downed: u8 = 0x04[7:0];
+        receive_errors, with_receive_errors: u16 = 0x08[31:16];
+        relay_errors, with_relay_errors: u16 = 0x0c[31:16];
         transmit_discards, with_transmit_discards: u16 = 0x0c[15:0];
         transmitted_words, with_transmitted_words: u32 = 0x18;
         received_words, with_received_words: u32 = 0x1c;
@@ -293,6 +298,7 @@ codes! {
     pub struct NodeType(u8) {
         ADAPTER = 1,
         SWITCH = 2,
+        ROUTER = 3,
     }
 
     /// The logical state of a port.

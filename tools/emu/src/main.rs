@@ -5,23 +5,29 @@
 #![forbid(unsafe_code)]
 
 mod capture;
+mod control;
 mod memory_files;
+mod picture;
+mod report;
 mod server;
+mod snapshot;
 
 use std::fs::File;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::{ensure, Context, Result};
 use clap::Parser;
 use fabric::{Config, Fabric, OPTIONS_HELP};
+use topology::{Kind, Topology};
 
+use self::control::Labels;
 use self::server::Emulator;
 
-/// Emulates Mellanox InfiniBand adapters, joined by one switch, for QEMU's vfio-user-pci device.
+/// Emulates Mellanox InfiniBand adapters and their fabric, for QEMU's vfio-user-pci device.
 ///
 /// Prints `ready` once every socket listens. RUST_LOG=debug adds failed commands and requests to
-/// the log, and RUST_LOG=trace all that the trace option shows, and every message.
+/// the log, and RUST_LOG=trace all that the trace option shows, and every packet.
 #[derive(Parser)]
 #[command(version, after_help = OPTIONS_HELP)]
 struct Arguments {
@@ -33,7 +39,28 @@ struct Arguments {
     )]
     hca: Vec<String>,
 
-    /// Only check the adapters and their options. A bad one gives status 2, as it does without this
+    /// Take the switches and cables from FILE, as ibnetdiscover prints it [default: one switch]
+    #[arg(long, value_name = "FILE")]
+    topology: Option<PathBuf>,
+
+    /// The node of FILE that each adapter is, one for each --hca [default: its first adapters]
+    #[arg(
+        long,
+        value_name = "ID",
+        requires = "topology",
+        allow_hyphen_values = true
+    )]
+    node: Vec<String>,
+
+    /// Take commands that change the fabric on a new Unix socket at PATH
+    #[arg(long, value_name = "PATH")]
+    control: Option<PathBuf>,
+
+    /// What those commands call each adapter, one for each --hca [default: hca0 and so on]
+    #[arg(long, value_name = "NAME")]
+    label: Vec<String>,
+
+    /// Only check the adapters, their options and the topology. A bad one gives status 2, as it does without this
     #[arg(long)]
     check: bool,
 
@@ -55,17 +82,42 @@ fn adapter(text: &str) -> Result<(Config, PathBuf)> {
     Ok((config.parse()?, path.into()))
 }
 
-/// Reads the adapters, and makes sure that a fabric can be built of them.
-fn adapters(texts: &[String]) -> Result<Vec<(Config, PathBuf)>> {
-    let adapters: Vec<_> = texts.iter().map(|it| adapter(it)).collect::<Result<_>>()?;
-    let configs: Vec<_> = adapters.iter().map(|(config, _)| config.clone()).collect();
-    Fabric::new(&configs, Instant::now())?;
-    Ok(adapters)
+/// Builds the fabric, and returns it with the socket of each adapter.
+fn fabric(arguments: &Arguments) -> Result<(Fabric, Vec<PathBuf>)> {
+    let adapters = arguments.hca.iter().map(|it| adapter(it));
+    let (configs, sockets): (Vec<_>, Vec<_>) = adapters.collect::<Result<_>>()?;
+    let count = configs.len();
+    for (option, values) in [("--node", &arguments.node), ("--label", &arguments.label)] {
+        ensure!(
+            [0, count].contains(&values.len()),
+            "give one {option} for each --hca, or none"
+        );
+    }
+    let topology = match &arguments.topology {
+        Some(path) => Topology::read(path)?,
+        None => Topology::star(count)?,
+    };
+    let mut places: Vec<_> = arguments
+        .node
+        .iter()
+        .map(|it| topology.find(it))
+        .collect::<Result<_>>()?;
+    if places.is_empty() {
+        let nodes = topology.nodes();
+        places.extend((0..nodes.len()).filter(|&it| nodes[it].kind == Kind::Adapter));
+    }
+    ensure!(
+        count <= places.len(),
+        "the topology has only {} adapters",
+        places.len()
+    );
+    let adapters: Vec<_> = configs.into_iter().zip(places).collect();
+    Ok((Fabric::new(topology, &adapters, Instant::now())?, sockets))
 }
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
-    let adapters = adapters(&arguments.hca).unwrap_or_else(|error| {
+    let (fabric, sockets) = fabric(&arguments).unwrap_or_else(|error| {
         eprintln!("mlxrs-emu: {error:#}");
         std::process::exit(2)
     });
@@ -85,10 +137,16 @@ fn main() -> Result<()> {
         let file = File::options().append(true).create(true).open(&path);
         file.with_context(|| format!("cannot open {}", path.display()))
     });
-    let emulator = Emulator::listen(&adapters, violations.transpose()?)?;
+    let emulator = Emulator::listen(fabric, &sockets, violations.transpose()?)?;
     if let Some(path) = &arguments.pcap {
         let tap = capture::pcap(path);
         emulator.set_tap(tap.with_context(|| format!("cannot write {}", path.display()))?);
+    }
+    if let Some(path) = &arguments.control {
+        let mut labels = arguments.label;
+        labels.extend((labels.len()..sockets.len()).map(|index| format!("hca{index}")));
+        let listening = emulator.take_commands(path, Labels(labels));
+        listening.with_context(|| format!("cannot listen on {}", path.display()))?;
     }
     println!("ready");
     Err(emulator.run())

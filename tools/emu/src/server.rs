@@ -5,17 +5,18 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::FileTypeExt;
-use std::os::unix::net::UnixStream;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::{mpsc, Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, bail, ensure, Context, Result};
-use fabric::{Config, Fabric, Function, IrqTrigger, Tap};
+use fabric::{Fabric, Function, IrqTrigger, Tap};
 use vfio_bindings::bindings::vfio::*;
 use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, Server, ServerBackend, ServerRegion};
 
+use crate::control::{self, Labels};
 use crate::memory_files::MemoryFiles;
 
 /// The timer thread's least sleep, in which register accesses get their turn at the lock.
@@ -94,13 +95,15 @@ pub struct Emulator {
 
 impl Emulator {
     /// Listens on one socket for each adapter. Violations are appended to `violations`.
-    pub fn listen(adapters: &[(Config, PathBuf)], violations: Option<File>) -> Result<Self> {
-        let configs: Vec<_> = adapters.iter().map(|(config, _)| config.clone()).collect();
-        let mut fabric = Fabric::new(&configs, Instant::now())?;
-        let servers = adapters
+    pub fn listen(
+        mut fabric: Fabric,
+        sockets: &[PathBuf],
+        violations: Option<File>,
+    ) -> Result<Self> {
+        let servers = sockets
             .iter()
             .enumerate()
-            .map(|(index, (_, path))| {
+            .map(|(index, path)| {
                 listen(path, fabric.function(index))
                     .with_context(|| format!("cannot listen on {}", path.display()))
             })
@@ -120,6 +123,24 @@ impl Emulator {
     /// Shows `tap` every packet.
     pub fn set_tap(&self, tap: Tap) {
         self.shared.lock().fabric.set_tap(tap);
+    }
+
+    /// Takes commands on a new socket at `path`.
+    pub fn take_commands(&self, path: &Path, labels: Labels) -> Result<()> {
+        remove_if_stale(path)?;
+        let listener = UnixListener::bind(path)?;
+        let (shared, labels) = (self.shared.clone(), Arc::new(labels));
+        thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let (shared, labels) = (shared.clone(), labels.clone());
+                thread::spawn(move || {
+                    control::attend(client, |command| {
+                        shared.with(|fabric| command.apply(fabric, &labels))
+                    })
+                });
+            }
+        });
+        Ok(())
     }
 
     /// Serves guests, one after another on each socket, until a socket fails.

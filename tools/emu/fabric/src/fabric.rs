@@ -1,111 +1,170 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The adapters, the switch, and the cables between them.
+//! The fabric as its owner sees it: the adapters' PCI side, the cables, and time.
 
 use std::time::Instant;
 
 use adapter::{Adapter, Bus, Config, Function, Violation};
-use anyhow::{ensure, Result};
-use wire::{Message, Port, Response};
+use anyhow::{ensure, Context, Result};
+use topology::{End, Kind, Topology};
 
-use crate::switch::{Forwarding, Switch};
+use crate::link::{Impairment, LinkStatus};
+use crate::network::{Network, Tap};
 
 /// The work that one call of [`Fabric::run`] may do, in bytes copied.
 const BUDGET: usize = 32 << 20;
-/// What each WQE costs of the budget, besides its bytes.
-const REQUEST_COST: usize = 4096;
+/// What each turn and each burst costs of the budget, besides its bytes.
+const OVERHEAD: usize = 4096;
+/// How much a QP may send before any response gets its turn.
+const TURN: usize = 64 * OVERHEAD;
 
-/// A callback that is shown each packet, from its LRH to its VCRC.
-pub type Tap = Box<dyn FnMut(&[u8]) + Send>;
-
-/// A whole subnet. Adapters are numbered from 0, and a number beyond them panics.
-///
-/// Port `p` of adapter `n` is cabled to port `2 * n + p` of the switch.
-pub struct Fabric {
-    adapters: Vec<Adapter>,
-    switch: Switch,
-    now: Instant,
-    tap: Option<Tap>,
-}
+/// A whole fabric. Adapters are numbered from 0, and a number beyond them panics.
+pub struct Fabric(Network);
 
 impl Fabric {
-    /// Builds a fabric whose clock stands at `now`.
-    pub fn new(configs: &[Config], now: Instant) -> Result<Self> {
-        let room = usize::from(Switch::PORTS / 2);
-        ensure!(
-            configs.len() <= room,
-            "the switch has room for {room} adapters"
-        );
-        let adapters = configs
+    /// Builds a fabric whose clock stands at `now`. Each of `adapters` comes with the index of the
+    /// node whose place it takes.
+    pub fn new(topology: Topology, adapters: &[(Config, usize)], now: Instant) -> Result<Self> {
+        let places: Vec<_> = adapters.iter().map(|&(_, place)| place).collect();
+        let build = |(index, (config, place)): (usize, &(Config, usize))| {
+            let node = topology
+                .nodes()
+                .get(*place)
+                .context("there is no such node")?;
+            let id = &node.id;
+            ensure!(node.kind == Kind::Adapter, "\"{id}\" is no adapter");
+            ensure!(!places[..index].contains(place), "\"{id}\" is named twice");
+            Adapter::new(config, node, index, now)
+        };
+        let adapters = adapters
             .iter()
             .enumerate()
-            .map(|(index, config)| Adapter::new(config, index, now));
-        Ok(Self {
-            adapters: adapters.collect::<Result<_>>()?,
-            switch: Switch::new(),
-            now,
-            tap: None,
-        })
+            .map(build)
+            .collect::<Result<_>>()?;
+        Ok(Self(Network::new(topology, adapters, places, now)))
     }
 
-    /// Shows `tap` what adapters and the switch send, even if it is lost or stays in its adapter.
+    pub fn topology(&self) -> &Topology {
+        &self.0.topology
+    }
+
+    /// The node of each adapter.
+    pub fn places(&self) -> &[usize] {
+        &self.0.places
+    }
+
+    /// Shows `tap` what each node sends, even if it is lost or stays in its adapter.
     pub fn set_tap(&mut self, tap: Tap) {
-        self.tap = Some(tap);
-    }
-
-    fn record(&mut self, message: &Message) {
-        if let Some(tap) = &mut self.tap {
-            message.packets(tap);
-        }
+        self.0.tap = Some(tap);
     }
 
     /// The PCI function of an adapter.
     pub fn function(&mut self, adapter: usize) -> &mut Function {
-        self.adapters[adapter].function()
+        self.0.adapters[adapter].function()
     }
 
     /// The memory that an adapter can reach.
     pub fn bus(&mut self, adapter: usize) -> &mut Bus {
-        self.adapters[adapter].bus()
+        self.0.adapters[adapter].bus()
     }
 
     /// Reads an adapter's configuration space.
     pub fn read_config(&self, adapter: usize, offset: usize, data: &mut [u8]) {
-        self.adapters[adapter].read_config(offset, data);
+        self.0.adapters[adapter].read_config(offset, data);
     }
 
     /// Writes an adapter's configuration space.
     pub fn write_config(&mut self, adapter: usize, offset: usize, data: &[u8]) {
-        self.adapters[adapter].write_config(offset, data);
-        self.train_links();
+        self.0.adapters[adapter].write_config(offset, data);
+        self.0.train_links();
     }
 
     /// Reads from a BAR.
     pub fn read_bar(&mut self, adapter: usize, bar: u8, offset: usize, data: &mut [u8]) {
-        self.adapters[adapter].read_bar(bar, offset, data);
+        self.0.adapters[adapter].read_bar(bar, offset, data);
     }
 
     /// Writes to a BAR, and does the work that this starts.
     pub fn write_bar(&mut self, adapter: usize, bar: u8, offset: usize, data: &[u8]) {
-        self.adapters[adapter].write_bar(bar, offset, data);
+        self.0.adapters[adapter].write_bar(bar, offset, data);
         self.run();
     }
 
     /// Resets an adapter as a reboot of its host does.
     pub fn reset(&mut self, adapter: usize) {
-        self.adapters[adapter].power_cycle();
+        self.0.adapters[adapter].power_cycle();
         self.run();
     }
 
     /// Forgets an adapter's guest, and the faults that it asked for.
     pub fn unplug(&mut self, adapter: usize) {
-        self.adapters[adapter].unplug();
+        self.0.adapters[adapter].unplug();
         self.run();
+    }
+
+    fn link(&self, end: End) -> Result<usize> {
+        let node = self
+            .0
+            .topology
+            .nodes()
+            .get(end.node)
+            .context("there is no such node")?;
+        let (id, port) = (&node.id, end.port);
+        ensure!(
+            (1..=node.ports()).contains(&port),
+            "\"{id}\" has no port {port}"
+        );
+        let way = self.0.way(end);
+        Ok(way
+            .with_context(|| format!("port {port} of \"{id}\" has no cable"))?
+            .0)
+    }
+
+    /// Pulls the cable of a port, or plugs it in again.
+    pub fn set_pulled(&mut self, end: End, pulled: bool) -> Result<()> {
+        let link = self.link(end)?;
+        self.0.links[link].pulled = pulled;
+        self.0.train(link);
+        self.run();
+        Ok(())
+    }
+
+    /// Replaces what the link of a port does to packets.
+    pub fn impair(&mut self, end: End, impairment: Impairment) -> Result<()> {
+        let link = self.link(end)?;
+        self.0.links[link].impair(impairment);
+        Ok(())
+    }
+
+    /// Cuts the power of a node without a guest, or restores it. The node forgets its settings.
+    pub fn set_failed(&mut self, node: usize, failed: bool) -> Result<()> {
+        ensure!(
+            node < self.0.topology.nodes().len(),
+            "there is no such node"
+        );
+        ensure!(
+            !self.0.places.contains(&node),
+            "a guest's adapter has faults of its own: see lab-fault"
+        );
+        self.0.power(node, !failed);
+        self.run();
+        Ok(())
+    }
+
+    pub fn has_failed(&self, node: usize) -> bool {
+        self.0.has_failed(node)
+    }
+
+    /// The state of each link, in the order of the topology's cables.
+    pub fn links(&mut self) -> Vec<LinkStatus> {
+        (0..self.0.links.len())
+            .map(|link| self.0.status(link))
+            .collect()
     }
 
     /// The violations since the last call, each with its adapter.
     pub fn take_violations(&mut self) -> Vec<(usize, Violation)> {
-        let adapters = self.adapters.iter_mut().enumerate();
+        let adapters = self.0.adapters.iter_mut().enumerate();
         adapters
             .flat_map(|(index, adapter)| {
                 adapter
@@ -118,155 +177,67 @@ impl Fabric {
 
     /// Sets the clock.
     pub fn set_time(&mut self, now: Instant) {
-        self.now = now;
-        self.adapters
+        self.0.now = now;
+        self.0
+            .adapters
             .iter_mut()
             .for_each(|adapter| adapter.set_time(now));
     }
 
     /// When [`Self::run`] next has something to do.
     pub fn next_deadline(&self) -> Option<Instant> {
-        let adapters = self.adapters.iter().filter_map(Adapter::next_deadline);
-        adapters.chain(self.switch.next_deadline()).min()
+        self.0.next_deadline()
     }
 
     /// Does a bounded amount of the work that is due.
     pub fn run(&mut self) {
-        self.adapters.iter_mut().for_each(Adapter::run);
-        self.train_links();
-        if let Some((port, trap)) = self.switch.due_trap(self.now) {
-            self.record(&trap);
-            self.deliver(port, &trap);
-        }
+        self.0.adapters.iter_mut().for_each(Adapter::run);
+        self.0.train_links();
+        self.0.send_traps();
 
         // Adapters take turns, so that none can starve another.
         let mut spent = 0;
         let mut before = usize::MAX;
         while spent != before && spent < BUDGET {
             before = spent;
-            for adapter in 0..self.adapters.len() {
-                spent += self.step(adapter);
+            // Packets that have arrived go before the timers that wait for them.
+            while let Some(bytes) = (spent < BUDGET).then(|| self.0.land()).flatten() {
+                spent += OVERHEAD + bytes;
+            }
+            spent += self.send_urgent();
+            for adapter in 0..self.0.adapters.len() {
+                spent += self.take_turn(adapter);
             }
         }
-        self.train_links();
+        self.0.train_links();
     }
 
-    /// Sends one MAD of firmware's, or serves one WQE of one QP, and returns the cost.
-    fn step(&mut self, index: usize) -> usize {
-        let adapter = &mut self.adapters[index];
-        if let Some((port, mad)) = adapter.next_firmware_mad() {
-            self.record(&mad);
-            self.transmit(index, port, &mad);
-            return REQUEST_COST;
+    /// Sends all that needs no turn, and returns the cost.
+    fn send_urgent(&mut self) -> usize {
+        let mut cost = 0;
+        for adapter in 0..self.0.adapters.len() {
+            while let Some((port, burst)) = self.0.adapters[adapter].next_urgent() {
+                self.0.send(adapter, port, &burst);
+                cost += OVERHEAD;
+            }
         }
-        let Some(qpn) = adapter.next_due_qp() else {
-            return 0;
-        };
-        let Some((request, message)) = adapter.start_request(qpn) else {
-            return REQUEST_COST;
-        };
-        self.record(&message);
-        let response = self.transmit(index, request.port, &message);
-        if let Some(tap) = self.tap.as_mut().filter(|_| message.is_reliable()) {
-            response.packets(&message, tap);
-        }
-        log::trace!("hca{index}: {message:x?}: {response:x?}");
-        let cost = REQUEST_COST + message.length();
-        self.adapters[index].finish_request(request, &message, response);
         cost
     }
 
-    fn transmit(&mut self, index: usize, port: u8, message: &Message) -> Response {
-        let adapter = &mut self.adapters[index];
-        if adapter.loses(message) {
-            return Response::Silence;
-        }
-        let Some(source) = adapter.port(port) else {
-            return Response::Silence;
+    /// Gives the next QP of an adapter its turn, and returns the cost.
+    fn take_turn(&mut self, adapter: usize) -> usize {
+        let Some(qpn) = self.0.adapters[adapter].next_due_qp() else {
+            return 0;
         };
-        if source.has_lid(message.dlid) {
-            return adapter.receive(port, message, true);
+        let mut cost = 0;
+        while cost < TURN {
+            let Some((port, burst)) = self.0.adapters[adapter].next_burst(qpn) else {
+                break;
+            };
+            self.0.send(adapter, port, &burst);
+            cost += OVERHEAD + burst.payload.len();
         }
-        if !source.transmit(message) {
-            return Response::Silence;
-        }
-        if message.is_multicast() {
-            adapter.receive(port, message, true);
-        }
-
-        let entry = 2 * index as u8 + port;
-        match self.switch.forward(entry, message) {
-            Forwarding::Drop => Response::Silence,
-            Forwarding::Unicast(exit) => {
-                let response = self.deliver(exit, message);
-                self.count_response(message, &response, [exit, entry]);
-                response
-            }
-            Forwarding::Multicast(exits) => {
-                for exit in (1..=Switch::PORTS).filter(|exit| exits & (1 << exit) != 0) {
-                    self.deliver(exit, message);
-                }
-                Response::Silence
-            }
-            Forwarding::Management(exit, message) => {
-                self.record(&message);
-                self.deliver(exit, &message)
-            }
-        }
+        self.0.adapters[adapter].end_turn(qpn, cost > 0);
+        OVERHEAD + cost + self.send_urgent()
     }
-
-    /// Sends `message` out of the switch's port `exit`.
-    fn deliver(&mut self, exit: u8, message: &Message) -> Response {
-        let Some((near, far)) = self.cable(exit) else {
-            return Response::Silence;
-        };
-        if !(near.transmit(message) && far.receive(message)) {
-            return Response::Silence;
-        }
-        let (adapter, port) = far_end(exit);
-        self.adapters[adapter].receive(port, message, false)
-    }
-
-    fn count_response(&mut self, message: &Message, response: &Response, [from, to]: [u8; 2]) {
-        let Some(traffic) = response.traffic(message) else {
-            return;
-        };
-        if let Some((switch, responder)) = self.cable(from) {
-            responder.counters.transmitted(traffic);
-            switch.counters.received(traffic);
-        }
-        if let Some((switch, requester)) = self.cable(to) {
-            switch.counters.transmitted(traffic);
-            requester.counters.received(traffic);
-        }
-    }
-
-    /// A port of the switch, and the adapter's port that is cabled to it.
-    fn cable(&mut self, switch_port: u8) -> Option<(&mut Port, &mut Port)> {
-        let (adapter, port) = far_end(switch_port);
-        let far = self.adapters.get_mut(adapter)?.port(port)?;
-        Some((self.switch.agent.port_mut(switch_port)?, far))
-    }
-
-    fn train_links(&mut self) {
-        for switch_port in 1..=2 * self.adapters.len() as u8 {
-            let (adapter, port) = far_end(switch_port);
-            let cut = self.adapters[adapter].is_cable_cut(port);
-            let changed = self
-                .cable(switch_port)
-                .is_some_and(|(near, far)| Port::train(near, far, cut));
-            if changed {
-                self.switch.link_changed(self.now);
-            }
-        }
-        self.adapters
-            .iter_mut()
-            .for_each(Adapter::report_port_changes);
-    }
-}
-
-/// The adapter and port at the other end of a switch port. Port 0 leads to no adapter.
-fn far_end(switch_port: u8) -> (usize, u8) {
-    let index = switch_port.wrapping_sub(1);
-    (usize::from(index / 2), index % 2 + 1)
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! An InfiniBand fabric in software: Mellanox adapters as PCI functions, joined by one switch.
+//! An InfiniBand fabric in software: Mellanox adapters as PCI functions, switches, and cables.
 //!
 //! [`Fabric`] is the whole model. It has no thread or clock of its own, so a test drives it
 //! directly, and `mlxrs-emu` attaches it to QEMU.
@@ -8,10 +8,16 @@
 #![forbid(unsafe_code)]
 
 mod fabric;
-mod switch;
+mod forwarding;
+mod link;
+mod network;
+mod node;
+mod traps;
 
 pub use adapter::{
     Bus, Config, Function, IrqTrigger, Rule, Violation, Window, ACTIVITY, FAULT_CONSOLE,
     OPTIONS_HELP,
 };
-pub use fabric::{Fabric, Tap};
+pub use fabric::Fabric;
+pub use link::{Impairment, LinkState, LinkStatus};
+pub use network::Tap;

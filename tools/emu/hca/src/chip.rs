@@ -26,11 +26,12 @@ pub(crate) fn of(config: &Config) -> &'static Chip {
 }
 
 /// Works out what firmware offers: the chip's usual, as the profile and then the options change it.
-pub(crate) fn params(config: &Config) -> Params {
+pub(crate) fn params(config: &Config, node: &topology::Node) -> Params {
     let usual = (of(config).caps)(config);
     let caps = sizing::apply(config, (config.profile.caps)(usual));
     Params {
         config: config.clone(),
+        node: node.clone(),
         caps,
         few_objects: sizing::few_objects(config.family(), caps),
         init: InitHca::zeroed(),

@@ -2,11 +2,12 @@
 
 //! The state that all the QPs of an adapter share.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use hca::event::{Eqe, EventType};
 use hca::firmware::{DeviceCaps, InitHca};
 use hca::wqe::Syndrome;
+use topology::Node;
 use wire::Port;
 
 use crate::config::{Config, Quirk};
@@ -23,6 +24,8 @@ pub(crate) const CLOCK_MHZ: u16 = 427;
 /// What the user, firmware and the driver have each settled about the adapter.
 pub(crate) struct Params {
     pub(crate) config: Config,
+    /// The adapter's place in the topology.
+    pub(crate) node: Node,
     pub(crate) caps: DeviceCaps,
     /// What QUERY_DEV_CAP reports in place of `caps` under the `few-objects` fault.
     pub(crate) few_objects: DeviceCaps,
@@ -61,7 +64,7 @@ impl Device {
             pci,
             memory,
             queues: Queues::default(),
-            ports: Ports::new(&params.config, index, params.caps.max_mtu()),
+            ports: Ports::new(&params.config, &params.node, index, params.caps.max_mtu()),
             monitor: Monitor::new(&params.config, index),
             params,
         }
@@ -69,9 +72,11 @@ impl Device {
 
     /// Forgets all that came with or after INIT_HCA.
     pub(crate) fn close(&mut self) {
-        let Params { config, caps, .. } = &self.params;
+        let Params {
+            config, node, caps, ..
+        } = &self.params;
         self.queues = Queues::default();
-        self.ports = Ports::new(config, self.monitor.index, caps.max_mtu());
+        self.ports = Ports::new(config, node, self.monitor.index, caps.max_mtu());
         self.pci.drop_pending_interrupts();
         self.memory.configure(IcmLayout::default(), None);
     }
@@ -82,11 +87,6 @@ impl Device {
 
     pub(crate) fn port(&self, number: u8) -> Option<&Port> {
         self.ports.agent.port(number)
-    }
-
-    /// Gives a QP its next turn after `delay`.
-    pub(crate) fn schedule_qp(&mut self, qpn: u32, delay: Duration) {
-        self.queues.qp_timers.set(qpn, self.clock.now + delay);
     }
 
     /// The clock's ticks since power-on, if firmware offers timestamps.

@@ -3,7 +3,7 @@
 //! One emulated Mellanox adapter: a PCI function on one side, and InfiniBand ports on the other.
 //!
 //! An [`Adapter`] has no thread or clock, and knows no other node. Its owner passes in register
-//! accesses and the time, and carries its messages.
+//! accesses and the time, and carries its packets.
 //!
 //! No module imports from a row above its own:
 //!
@@ -12,7 +12,7 @@
 //! | `adapter` | The public interface: BARs, configuration space, ports and resets |
 //! | `chip` | Each family's registers, formats and own commands |
 //! | `firmware` | The HCR, and the commands that the chips share |
-//! | `transport` | QPs: from WQEs to messages, and from messages to completions |
+//! | `transport` | QPs: from WQEs to packets, and from packets to completions |
 //! | `completion`, `management` | CQEs and their events; MADs and their events |
 //! | `device` | The state that all QPs share |
 //! | `ports`, `queue`, `memory`, `pci`, `monitor` | The parts of that state |
@@ -47,5 +47,4 @@ pub use config::{Config, OPTIONS_HELP};
 pub use injection::FAULT_CONSOLE;
 pub use memory::{Bus, Window};
 pub use pci::{Function, IrqTrigger};
-pub use transport::Request;
 pub use violation::{Rule, Violation};

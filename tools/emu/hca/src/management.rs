@@ -5,7 +5,7 @@
 use hca::event::{Eqe, EventType, ManagementEqe, PortChange};
 use hca::mad::{Attribute, Class, Mad, MadStatus, Method, PortInfo};
 use hca::packet::PERMISSIVE_LID;
-use wire::{Message, Payload};
+use wire::{Burst, Payload};
 
 use crate::device::Device;
 
@@ -35,10 +35,10 @@ pub(crate) fn respond(device: &mut Device, port: u8, mad: &Mad) -> Mad {
     response
 }
 
-/// Takes a Set away from QP0, as secure-host firmware does. Says whether `message` was one.
-pub(crate) fn intercept(device: &mut Device, port: u8, message: &Message) -> bool {
+/// Takes a Set away from QP0, as secure-host firmware does. Says whether `burst` was one.
+pub(crate) fn intercept(device: &mut Device, port: u8, burst: &Burst) -> bool {
     let is_own = |mad: &Mad| is_subnet_set(mad) && mad.attribute() != Attribute::SM_INFO;
-    let candidate = (device.ports.intercepts_sets && message.management).then(|| message.mad());
+    let candidate = (device.ports.intercepts_sets && burst.management).then(|| burst.mad());
     let Some(mad) = candidate.flatten().filter(is_own) else {
         return false;
     };
@@ -50,7 +50,7 @@ pub(crate) fn intercept(device: &mut Device, port: u8, message: &Message) -> boo
     }
 
     let mut response = respond(device, port, &mad);
-    let mut source = message.dlid;
+    let mut source = burst.dlid;
     if directed {
         way_back[usize::from(hops)] = port;
         response = response.with_returning(true).with_return_path(way_back);
@@ -59,8 +59,8 @@ pub(crate) fn intercept(device: &mut Device, port: u8, message: &Message) -> boo
     let payload = Payload::Bytes(response.to_bytes().into());
     device
         .ports
-        .responses
-        .push_back((port, Message::datagram(source, message.slid, payload)));
+        .outbox
+        .push_back((port, Burst::datagram(source, burst.slid, payload)));
     true
 }
 

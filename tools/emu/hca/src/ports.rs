@@ -7,8 +7,10 @@ mod mcg;
 
 use std::collections::VecDeque;
 
-use hca::mad::{port_capability, NodeInfo, NodeType};
-use wire::{Agent, Message};
+use hca::mad::port_capability;
+use topology::{Node, Rate, Width};
+use wire::agent::Chip;
+use wire::{Agent, Burst};
 
 use self::error_counts::ErrorCounts;
 pub(crate) use self::error_counts::TransportError;
@@ -22,23 +24,28 @@ pub(crate) struct Ports {
     pub(crate) mcgs: McgTable,
     /// Whether MAD_DEMUX has told firmware to answer the subnet manager's Sets itself.
     pub(crate) intercepts_sets: bool,
-    /// Firmware's responses to those Sets that have yet to be sent, each with its port.
-    pub(crate) responses: VecDeque<(u8, Message)>,
+    /// Firmware's responses to those Sets, and acknowledgements, each with the port to leave by.
+    pub(crate) outbox: VecDeque<(u8, Burst)>,
     pub(crate) errors: ErrorCounts,
 }
 
 impl Ports {
-    /// The adapter's `index` makes its GUIDs and its node description unique.
-    pub(crate) fn new(config: &Config, index: usize, max_mtu: u8) -> Self {
-        let model = config.model;
-        let node = NodeInfo::zeroed()
-            .with_node_type(NodeType::ADAPTER)
-            .with_ports(config.ports)
-            .with_device_id(model.device_id)
-            .with_pkeys(config.profile.pkeys)
-            .with_revision(config.revision().into());
-        let name = format!("mlxrs-emu {} {index}", model.name);
-        let mut agent = Agent::new(node, index as u8 + 1, &name, model.speeds, max_mtu);
+    /// `node` gives the adapter its GUIDs and its description, and the rest is the model's.
+    pub(crate) fn new(config: &Config, node: &Node, index: usize, max_mtu: u8) -> Self {
+        let (model, mut node) = (config.model, node.clone());
+        if node.description.is_empty() {
+            node.description = format!("mlxrs-emu {} {index}", model.name);
+        }
+        (node.vendor, node.device) = (topology::MELLANOX, model.device_id);
+        let second_guid = node.guid.wrapping_add(2);
+        node.port_guids.resize(config.ports.into(), second_guid);
+        let chip = Chip {
+            revision: config.revision(),
+            pkeys: config.profile.pkeys,
+            max_mtu,
+        };
+        let (width, speed) = (Width::X4, model.speed);
+        let mut agent = Agent::new(&node, chip, |_| Rate { width, speed });
         if config.has(Feature::Migration) {
             agent.add_capability(port_capability::PATH_MIGRATION);
         }
@@ -47,7 +54,7 @@ impl Ports {
             special_qps: [None; 2],
             mcgs: McgTable::default(),
             intercepts_sets: false,
-            responses: VecDeque::new(),
+            outbox: VecDeque::new(),
             errors: ErrorCounts::default(),
         }
     }

@@ -15,18 +15,25 @@ const TARGET: &str = "mlxrs_emu::trace";
 #[derive(Clone, Copy)]
 pub(crate) struct Tracer {
     adapter: usize,
-    level: Level,
+    level: Option<Level>,
 }
 
 impl Tracer {
     /// Unless `wanted`, the lines show only with `RUST_LOG=trace`.
     pub(crate) fn new(adapter: usize, wanted: bool) -> Self {
-        let level = if wanted { Level::Info } else { Level::Trace };
+        let level = Some(if wanted { Level::Info } else { Level::Trace });
         Self { adapter, level }
     }
 
+    pub(crate) fn only_if(self, condition: bool) -> Self {
+        let level = self.level.filter(|_| condition);
+        Self { level, ..self }
+    }
+
     pub(crate) fn line(self, text: fmt::Arguments) {
-        log::log!(target: TARGET, self.level, "hca{}: {text}", self.adapter);
+        if let Some(level) = self.level {
+            log::log!(target: TARGET, level, "hca{}: {text}", self.adapter);
+        }
     }
 
     /// Shows what the adapter has read.

@@ -2,19 +2,26 @@
 
 //! The transport engine for RC, UC, UD, XRC, QP0 and QP1, which is the same for every chip.
 
+mod acknowledgement;
+pub(crate) mod arrival;
+mod data_list;
 mod delivery;
 mod hal;
+mod headers;
+mod inbound;
 mod migration;
 mod modify;
+mod outstanding;
 mod qp;
-pub(crate) mod requester;
-pub(crate) mod responder;
+mod requester;
+mod responder;
+mod response;
 mod segments;
 mod send_wqe;
 mod special_qp;
+pub(crate) mod turn;
 
 pub(crate) use self::hal::{Lso, Path, Paths, QpHal, QpResources};
 pub(crate) use self::modify::{modify, transition};
 pub(crate) use self::qp::Qp;
-pub use self::requester::Request;
 pub(crate) use self::segments::Segments;

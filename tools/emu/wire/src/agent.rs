@@ -1,19 +1,27 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The subnet and performance management agents that adapters and the switch have in common.
+//! The subnet and performance management agents that all nodes have in common.
 
 use hca::mad::{
     Attribute, Class, ClassPortInfo, ExtendedPortInfo, Mad, MadStatus, Method, NodeInfo, NodeType,
     PortCounters, PortInfo,
 };
 use hca::Layout;
+use topology::{Kind, Node, Rate, Speed};
 
 use crate::port::Port;
 
-/// Mellanox's organisationally unique identifier, with which its GUIDs start.
-const OUI: u32 = 0x0002c9;
-
 pub type Answer = Result<Mad, MadStatus>;
+
+/// What a topology does not say about a node.
+#[derive(Clone, Copy)]
+pub struct Chip {
+    pub revision: u8,
+    /// The entries in each P_Key table.
+    pub pkeys: u16,
+    /// The code of the largest MTU.
+    pub max_mtu: u8,
+}
 
 /// A node's ports, with the SMA and PMA that answer MADs about them.
 pub struct Agent {
@@ -24,33 +32,38 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// `node` gives the type, the device and the numbers of ports and P_Keys.
-    /// `serial` makes the GUIDs unique.
-    pub fn new(node: NodeInfo, serial: u8, name: &str, speeds: u8, max_mtu: u8) -> Self {
-        let guid = (u64::from(OUI) << 40) | (0x03 << 32) | (u64::from(serial) << 8);
-        let ports = match node.node_type() {
-            NodeType::SWITCH => (0..=node.ports())
-                .map(|_| Port::new(guid, speeds, max_mtu, node.pkeys()))
-                .collect(),
-            _ => (1..=node.ports())
-                .map(|n| Port::new(guid + u64::from(n), speeds, max_mtu, node.pkeys()))
-                .collect(),
+    /// `best` gives the most that the port with a number can do.
+    pub fn new(node: &Node, chip: Chip, best: impl Fn(u8) -> Rate) -> Self {
+        let node_type = match node.kind {
+            Kind::Adapter => NodeType::ADAPTER,
+            Kind::Switch => NodeType::SWITCH,
+            Kind::Router => NodeType::ROUTER,
         };
+        let own_port = (node.kind == Kind::Switch).then_some((0, &node.guid));
+        let ports = own_port
+            .into_iter()
+            .chain((1..=u8::MAX).zip(&node.port_guids));
+        let port = |(number, &guid)| Port::new(guid, best(number), chip.max_mtu, chip.pkeys);
         let mut description = [0; 64];
         description
             .iter_mut()
-            .zip(name.bytes())
+            .zip(node.description.bytes())
             .for_each(|(to, from)| *to = from);
-        let info = node
+        let info = NodeInfo::zeroed()
             .with_base_version(1)
             .with_class_version(1)
-            .with_node_guid(guid)
-            .with_system_image_guid(guid)
-            .with_vendor_id(OUI);
+            .with_node_type(node_type)
+            .with_ports(node.ports())
+            .with_node_guid(node.guid)
+            .with_system_image_guid(node.system_guid)
+            .with_vendor_id(node.vendor)
+            .with_device_id(node.device)
+            .with_pkeys(chip.pkeys)
+            .with_revision(chip.revision.into());
         Self {
             description,
             info,
-            ports,
+            ports: ports.map(port).collect(),
         }
     }
 
@@ -150,7 +163,14 @@ impl Agent {
                         .with_client_reregister(reregister),
                 ))
             }
-            Attribute::EXTENDED_PORT_INFO => Ok(mad.with_payload(&ExtendedPortInfo::zeroed())),
+            Attribute::EXTENDED_PORT_INFO => {
+                let port = self.named_port(entry, modifier as u8)?;
+                let info = ExtendedPortInfo::zeroed()
+                    .with_fdr10_supported(port.has_fdr10())
+                    .with_fdr10_enabled(port.has_fdr10())
+                    .with_fdr10_active(port.rate().is_some_and(|it| it.speed == Speed::Fdr10));
+                Ok(mad.with_payload(&info))
+            }
             Attribute::PKEY_TABLE => {
                 let table = &mut self.end_port(entry)?.pkeys;
                 exchange_block(

@@ -12,6 +12,7 @@ use vm_memory::{MmapRegion, VolatileMemory, VolatileSlice};
 /// The size of the largest structure that [`Buffer::load`] and [`Buffer::store`] take.
 const MAX_LAYOUT_SIZE: usize = 512;
 
+#[derive(Clone)]
 struct Extent {
     region: Arc<MmapRegion>,
     offset: usize,
@@ -21,7 +22,7 @@ struct Extent {
 /// A checked scatter list. It keeps its memory mapped, so using it cannot fail.
 ///
 /// Accesses stop at the end of the list.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Buffer {
     extents: SmallVec<[Extent; 2]>,
     length: usize,

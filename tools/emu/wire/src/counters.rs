@@ -4,7 +4,7 @@
 
 use hca::mad::{PortCounters, PortCountersExtended};
 
-/// The packets of one message, leaving out the extended transport headers.
+/// The packets of one burst, leaving out the extended transport headers.
 #[derive(Clone, Copy)]
 pub struct Traffic {
     pub packets: u64,
@@ -15,7 +15,10 @@ pub struct Traffic {
 const TRANSMITTED: usize = 0;
 const RECEIVED: usize = 1;
 /// Bits of [`PortCounters::select`].
+const SELECT_SYMBOL_ERRORS: u16 = 1 << 0;
 const SELECT_LINK_DOWNED: u16 = 1 << 2;
+const SELECT_RECEIVE_ERRORS: u16 = 1 << 3;
+const SELECT_RELAY_ERRORS: u16 = 1 << 5;
 const SELECT_DISCARDS: u16 = 1 << 6;
 const SELECT_TRAFFIC_SHIFT: u32 = 12;
 
@@ -25,8 +28,11 @@ const SELECT_TRAFFIC_SHIFT: u32 = 12;
 pub struct Counters {
     basic: [u64; 4],
     extended: [u64; 8],
-    pub(crate) discards: u16,
-    pub(crate) link_downed: u8,
+    symbol_errors: u64,
+    pub(crate) link_downed: u64,
+    receive_errors: u64,
+    relay_errors: u64,
+    discards: u64,
 }
 
 impl Counters {
@@ -38,6 +44,22 @@ impl Counters {
     #[inline]
     pub fn received(&mut self, traffic: Traffic) {
         self.add(RECEIVED, traffic);
+    }
+
+    /// Counts a packet that has arrived with a bad CRC.
+    pub fn damaged(&mut self) {
+        self.symbol_errors += 1;
+        self.receive_errors += 1;
+    }
+
+    /// Counts what a switch has no route for.
+    pub fn unroutable(&mut self, traffic: Traffic) {
+        self.relay_errors += traffic.packets;
+    }
+
+    /// Counts what could not leave.
+    pub fn discarded(&mut self, traffic: Traffic) {
+        self.discards += traffic.packets;
     }
 
     #[inline]
@@ -53,20 +75,23 @@ impl Counters {
     pub(crate) fn basic(&mut self, request: PortCounters, clear: bool) -> PortCounters {
         let select = if clear { request.select() } else { 0 };
         clear_selected(&mut self.basic, select >> SELECT_TRAFFIC_SHIFT);
-        if select & SELECT_LINK_DOWNED != 0 {
-            self.link_downed = 0;
-        }
-        if select & SELECT_DISCARDS != 0 {
-            self.discards = 0;
-        }
+        // A counter stops at its largest value.
+        let read = |counter: &mut u64, bit| {
+            *counter *= u64::from(select & bit == 0);
+            u16::try_from(*counter).unwrap_or(u16::MAX)
+        };
+        let link_downed = read(&mut self.link_downed, SELECT_LINK_DOWNED);
         let counters = self
             .basic
             .map(|count| u32::try_from(count).unwrap_or(u32::MAX));
         PortCounters::zeroed()
             .with_port(request.port())
             .with_select(request.select())
-            .with_link_downed(self.link_downed)
-            .with_transmit_discards(self.discards)
+            .with_symbol_errors(read(&mut self.symbol_errors, SELECT_SYMBOL_ERRORS))
+            .with_link_downed(link_downed.try_into().unwrap_or(u8::MAX))
+            .with_receive_errors(read(&mut self.receive_errors, SELECT_RECEIVE_ERRORS))
+            .with_relay_errors(read(&mut self.relay_errors, SELECT_RELAY_ERRORS))
+            .with_transmit_discards(read(&mut self.discards, SELECT_DISCARDS))
             .with_transmitted_words(counters[0])
             .with_received_words(counters[1])
             .with_transmitted_packets(counters[2])

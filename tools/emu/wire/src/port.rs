@@ -1,20 +1,54 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! One port of an adapter or of the switch.
+//! One port of an adapter or of a switch.
+
+use std::time::Instant;
 
 use hca::mad::{port_capability, MadStatus, PhysicalState, PortInfo, PortState};
+use topology::{Rate, Speed, Width};
 
+use crate::burst::{mtu_bytes, Burst};
 use crate::counters::Counters;
-use crate::message::{mtu_bytes, Message};
 
 /// Entries in a port's GID table. libmthca assumes this number.
 pub const GIDS: usize = 32;
 
 const LINK_LOCAL_PREFIX: u64 = 0xfe80 << 48;
-const WIDTH_1X_OR_4X: u8 = 3;
-const WIDTH_4X: u8 = 2;
+/// What a port shows without a link.
+const AT_REST: Rate = Rate {
+    width: Width::X4,
+    speed: Speed::Sdr,
+};
 /// The code for eight data VLs.
 const EIGHT_VLS: u8 = 4;
+
+/// The widths and speeds that one end of a link will accept.
+#[derive(Clone, Copy)]
+pub struct Offer {
+    widths: u8,
+    speeds: u8,
+    best_speed: Speed,
+}
+
+impl Offer {
+    /// The best that suits both ends and the cable between them.
+    #[inline]
+    pub fn agree(self, other: Self, cable: Rate) -> Option<Rate> {
+        let width = Width::best_of(self.widths & other.widths & widths_up_to(cable.width))?;
+        let best = cable.speed.min(self.best_speed).min(other.best_speed);
+        let speed = match Speed::best_of(self.speeds & other.speeds & (2 * best.bit() - 1), 0)? {
+            Speed::Qdr => best,
+            slower => slower,
+        };
+        Some(Rate { width, speed })
+    }
+}
+
+/// A port with `best` lanes can also use one, or four if it has them.
+#[inline]
+fn widths_up_to(best: Width) -> u8 {
+    Width::X1.bit() | Width::X4.min(best).bit() | best.bit()
+}
 
 pub struct Port {
     pub info: PortInfo,
@@ -23,6 +57,10 @@ pub struct Port {
     pub open: bool,
     /// Whether the node's last port event said that the port is active.
     pub reported_active: bool,
+    /// The link has no credits for data before this time. VL15 needs none.
+    pub paused_until: Option<Instant>,
+    best: Rate,
+    rate: Option<Rate>,
     pub(crate) guids: [u64; GIDS],
     pub(crate) pkeys: Vec<u16>,
     pub(crate) sl_to_vl: [u8; 8],
@@ -31,20 +69,23 @@ pub struct Port {
 }
 
 impl Port {
-    /// `speeds` is a mask in the encoding of PortInfo.
-    pub(crate) fn new(guid: u64, speeds: u8, max_mtu: u8, pkeys: u16) -> Self {
+    pub(crate) fn new(guid: u64, best: Rate, max_mtu: u8, pkeys: u16) -> Self {
+        let (widths, speeds) = (widths_up_to(best.width), 2 * best.speed.bit() - 1);
+        let extended_speeds = (2 * best.speed.extended_bit()).saturating_sub(1);
         let capabilities = port_capability::SL_MAPPING
             | port_capability::SYSTEM_IMAGE_GUID
             | port_capability::CLIENT_REREGISTER;
         let info = PortInfo::zeroed()
             .with_gid_prefix(LINK_LOCAL_PREFIX)
             .with_capabilities(capabilities)
-            .with_widths_supported(WIDTH_1X_OR_4X)
-            .with_widths_enabled(WIDTH_1X_OR_4X)
-            .with_width(WIDTH_4X)
+            .with_widths_supported(widths)
+            .with_widths_enabled(widths)
+            .with_width(AT_REST.width.bit())
             .with_speeds_supported(speeds)
             .with_speeds_enabled(speeds)
-            .with_speed(1)
+            .with_speed(AT_REST.speed.bit())
+            .with_extended_speeds_supported(extended_speeds)
+            .with_extended_speeds_enabled(extended_speeds)
             .with_state(PortState::DOWN)
             .with_physical_state(PhysicalState::POLLING)
             .with_link_down_default(PhysicalState::POLLING)
@@ -59,6 +100,9 @@ impl Port {
             counters: Counters::default(),
             open: false,
             reported_active: false,
+            paused_until: None,
+            best,
+            rate: None,
             guids: [0; GIDS],
             pkeys: vec![0; pkeys.into()],
             sl_to_vl: [0; 8],
@@ -79,7 +123,7 @@ impl Port {
     }
 
     #[inline]
-    fn is_up(&self) -> bool {
+    pub fn is_up(&self) -> bool {
         self.info.state() != PortState::DOWN
     }
 
@@ -151,59 +195,69 @@ impl Port {
             .with_qkey_violations(self.info.qkey_violations().saturating_add(1));
     }
 
-    /// Counts a message that is to leave, and says whether it can.
+    /// Counts a burst that is to leave, and says whether it can.
     #[inline]
-    pub fn transmit(&mut self, message: &Message) -> bool {
-        let fits = message.payload.len().min(message.mtu) <= mtu_bytes(self.info.mtu());
-        let passes = fits
-            && if message.management {
-                self.is_up()
-            } else {
-                self.is_active()
-            };
-        if passes {
-            self.counters.transmitted(message.traffic());
-        } else {
-            self.counters.discards = self.counters.discards.saturating_add(1);
+    pub fn transmit(&mut self, burst: &Burst) -> bool {
+        let fits = burst.payload.len().min(burst.mtu) <= mtu_bytes(self.info.mtu());
+        let passes = fits && (self.is_active() || burst.management && self.is_up());
+        match passes {
+            true => self.counters.transmitted(burst.traffic()),
+            false => self.counters.discarded(burst.traffic()),
         }
         passes
     }
 
-    /// Counts a message that arrives, and says whether it may enter.
+    /// Counts a burst that arrives, and says whether it may enter.
     #[inline]
-    pub fn receive(&mut self, message: &Message) -> bool {
-        self.counters.received(message.traffic());
-        message.management || matches!(self.info.state(), PortState::ARMED | PortState::ACTIVE)
+    pub fn receive(&mut self, burst: &Burst) -> bool {
+        self.counters.received(burst.traffic());
+        burst.management || matches!(self.info.state(), PortState::ARMED | PortState::ACTIVE)
     }
 
-    /// Brings the link between two ports up or down as they wish, and says whether it changed.
-    pub fn train(a: &mut Self, b: &mut Self, cable_cut: bool) -> bool {
-        let speeds = a.info.speeds_enabled() & b.info.speeds_enabled();
-        let willing =
-            |port: &Self| port.open && port.info.physical_state() != PhysicalState::DISABLED;
-        let up = willing(a) && willing(b) && speeds != 0 && !cable_cut;
-        if a.is_up() == up && b.is_up() == up && !a.retrain && !b.retrain {
-            return false;
-        }
-        for port in [a, b] {
-            let (state, physical) = match port.info.physical_state() {
-                _ if up => (PortState::INIT, PhysicalState::LINK_UP),
-                PhysicalState::DISABLED => (PortState::DOWN, PhysicalState::DISABLED),
-                _ => (PortState::DOWN, PhysicalState::POLLING),
-            };
-            port.counters.link_downed = port
-                .counters
-                .link_downed
-                .saturating_add(port.is_up().into());
-            let speed = 1 << speeds.checked_ilog2().unwrap_or(0);
-            port.info = port
-                .info
-                .with_state(state)
-                .with_physical_state(physical)
-                .with_speed(speed);
-            port.retrain = false;
-        }
-        true
+    /// What the link runs at, if it is up.
+    pub fn rate(&self) -> Option<Rate> {
+        self.rate
+    }
+
+    /// Whether the port can run at FDR10, which PortInfo shows as QDR.
+    pub(crate) fn has_fdr10(&self) -> bool {
+        self.best.speed >= Speed::Fdr10
+    }
+
+    /// What the port offers in training, unless it wants no link.
+    #[inline]
+    pub fn offer(&self) -> Option<Offer> {
+        let willing = self.open && self.info.physical_state() != PhysicalState::DISABLED;
+        willing.then(|| Offer {
+            widths: self.info.widths_enabled(),
+            speeds: self.info.speeds_enabled(),
+            best_speed: self.best.speed,
+        })
+    }
+
+    /// Whether the link must be trained before it is as `up` says.
+    #[inline]
+    pub fn needs_training(&self, up: bool) -> bool {
+        self.retrain || self.is_up() != up
+    }
+
+    /// Brings the link up anew at `rate`, or leaves it down.
+    pub fn train(&mut self, rate: Option<Rate>) {
+        self.counters.link_downed += u64::from(self.is_up());
+        let (state, physical) = match (rate, self.info.physical_state()) {
+            (Some(_), _) => (PortState::INIT, PhysicalState::LINK_UP),
+            (None, PhysicalState::DISABLED) => (PortState::DOWN, PhysicalState::DISABLED),
+            (None, _) => (PortState::DOWN, PhysicalState::POLLING),
+        };
+        let Rate { width, speed } = rate.unwrap_or(AT_REST);
+        self.info = self
+            .info
+            .with_state(state)
+            .with_physical_state(physical)
+            .with_width(width.bit())
+            .with_speed(speed.bit())
+            .with_extended_speed(speed.extended_bit());
+        (self.rate, self.retrain) = (rate, false);
     }
 
     /// Applies a Set of PortInfo, wholly or not at all.

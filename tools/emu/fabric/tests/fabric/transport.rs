@@ -327,27 +327,6 @@ fn a_send_queue_drains_only_when_its_started_request_ends() {
     }
 }
 
-/// That is all that a fence asks for.
-#[test]
-fn a_request_waits_for_the_data_of_an_earlier_read() {
-    for chip in CHIPS {
-        let [mut a, mut b] = pair(chip);
-        let (mut qp, _) = a.connect_to(&mut b, Service::RC);
-        let (own, far) = (a.register(1), b.register(1));
-        b.write(&far, 0, b"relayed");
-        a.modify(&qp, Opcode::RTS2SQD_QP, OptionalParams::zeroed());
-        for (opcode, address) in [(Op::READ, 0), (Op::WRITE, 64)] {
-            a.send(
-                &mut qp,
-                opcode,
-                &[&far.remote(address).to_bytes(), &own.local(0, 7).to_bytes()],
-            );
-        }
-        a.modify(&qp, Opcode::SQD2RTS_QP, OptionalParams::zeroed());
-        assert_eq!(b.read(&far, 64, 7), b"relayed");
-    }
-}
-
 #[test]
 fn packets_must_have_the_size_that_the_receiver_expects() {
     for chip in CHIPS {

@@ -5,6 +5,7 @@
 use std::time::Instant;
 
 use rustc_hash::FxHashMap;
+use topology::Node;
 
 use super::activity::Activity;
 use crate::chip::{self, Chip};
@@ -62,11 +63,11 @@ fn new_function(chip: &Chip, config: &Config) -> Function {
 }
 
 impl Adapter {
-    /// Powers an adapter on at `now`. Its `index` names it in logs, and makes its GUIDs unique.
-    pub fn new(config: &Config, index: usize, now: Instant) -> anyhow::Result<Self> {
+    /// Powers an adapter on at `now`. It has the GUIDs of `node`, and `index` names it in logs.
+    pub fn new(config: &Config, node: &Node, index: usize, now: Instant) -> anyhow::Result<Self> {
         let chip = chip::of(config);
         let (pci, memory) = (new_function(chip, config), Memory::new(chip.memory)?);
-        let device = Device::new(chip::params(config), pci, memory, index, now);
+        let device = Device::new(chip::params(config, node), pci, memory, index, now);
         let mut adapter = Self {
             chip,
             hca: Hca::new(device, chip.firmware),
@@ -118,11 +119,11 @@ impl Adapter {
             .chain(queues.qp_timers.next_deadline())
             .chain(queues.cq_timers.next_deadline())
             .chain(monitor.violations.next_deadline(clock.now))
-            .chain(ports.responses.front().map(|_| clock.now))
+            .chain(ports.outbox.front().map(|_| clock.now))
             .min()
     }
 
-    /// Does the work that is due and sends no message: commands, and moderated CQ events.
+    /// Does the work that is due and sends no packet: commands, and moderated CQ events.
     pub fn run(&mut self) {
         self.commands.run_due(&mut self.hca, self.chip.commands);
         completion::release_held_events(&mut self.hca.device);

@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The adapter's side of its links: the messages that it sends and receives.
+//! The adapter's side of its links: the packets that it sends and receives.
 
-use wire::{Message, Port, Response};
+use wire::{Burst, Port};
 
 use super::lifecycle::Adapter;
 use crate::firmware::Hca;
 use crate::injection::{Effect, Occasion};
 use crate::management;
-use crate::transport::{requester, responder, Request};
+use crate::transport::{arrival, turn};
 
 impl Adapter {
     /// The port with this number, counted from 1.
@@ -30,51 +30,50 @@ impl Adapter {
         management::report_port_changes(&mut self.hca.device);
     }
 
-    /// Takes the oldest MAD that firmware wants to send, with its port.
+    /// Takes the oldest packet that needs no QP's turn, with its port.
     #[inline]
-    pub fn next_firmware_mad(&mut self) -> Option<(u8, Message)> {
-        self.hca.device.ports.responses.pop_front()
+    pub fn next_urgent(&mut self) -> Option<(u8, Burst)> {
+        self.hca.device.ports.outbox.pop_front()
     }
 
-    /// Takes the QPN of the next QP whose turn has come, to be passed to [`Self::start_request`].
+    /// Takes the QPN of the next QP whose turn has come. [`Self::end_turn`] must follow.
     #[inline]
     pub fn next_due_qp(&mut self) -> Option<u32> {
         let device = &mut self.hca.device;
         device.queues.qp_timers.pop_due(device.clock.now)
     }
 
-    /// Gives a QP its turn. If that yields a message, [`Self::finish_request`] must follow.
+    /// The next packets of a QP's turn, with their port.
+    ///
+    /// Their data may still be in the sender's memory, so the caller must deliver or copy them
+    /// before it calls the adapter again.
     #[inline]
-    pub fn start_request(&mut self, qpn: u32) -> Option<(Request, Message)> {
+    pub fn next_burst(&mut self, qpn: u32) -> Option<(u8, Burst)> {
         let Hca { qps, device, .. } = &mut self.hca;
         let qp = qps.get_mut(qpn).filter(|_| device.memory.bus.mastering)?;
-        requester::take_turn(qp, device)
+        turn::next_burst(qp, device)
     }
 
-    /// Gives a QP the response to its message.
+    /// Ends a QP's turn, in which it `has_sent` something or not.
     #[inline]
-    pub fn finish_request(&mut self, request: Request, message: &Message, response: Response) {
-        if let Some(qp) = self.hca.qps.get_mut(request.qpn) {
-            requester::take_response(qp, &mut self.hca.device, request, message, response);
+    pub fn end_turn(&mut self, qpn: u32, has_sent: bool) {
+        let Hca { qps, device, .. } = &mut self.hca;
+        if let Some(qp) = qps.get_mut(qpn).filter(|_| device.memory.bus.mastering) {
+            turn::end(qp, device, has_sent);
         }
     }
 
-    /// Whether the `lose-message` fault strikes a message that the adapter is about to send.
+    /// Whether the `lose-message` fault strikes packets that the adapter is about to send.
     #[inline]
-    pub fn loses(&mut self, message: &Message) -> bool {
+    pub fn loses(&mut self, burst: &Burst) -> bool {
         let injector = &mut self.hca.device.monitor.injector;
-        !message.management && injector.strike(Occasion::Message).is_some()
+        let starts_request = burst.first && !burst.is_response() && !burst.management;
+        starts_request && injector.strike(Occasion::Message).is_some()
     }
 
-    /// Takes a message that came in by `port`, or that `looped` back without leaving it.
+    /// Takes packets that came in by `port`, or that `looped` back without leaving it.
     #[inline]
-    pub fn receive(&mut self, port: u8, message: &Message, looped: bool) -> Response {
-        responder::receive(
-            &mut self.hca.qps,
-            &mut self.hca.device,
-            port,
-            message,
-            looped,
-        )
+    pub fn receive(&mut self, port: u8, burst: &Burst, looped: bool) {
+        arrival::receive(&mut self.hca.qps, &mut self.hca.device, port, burst, looped);
     }
 }

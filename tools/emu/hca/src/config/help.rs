@@ -3,7 +3,8 @@
 //! The reference of an adapter's options.
 
 /// The options of a [`Config`](crate::Config), for `--help`.
-pub const OPTIONS_HELP: &str = "\
+pub const OPTIONS_HELP: &str = concat!(
+    "\
 CHIP is connectx3, tavor or arbel. The first value of each OPTION is its default.
 
 Any chip:
@@ -87,27 +88,7 @@ On arbel:
   onboard-memory          ENABLE_LAM succeeds, and undoing it is refused
   receive-underflow       A failed receive in the last slot is named as the one before the first
 
-FAULT is EFFECT[:KEY=VALUE...]. These strike any command, those of :command=NAME, or with
-:except=teardown those that take nothing back from the adapter:
-  refuse:status=NAME      It fails without running
-  drop, mute              It is never answered; with drop it does not run either
-  hold                    It runs once the faults are cleared
-  delay:ms=N              It runs late
-  delay-reply:ms=N        It runs at once, and is answered late
-This needs :command=NAME:
-  garble:word=N:value=HEX That word of its output mailbox is replaced
-These need :command=NAME, unless a guest asks for them:
-  catastrophe             The adapter reports a fatal error, and stops until it is reset
-  vanish                  The adapter stops, and reads as all ones
-Only a guest can ask for these, which are events of connectx3:
-  overheat                The adapter has passed its temperature threshold
-  bad-cable:port=N        The port's cable is bad; needs quirk=cable-events
-These strike at what they name:
-  no-marker               A ConnectX CQ is resized without its marker
-  stray-qp, stray-index   A completion names a QP, or a request, that does not exist
-  lose-message            A message that the adapter sends is lost, unless it is QP0's
-  slow-reset:ms=N         A reset takes that long, and clears configuration space
-All of those let :skip=0 chances pass, then take :every=1, :count=1|all times. These last:
-  cut-cable:port=N        The port has no link
-  lose-interrupts         MSI-X messages do not arrive
-  few-objects             Firmware reports room for few QPs, CQs, SRQs, keys, PDs and groups";
+",
+    // `lab-fault --help` prints this part too.
+    include_str!("faults.txt")
+);

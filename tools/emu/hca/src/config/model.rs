@@ -2,6 +2,8 @@
 
 //! The chip families, and the products that are made of them.
 
+use topology::Speed;
+
 /// Chips with one programming interface.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Family {
@@ -20,14 +22,10 @@ pub(crate) struct Model {
     /// Whether the card is for PCI Express, not PCI-X.
     pub(crate) express: bool,
     pub(crate) ports: u8,
-    /// The link speeds, as a mask in the encoding of PortInfo.
-    pub(crate) speeds: u8,
+    /// The fastest link speed.
+    pub(crate) speed: Speed,
     pub(crate) firmware: [u16; 3],
 }
-
-const SDR: u8 = 0b001;
-const DDR: u8 = 0b011;
-const QDR: u8 = 0b111;
 
 const CONNECTX_3: Model = Model {
     name: "ConnectX-3",
@@ -36,7 +34,7 @@ const CONNECTX_3: Model = Model {
     revision: 0x00,
     express: true,
     ports: 2,
-    speeds: QDR,
+    speed: Speed::Qdr,
     firmware: [2, 42, 5000],
 };
 const CONNECTX_2: Model = Model {
@@ -53,7 +51,7 @@ const TAVOR: Model = Model {
     revision: 0xa1,
     express: false,
     ports: 2,
-    speeds: SDR,
+    speed: Speed::Sdr,
     firmware: [3, 5, 0],
 };
 const ARBEL: Model = Model {
@@ -63,7 +61,7 @@ const ARBEL: Model = Model {
     revision: 0x20,
     express: true,
     ports: 2,
-    speeds: DDR,
+    speed: Speed::Ddr,
     firmware: [5, 3, 0],
 };
 const SINAI: Model = Model {

@@ -54,7 +54,7 @@ pub(super) fn modify_qp(hca: &mut Hca, command: &Command) -> Reply {
         });
     }
     if to == QpState::ERROR {
-        qp.fail(&mut hca.device, None);
+        qp.stop(&mut hca.device);
         return Ok(0);
     }
     let request = read_mailbox(&hca.device, hca.hal, command)?;

@@ -26,6 +26,13 @@ impl Schedule {
         self.turns.insert(number, (time, self.serial));
     }
 
+    /// A queue that is due by `time` keeps its place.
+    pub(crate) fn set_unless_sooner(&mut self, number: u32, time: Instant) {
+        if self.turns.get(&number).is_none_or(|turn| time < turn.0) {
+            self.set(number, time);
+        }
+    }
+
     pub(crate) fn cancel(&mut self, number: u32) {
         if let Some(turn) = self.turns.remove(&number) {
             self.queue.remove(&turn);

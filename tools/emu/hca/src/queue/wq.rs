@@ -8,13 +8,13 @@ use crate::memory::{AccessError, Memory, Ring};
 use crate::violation::Checked;
 
 /// A work request, as fetched from its queue.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Wqe {
     /// The index or address by which a CQE names the WQE.
     pub(crate) id: u32,
     pub(crate) opcode: SendOpcode,
     pub(crate) flags: SendFlags,
-    /// The fence bit is only traced, since no WQE starts before the last one has ended.
+    /// Whether the WQE waits for all earlier reads and atomics to complete.
     pub(crate) fence: bool,
     /// Whether the WQE says that its LSO header is longer than one unit of prefetch.
     pub(crate) big_header: bool,
@@ -43,9 +43,18 @@ pub(crate) trait WorkQueue: Send {
     /// Moves past the oldest WQE. This must come before its CQE, which frees its slot.
     fn advance(&mut self, memory: &Memory) -> Result<(), AccessError>;
 
+    /// If one error CQE stands for all WQEs, moves past them and returns how many doorbells
+    /// announced them.
+    fn forget_announced(&mut self) -> Option<u32> {
+        None
+    }
+
     /// Moves past all the WQEs that one error CQE stands for, and returns its doorbell count.
     fn abandon(&mut self, memory: &Memory) -> Result<u16, AccessError> {
-        self.advance(memory).map(|()| 0)
+        match self.forget_announced() {
+            Some(doorbells) => Ok(doorbells.saturating_sub(1) as u16),
+            None => self.advance(memory).map(|()| 0),
+        }
     }
 
     /// Goes on from the same slot of a ring with `2^log_size` slots.

@@ -1,22 +1,27 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Carries out a message that a QP has accepted: on memory, and on a receive WQE if it needs one.
+//! Carries out packets that a QP has accepted: on memory, and on a receive WQE if they need one.
+
+use std::ops::Range;
 
 use hca::event::EventType;
 use hca::packet::Grh;
 use hca::qp::Service;
 use hca::wqe::{RemoteSegment, Syndrome};
 use wire::offload::{self, IpReport};
-use wire::{mtu_bytes, Buffer, Extra, Message, Operation, Payload};
+use wire::{Buffer, Burst, Extra, Operation};
 
+use super::inbound::{Answer, Taken, Unfinished};
 use super::qp::Qp;
+use super::segments::Segments;
 use crate::device::Device;
 use crate::memory::{Access, AccessError, Accessor};
-use crate::queue::{ObjectTable, Outcome, ReceiveInfo, Srq, WorkQueue, Wqe};
+use crate::queue::{Outcome, ReceiveInfo, Wqe};
 
-/// Why a message was not carried out.
+/// Why packets were not carried out.
 pub(super) enum Rejection {
-    OutOfSequence,
+    /// They neither start a message after the end of another, nor go on with the one under way.
+    OutOfPlace,
     /// No receive WQE is posted.
     Rnr,
     InvalidRequest,
@@ -47,12 +52,7 @@ struct Target {
     pkey_index: u8,
 }
 
-fn target(
-    qp: &Qp,
-    device: &Device,
-    message: &Message,
-    pkey_index: u8,
-) -> Result<Target, Rejection> {
+fn target(qp: &Qp, device: &Device, burst: &Burst, pkey_index: u8) -> Result<Target, Rejection> {
     let own = qp.accessor();
     let mut target = Target {
         srqn: None,
@@ -61,8 +61,8 @@ fn target(
         remote: own,
         pkey_index,
     };
-    if message.service == Service::XRC {
-        let srq = device.queues.srqs.get(message.srqn);
+    if burst.service == Service::XRC {
+        let srq = device.queues.srqs.get(burst.srqn);
         let srq = srq.filter(|srq| srq.xrcd == qp.resources.xrcd);
         let srq = srq.ok_or(Rejection::InvalidRequest)?;
         let who = Accessor {
@@ -71,7 +71,7 @@ fn target(
             ..own
         };
         target = Target {
-            srqn: Some(message.srqn),
+            srqn: Some(burst.srqn),
             cqn: srq.cqn,
             local: who,
             remote: who,
@@ -92,19 +92,23 @@ fn target(
     Ok(target)
 }
 
-/// Carries a message out, and returns the data of its response.
+/// Carries packets out, and returns the answer if they ask for data.
 pub(super) fn execute(
     qp: &mut Qp,
     device: &mut Device,
-    message: &Message,
+    burst: &Burst,
     pkey_index: u8,
-) -> Result<Payload, Rejection> {
-    let mtu = mtu_bytes(qp.context.mtu());
-    if !qp.is_datagram() && mtu != message.mtu && message.length() > mtu.min(message.mtu) {
+) -> Result<Option<Answer>, Rejection> {
+    if burst.first == qp.inbound.unfinished.is_some() {
+        return Err(Rejection::OutOfPlace);
+    }
+    let reads_otherwise = matches!(burst.operation, Operation::Read(_, length)
+        if burst.mtu != qp.mtu() && length > burst.mtu.min(qp.mtu()));
+    if !qp.is_datagram() && !burst.fits(qp.mtu()) || reads_otherwise {
         return Err(Rejection::InvalidRequest);
     }
-    let target = target(qp, device, message, pkey_index)?;
-    match (operate(qp, device, message, target), target.srqn) {
+    let target = target(qp, device, burst, pkey_index)?;
+    match (operate(qp, device, burst, target), target.srqn) {
         (Err(Rejection::Queue(error)), Some(srqn)) => {
             fail_srq(device, srqn, error);
             Err(Rejection::SharedQueue)
@@ -116,54 +120,59 @@ pub(super) fn execute(
 fn operate(
     qp: &mut Qp,
     device: &mut Device,
-    message: &Message,
+    burst: &Burst,
     target: Target,
-) -> Result<Payload, Rejection> {
-    match message.operation {
-        Operation::Send(extra) => take_send(qp, device, message, target, extra)?,
-        Operation::Write(remote, extra) => {
-            let length = message.length();
-            let buffer = translate_remote(qp, device, target, Access::RemoteWrite, remote, length)?;
-            let wqe = (extra != Extra::None)
-                .then(|| next_receive(qp, device, target))
-                .transpose()?;
-            message.payload.copy_to(&buffer, 0);
-            if let Some(wqe) = wqe {
-                deliver(qp, device, message, target, &wqe, Ok(length))?;
+) -> Result<Option<Answer>, Rejection> {
+    let mut message = qp.inbound.unfinished.unwrap_or(Unfinished {
+        write: match burst.operation {
+            Operation::Write(to, length, _) => Some((to, length)),
+            _ => None,
+        },
+        received: 0,
+    });
+    let part = message.received..message.received + burst.payload.len();
+    message.received = part.end;
+    match (burst.operation, message.write) {
+        (Operation::Send(_), None) => take_send(qp, device, burst, target, part)?,
+        (Operation::Write(..), Some(write)) => take_write(qp, device, burst, target, write, part)?,
+        (Operation::Read(from, length), None) => {
+            check_remote(qp, device, target, Access::RemoteRead, (from, length))?;
+            let (who, sent) = (target.remote, 0);
+            return Ok(Some(Answer::Read {
+                who,
+                from,
+                length,
+                sent,
+            }));
+        }
+        (Operation::Atomic(at, atomic), None) => {
+            if at.address() % 8 != 0 || !device.params.caps.atomics() {
+                return Err(Rejection::InvalidRequest);
             }
-        }
-        Operation::Read(remote, length) => {
-            let buffer = translate_remote(qp, device, target, Access::RemoteRead, remote, length)?;
-            return Ok(Payload::Memory(buffer));
-        }
-        Operation::Atomic(remote, _)
-            if remote.address() % 8 != 0 || !device.params.caps.atomics() =>
-        {
-            return Err(Rejection::InvalidRequest)
-        }
-        Operation::Atomic(remote, atomic) => {
-            let length = qp.last_atomic.len();
-            let buffer = translate_remote(qp, device, target, Access::Atomic, remote, length)?;
-            buffer.read(0, &mut qp.last_atomic);
-            let old = u64::from_le_bytes(qp.last_atomic);
+            let mut bytes = [0; 8];
+            let buffer = translate_remote(qp, device, target, Access::Atomic, at, 0..bytes.len())?;
+            buffer.read(0, &mut bytes);
+            let found = u64::from_le_bytes(bytes);
             // A compare that fails must not undo what a CPU stores meanwhile.
-            if atomic.apply(old) != old {
-                buffer.write(0, &atomic.apply(old).to_le_bytes());
+            if atomic.apply(found) != found {
+                buffer.write(0, &atomic.apply(found).to_le_bytes());
             }
-            return Ok(Payload::Bytes(qp.last_atomic.into()));
+            return Ok(Some(Answer::Atomic(found)));
         }
+        _ => return Err(Rejection::OutOfPlace),
     }
-    Ok(Payload::default())
+    qp.inbound.unfinished = Some(message).filter(|_| !burst.last);
+    Ok(None)
 }
 
-/// Translates the memory that an RDMA or atomic request names.
+/// Translates a part of the memory that an RDMA or atomic request names.
 fn translate_remote(
     qp: &Qp,
     device: &mut Device,
     target: Target,
     access: Access,
     remote: RemoteSegment,
-    length: usize,
+    part: Range<usize>,
 ) -> Result<Buffer, Rejection> {
     let enabled = match access {
         Access::RemoteRead => qp.context.remote_read(),
@@ -173,8 +182,9 @@ fn translate_remote(
     if !enabled {
         return Err(Rejection::InvalidRequest);
     }
-    let (mut buffer, range) = (Buffer::default(), (remote.address(), length as u64));
-    let memory = &device.memory;
+    let address = remote.address().checked_add(part.start as u64);
+    let range = (address.ok_or(Rejection::Access)?, part.len() as u64);
+    let (mut buffer, memory) = (Buffer::default(), &device.memory);
     if let Err(error) = memory.translate(target.remote, access, remote.key(), range, &mut buffer) {
         device.report(error);
         return Err(Rejection::Access);
@@ -182,102 +192,142 @@ fn translate_remote(
     Ok(buffer)
 }
 
+/// Checks all that a request names, by its first and last bytes.
+fn check_remote(
+    qp: &Qp,
+    device: &mut Device,
+    target: Target,
+    access: Access,
+    (remote, length): (RemoteSegment, usize),
+) -> Result<(), Rejection> {
+    let ends = [0..length.min(1), length.saturating_sub(1)..length];
+    let check = |part| translate_remote(qp, device, target, access, remote, part).map(drop);
+    ends.into_iter().try_for_each(check)
+}
+
+fn take_write(
+    qp: &mut Qp,
+    device: &mut Device,
+    burst: &Burst,
+    target: Target,
+    (to, length): (RemoteSegment, usize),
+    part: Range<usize>,
+) -> Result<(), Rejection> {
+    if part.end > length || burst.last != (part.end == length) {
+        return Err(Rejection::InvalidRequest);
+    }
+    if burst.first && !burst.last {
+        check_remote(qp, device, target, Access::RemoteWrite, (to, length))?;
+    }
+    let buffer = translate_remote(qp, device, target, Access::RemoteWrite, to, part)?;
+    let wqe = (burst.extra() != Extra::None)
+        .then(|| next_receive(qp, device, target))
+        .transpose()?;
+    burst.payload.copy_to(&buffer, 0);
+    wqe.map_or(Ok(()), |wqe| {
+        deliver(qp, device, burst, target, &wqe, Ok(length))
+    })
+}
+
 fn take_send(
     qp: &mut Qp,
     device: &mut Device,
-    message: &Message,
+    burst: &Burst,
     target: Target,
-    extra: Extra,
+    part: Range<usize>,
 ) -> Result<(), Rejection> {
     let wqe = next_receive(qp, device, target)?;
     // A datagram always leaves room for a GRH.
-    let offset = if qp.is_datagram() { Grh::SIZE } else { 0 };
-    device.monitor.tracer.line(format_args!(
+    let room = if qp.is_datagram() { Grh::SIZE } else { 0 };
+    let tracer = device.monitor.tracer.only_if(burst.first);
+    tracer.line(format_args!(
         "receive {} qpn={:#x}",
         qp.context.service(),
         qp.number
     ));
-    let placed = qp
-        .segments(device, &wqe.body)
-        .scatter(device, target.local, offset + message.length())
+    let placed = Segments::new(&wqe.body, tracer, qp.hal.zero_byte_count())
+        .scatter_list()
+        .scatter(device, target.local, part.start..room + part.end)
         .and_then(|buffer| {
-            if let Some(grh) = message.grh.filter(|_| qp.is_datagram()) {
+            if let Some(grh) = burst.grh.filter(|_| qp.is_datagram()) {
                 buffer.store(&grh);
             }
-            message.payload.copy_to(&buffer, offset);
-            if let Extra::Invalidate(key) = extra {
+            burst.payload.copy_to(&buffer, room);
+            if let Extra::Invalidate(key) = burst.extra() {
                 let invalidated = device.memory.invalidate(target.remote, key, true);
                 invalidated.map_err(|error| device.fail_wqe(error, Syndrome::LOCAL_ACCESS))?;
             }
-            Ok(buffer.len())
+            Ok(room + part.end)
         });
-    deliver(qp, device, message, target, &wqe, placed)
+    match (placed, target.srqn) {
+        (Ok(_), Some(srqn)) if !burst.last => {
+            let cqn = target.cqn;
+            qp.inbound.taken = Some(Taken { srqn, cqn, wqe });
+            Ok(())
+        }
+        (Ok(_), None) if !burst.last => Ok(()),
+        _ => deliver(qp, device, burst, target, &wqe, placed),
+    }
 }
 
-fn receive_queue<'a>(
-    qp: &'a mut Qp,
-    srqs: &'a mut ObjectTable<Srq>,
-    target: Target,
-) -> Result<&'a mut Box<dyn WorkQueue>, Rejection> {
-    let queue = match target.srqn {
-        Some(srqn) => match srqs.get_mut(srqn) {
-            Some(srq) if !srq.failed => Some(&mut srq.queue),
-            _ => return Err(Rejection::SharedQueue),
-        },
-        None => qp.resources.rq.as_mut(),
-    };
-    queue.ok_or(Rejection::Rnr)
-}
-
+/// The WQE for a message. It leaves an SRQ at once, but an RQ only in [`deliver`].
 fn next_receive(qp: &mut Qp, device: &mut Device, target: Target) -> Result<Wqe, Rejection> {
-    receive_queue(qp, &mut device.queues.srqs, target)?
-        .peek(&device.memory)?
-        .ok_or(Rejection::Rnr)
+    let Some(srqn) = target.srqn else {
+        let rq = qp.resources.rq.as_mut().ok_or(Rejection::Rnr)?;
+        return rq.peek(&device.memory)?.ok_or(Rejection::Rnr);
+    };
+    if qp.inbound.taken.is_some() {
+        let taken = qp.inbound.taken.take_if(|taken| taken.srqn == srqn);
+        return taken.map(|it| it.wqe).ok_or(Rejection::InvalidRequest);
+    }
+    let srq = device.queues.srqs.get_mut(srqn).filter(|srq| !srq.failed);
+    let queue = &mut srq.ok_or(Rejection::SharedQueue)?.queue;
+    let wqe = queue.peek(&device.memory)?.ok_or(Rejection::Rnr)?;
+    queue.advance(&device.memory)?;
+    Ok(wqe)
 }
 
 /// Completes a receive WQE, with the length that it took or with its error.
 fn deliver(
     qp: &mut Qp,
     device: &mut Device,
-    message: &Message,
+    burst: &Burst,
     target: Target,
     wqe: &Wqe,
     result: Result<usize, Syndrome>,
 ) -> Result<(), Rejection> {
-    let source_qpn = match message.service {
-        Service::XRC => message.srqn,
-        _ => message.source_qpn,
+    let source_qpn = match burst.service {
+        Service::XRC => burst.srqn,
+        Service::UD => burst.source_qpn,
+        _ => qp.context.remote_qpn(),
     };
     let path_bits = device
         .port(qp.port())
-        .map_or(0, |port| port.path_bits(message.dlid));
+        .map_or(0, |port| port.path_bits(burst.dlid));
     let ip = match qp.offloads_checksums(device) {
-        true => offload::inspect(&message.payload.to_vec()),
+        true => offload::inspect(&burst.payload.to_vec()),
         false => IpReport::default(),
     };
-    let queue = receive_queue(qp, &mut device.queues.srqs, target)?;
+    let rq = qp.resources.rq.as_mut().filter(|_| target.srqn.is_none());
     let outcome = match result {
         Ok(length) => {
-            queue.advance(&device.memory)?;
+            rq.map(|rq| rq.advance(&device.memory)).transpose()?;
             Outcome::Received(ReceiveInfo {
-                is_write: matches!(message.operation, Operation::Write(..)),
-                extra: match message.operation {
-                    Operation::Send(extra) | Operation::Write(_, extra) => extra,
-                    _ => Extra::None,
-                },
+                is_write: matches!(burst.operation, Operation::Write(..)),
+                extra: burst.extra(),
                 length: length as u32,
                 source_qpn,
-                slid: message.slid,
-                service_level: message.service_level,
+                slid: burst.slid,
+                service_level: burst.service_level,
                 path_bits,
-                has_grh: message.grh.is_some(),
+                has_grh: burst.grh.is_some(),
                 pkey_index: target.pkey_index,
-                solicited: message.solicited,
+                solicited: burst.solicited,
                 ip,
             })
         }
         Err(syndrome) => {
-            let doorbells = queue.abandon(&device.memory)?;
+            let doorbells = rq.map_or(Ok(0), |rq| rq.abandon(&device.memory))?;
             Outcome::Failed {
                 is_send: false,
                 syndrome,

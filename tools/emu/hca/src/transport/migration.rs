@@ -35,7 +35,7 @@ pub(super) fn migrate(qp: &mut Qp, device: &mut Device) {
         return device.raise_for(EventType::PATH_MIGRATION_FAILED, qp.number);
     }
     qp.paths.primary = qp.paths.alternate;
-    qp.progress.timeouts = 0;
+    qp.outstanding.retries = 0;
     device.raise_for(EventType::PATH_MIGRATED, qp.number);
 }
 

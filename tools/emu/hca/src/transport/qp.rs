@@ -2,13 +2,16 @@
 
 //! A queue pair: its state, its completions, and how it fails and flushes.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hca::event::EventType;
 use hca::qp::{MigrationState, QpContext, QpState, Service};
 use hca::wqe::Syndrome;
+use wire::mtu_bytes;
 
 use super::hal::{Paths, QpHal, QpResources};
+use super::inbound::{Answer, Inbound, Taken};
+use super::outstanding::{Outstanding, Timer};
 use super::segments::Segments;
 use crate::completion;
 use crate::device::Device;
@@ -22,19 +25,6 @@ use crate::violation::Checked;
 const FIRST_POLL: Duration = Duration::from_micros(250);
 const SLOWEST_POLL: Duration = Duration::from_millis(64);
 
-/// The progress of the oldest send WQE.
-#[derive(Default)]
-pub(super) struct SendProgress {
-    /// Whether a message of the WQE has been sent.
-    pub(super) started: bool,
-    /// The datagrams of an LSO WQE that have been sent.
-    pub(super) frames: usize,
-    pub(super) timeouts: u8,
-    pub(super) rnr_naks: u8,
-    /// Whether the WQE waits for an RNR or ACK timer, which a doorbell does not cut short.
-    pub(super) waiting: bool,
-}
-
 pub(crate) struct Qp {
     pub(super) number: u32,
     pub(super) hal: &'static dyn QpHal,
@@ -44,13 +34,13 @@ pub(crate) struct Qp {
     pub(super) resources: QpResources,
     /// Which special QP this is, if any: 0 for QP0, or 1 for QP1.
     pub(super) special: Option<u32>,
-    pub(super) progress: SendProgress,
-    /// Whether any packet has arrived, since only the first raises an event.
-    pub(super) established: bool,
-    /// The result of the last atomic, with which a duplicate request is answered.
-    pub(super) last_atomic: [u8; 8],
+    pub(super) outstanding: Outstanding,
+    pub(super) inbound: Inbound,
+    /// Whether there may be something to send, or in an error state something to flush.
+    pub(super) has_work: bool,
     /// Whether to raise an event when the send queue has drained.
     pub(super) report_drained: bool,
+    next_poll: Option<Instant>,
     poll_interval: Duration,
 }
 
@@ -86,9 +76,10 @@ impl Qp {
             paths,
             resources: hal.decode_resources(device, &context, number)?,
             special,
-            progress: SendProgress::default(),
-            established: false,
-            last_atomic: [0; 8],
+            outstanding: Outstanding::default(),
+            inbound: Inbound::default(),
+            has_work: false,
+            next_poll: None,
             report_drained: false,
             poll_interval: FIRST_POLL,
         })
@@ -104,6 +95,10 @@ impl Qp {
 
     pub(super) fn port(&self) -> u8 {
         self.paths.primary.address.port()
+    }
+
+    pub(super) fn mtu(&self) -> usize {
+        mtu_bytes(self.context.mtu())
     }
 
     pub(super) fn is_reliable(&self) -> bool {
@@ -157,7 +152,7 @@ impl Qp {
 
     /// Ends the draining of the send queue once no WQE is under way.
     pub(super) fn finish_draining(&mut self, device: &mut Device) {
-        if self.state() == QpState::SQ_DRAINING && !self.progress.started {
+        if self.state() == QpState::SQ_DRAINING && self.outstanding.requests.is_empty() {
             self.context = self.context.with_state(QpState::SQ_DRAINED);
             if self.report_drained {
                 device.raise_for(EventType::SQ_DRAINED, self.number);
@@ -165,17 +160,51 @@ impl Qp {
         }
     }
 
-    /// Gives the QP a turn at once, unless it waits for a timer.
-    pub(super) fn wake(&self, device: &mut Device) {
-        if !self.progress.waiting {
-            device.schedule_qp(self.number, Duration::ZERO);
+    /// When the link next has credits for this QP.
+    pub(super) fn may_send_at(&self, device: &Device) -> Instant {
+        let port = device.port(self.port()).filter(|_| self.special != Some(0));
+        let paused = port.and_then(|port| port.paused_until);
+        paused.map_or(device.clock.now, |end| end.max(device.clock.now))
+    }
+
+    /// Gives the QP a turn when it next has something to do, but a `delay` later if that is to send.
+    pub(super) fn schedule(&self, device: &mut Device, delay: Duration) {
+        let free = self.may_send_at(device) + delay;
+        let (mut send, mut alarm) = (self.has_work.then_some(free), None);
+        match (self.state(), self.outstanding.timer) {
+            (QpState::SQ_ERROR | QpState::ERROR, _) => {
+                (send, alarm) = (self.has_work.then_some(device.clock.now), self.next_poll)
+            }
+            (_, Some(Timer::Rnr(end))) => (send, alarm) = (None, Some(end)),
+            (_, Some(Timer::Ack(end))) => alarm = Some(end),
+            (_, None) => {}
         }
+        let respond = self.inbound.responses.front().map(|_| free);
+        let timers = &mut device.queues.qp_timers;
+        match [send, alarm, respond].into_iter().flatten().min() {
+            Some(time) => timers.set_unless_sooner(self.number, time),
+            None => timers.cancel(self.number),
+        }
+    }
+
+    /// Has the QP look at its queues.
+    pub(super) fn wake(&mut self, device: &mut Device) {
+        self.has_work = true;
+        self.schedule(device, Duration::ZERO);
+    }
+
+    /// Moves to the error state at software's wish, and reads no more memory for the peer.
+    pub(crate) fn stop(&mut self, device: &mut Device) {
+        let responses = &mut self.inbound.responses;
+        responses.retain(|response| !matches!(response.answer, Answer::Read { .. }));
+        self.fail(device, None);
     }
 
     /// Moves to the error state, and raises `event` unless the QP was there already.
     pub(crate) fn fail(&mut self, device: &mut Device, event: Option<EventType>) {
         if self.state() != QpState::ERROR {
             self.context = self.context.with_state(QpState::ERROR);
+            self.flush_taken(device);
             let last_wqe = self
                 .context
                 .has_srq()
@@ -184,9 +213,23 @@ impl Qp {
                 device.raise_for(event, self.number);
             }
         }
-        self.progress = SendProgress::default();
         self.poll_interval = FIRST_POLL;
         self.wake(device);
+    }
+
+    /// Gives back the WQE that an unfinished message has taken from an SRQ.
+    fn flush_taken(&mut self, device: &mut Device) {
+        // An XRC SRQ may go while its target QP lives on.
+        let is_there = |taken: &Taken| device.queues.srqs.get(taken.srqn).is_some();
+        if let Some(Taken { srqn, cqn, wqe }) = self.inbound.taken.take().filter(is_there) {
+            let outcome = Outcome::Failed {
+                is_send: false,
+                syndrome: Syndrome::FLUSHED,
+                doorbells: 0,
+                srqn,
+            };
+            self.complete(device, cqn, wqe.id, outcome);
+        }
     }
 
     /// Gives up on queues that cannot be read, since their WQEs cannot even be flushed.
@@ -224,42 +267,65 @@ impl Qp {
         written
     }
 
-    /// Completes the oldest WQE of a queue with an error, and says whether there was one.
-    pub(super) fn fail_oldest(
+    /// Completes the oldest send with an error, and says whether there was one.
+    pub(super) fn fail_send(
         &mut self,
         device: &mut Device,
-        is_send: bool,
         syndrome: Syndrome,
     ) -> Result<bool, AccessError> {
-        let (queue, cqn) = match is_send {
-            true => (&mut self.resources.sq, self.context.send_cqn()),
-            false => (&mut self.resources.rq, self.context.receive_cqn()),
-        };
-        let Some(queue) = queue else { return Ok(false) };
-        let Some(wqe) = queue.peek(&device.memory)? else {
+        let Some(sq) = &mut self.resources.sq else {
             return Ok(false);
         };
-        let doorbells = queue.abandon(&device.memory)?;
+        let (wqe, doorbells) = if let Some(oldest) = self.outstanding.pop() {
+            let doorbells = sq.forget_announced().map(|announced| {
+                let others = std::iter::from_fn(|| self.outstanding.pop());
+                let started = others.filter(|request| request.ends_doorbell).count() as u32;
+                (announced + started + u32::from(oldest.ends_doorbell)).saturating_sub(1)
+            });
+            (oldest.wqe.id, doorbells.unwrap_or(0) as u16)
+        } else if let Some(wqe) = sq.peek(&device.memory)? {
+            (wqe.id, sq.abandon(&device.memory)?)
+        } else {
+            return Ok(false);
+        };
         let outcome = Outcome::Failed {
-            is_send,
+            is_send: true,
             syndrome,
             doorbells,
             srqn: 0,
         };
-        self.complete(device, cqn, wqe.id, outcome);
+        self.complete(device, self.context.send_cqn(), wqe, outcome);
         Ok(true)
     }
 
-    /// Flushes one WQE from each queue that is in error, and schedules the QP's next turn.
+    /// Flushes the oldest receive, and says whether there was one.
+    fn flush_receive(&mut self, device: &mut Device) -> Result<bool, AccessError> {
+        let Some(rq) = &mut self.resources.rq else {
+            return Ok(false);
+        };
+        let Some(wqe) = rq.peek(&device.memory)? else {
+            return Ok(false);
+        };
+        let outcome = Outcome::Failed {
+            is_send: false,
+            syndrome: Syndrome::FLUSHED,
+            doorbells: rq.abandon(&device.memory)?,
+            srqn: 0,
+        };
+        self.complete(device, self.context.receive_cqn(), wqe.id, outcome);
+        Ok(true)
+    }
+
+    /// Flushes one WQE from each queue that is in error.
     pub(super) fn flush(&mut self, device: &mut Device) -> Result<(), AccessError> {
         let whole = self.state() == QpState::ERROR;
-        let sent = self.fail_oldest(device, true, Syndrome::FLUSHED)?;
-        let received = whole && self.fail_oldest(device, false, Syndrome::FLUSHED)?;
+        (self.has_work, self.next_poll) = (false, None);
+        let sent = self.fail_send(device, Syndrome::FLUSHED)?;
+        let received = whole && self.flush_receive(device)?;
         if sent || received {
-            self.poll_interval = FIRST_POLL;
-            self.wake(device);
+            (self.has_work, self.poll_interval) = (true, FIRST_POLL);
         } else if whole && self.resources.rq.as_ref().is_some_and(|rq| rq.is_polled()) {
-            device.schedule_qp(self.number, self.poll_interval);
+            self.next_poll = Some(device.clock.now + self.poll_interval);
             self.poll_interval = SLOWEST_POLL.min(self.poll_interval * 2);
         }
         Ok(())

@@ -1,80 +1,116 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The requester: it starts each send WQE, and retries or completes it as the response says.
-
-use std::time::Duration;
+//! The requester: it starts send WQEs, and sends their packets for the first time or again.
 
 use hca::qp::QpState;
-use hca::wqe::Syndrome;
-use wire::{Message, Response};
+use wire::{Burst, Psn};
 
-use super::migration::{follow_peer, migrate, Route};
-use super::qp::{Qp, SendProgress};
-use super::send_wqe::{prepare, OnSuccess};
+use super::acknowledgement::{abort, ack_timeout, acknowledge, retry, succeed};
+use super::outstanding::{fetches, Request, Timer};
+use super::qp::Qp;
+use super::send_wqe;
 use crate::device::Device;
 use crate::memory::AccessError;
 use crate::ports::TransportError;
-use crate::queue::{Outcome, Wqe};
+use crate::queue::Wqe;
 
-/// The RNR retry count that never runs out.
-const RETRY_FOR_EVER: u8 = 7;
-/// Shorter RNR waits would only keep the host busy.
-const SHORTEST_RNR_WAIT: Duration = Duration::from_micros(100);
+/// How many requests a QP has in flight at most.
+const MAX_REQUESTS: usize = 1024;
+/// No request starts while this many packets are in flight, so that no PSN is ambiguous.
+const MAX_PACKETS: u32 = 1 << 22;
 
-/// A send WQE whose message is on its way.
-pub struct Request {
-    /// The port by which the message leaves.
-    pub port: u8,
-    pub(crate) qpn: u32,
-    wqe: Wqe,
-    on_success: OnSuccess,
+/// The next packets that a QP has to send, if it may send any now.
+pub(super) fn next_burst(qp: &mut Qp, device: &mut Device) -> Result<Option<Burst>, AccessError> {
+    complete_unreliable(qp, device);
+    match qp.outstanding.timer {
+        _ if !is_sending(qp) => {}
+        Some(Timer::Rnr(end)) if end > device.clock.now => return Ok(None),
+        Some(Timer::Rnr(_)) => (qp.outstanding.timer, qp.has_work) = (None, true),
+        Some(Timer::Ack(end)) if end <= device.clock.now => {
+            device
+                .ports
+                .errors
+                .count(qp.port(), TransportError::AckTimeout);
+            retry(qp, device)?;
+        }
+        _ => {}
+    }
+    match qp.state() {
+        QpState::SQ_ERROR | QpState::ERROR => return qp.flush(device).map(|()| None),
+        _ if !is_sending(qp) => qp.has_work = false,
+        _ if !qp.has_work || qp.may_send_at(device) > device.clock.now => {}
+        _ => return send(qp, device),
+    }
+    Ok(None)
 }
 
-fn rnr_wait(code: u8) -> Duration {
-    // Each code is about 1.4 times the one before it, and 0 comes after 31.
-    let step = if code == 0 { 32 } else { code };
-    SHORTEST_RNR_WAIT.max(Duration::from_micros(
-        (10 + 5 * u64::from(step % 2)) << (step / 2),
-    ))
+fn is_sending(qp: &Qp) -> bool {
+    matches!(qp.state(), QpState::RTS | QpState::SQ_DRAINING)
 }
 
-/// Gives a QP its turn, and returns the message that it wants to send, if any.
-pub(crate) fn take_turn(qp: &mut Qp, device: &mut Device) -> Option<(Request, Message)> {
-    qp.progress.waiting = false;
-    let started = match qp.state() {
-        QpState::RTS | QpState::SQ_DRAINING => start(qp, device),
-        QpState::SQ_ERROR | QpState::ERROR => qp.flush(device).map(|()| None),
-        _ => Ok(None),
-    };
-    started.unwrap_or_else(|error| {
-        qp.lose_queues(device, error);
-        None
-    })
-}
-
-/// Takes the response to the message of [`take_turn`].
-pub(crate) fn take_response(
-    qp: &mut Qp,
-    device: &mut Device,
-    request: Request,
-    message: &Message,
-    response: Response,
-) {
-    if let Err(error) = finish(qp, device, request, message, response) {
-        qp.lose_queues(device, error);
+/// An unreliable request is done once its packets have left, and with them its data.
+pub(super) fn complete_unreliable(qp: &mut Qp, device: &mut Device) {
+    if !qp.is_reliable() && is_sending(qp) {
+        acknowledge(qp, device, qp.outstanding.next);
     }
 }
 
-fn start(qp: &mut Qp, device: &mut Device) -> Result<Option<(Request, Message)>, AccessError> {
-    let Some(sq) = &mut qp.resources.sq else {
-        return Ok(None);
-    };
-    let Some(wqe) = sq.peek(&device.memory)? else {
-        return Ok(None);
-    };
-    if qp.progress.timeouts > qp.context.retry_count() && qp.is_armed() {
-        migrate(qp, device);
+/// Keeps the time that the last burst waits for its link from counting against its acknowledgement.
+pub(super) fn allow_for_queueing(qp: &mut Qp, device: &Device) {
+    let (free, timeout) = (qp.may_send_at(device), ack_timeout(qp));
+    if let (Some(Timer::Ack(end)), Some(timeout)) = (&mut qp.outstanding.timer, timeout) {
+        *end = (*end).max(free + timeout);
     }
+}
+
+fn send(qp: &mut Qp, device: &mut Device) -> Result<Option<Burst>, AccessError> {
+    if qp.outstanding.place_of_next().is_none() {
+        start(qp, device)?;
+    }
+    let Some(place) = qp.outstanding.place_of_next().filter(|_| is_sending(qp)) else {
+        return Ok(None);
+    };
+    let request = &qp.outstanding.requests[place];
+    match send_wqe::burst(qp, device, request, qp.outstanding.next - request.psn) {
+        Ok(burst) => {
+            qp.outstanding.sent(burst.next_psn());
+            if qp.outstanding.timer.is_none() {
+                qp.outstanding.timer = ack_timeout(qp).map(|it| Timer::Ack(device.clock.now + it));
+            }
+            return Ok(Some(burst));
+        }
+        Err(syndrome) if place == 0 => abort(qp, device, syndrome)?,
+        Err(syndrome) => {
+            qp.outstanding.requests[place].work = Err(syndrome);
+            (qp.has_work, qp.outstanding.blocked) = (false, true);
+        }
+    }
+    Ok(None)
+}
+
+fn must_wait(qp: &Qp, wqe: &Wqe) -> bool {
+    let outstanding = &qp.outstanding;
+    let allowed_fetches = match (wqe.fence, fetches(wqe.opcode)) {
+        (true, _) => 1,
+        (false, true) => 1 << qp.context.log_initiator_depth(),
+        (false, false) => usize::MAX,
+    };
+    outstanding.fetches >= allowed_fetches
+        || outstanding.requests.len() >= MAX_REQUESTS
+        || outstanding.unsent - outstanding.unacked >= MAX_PACKETS
+        || send_wqe::is_local(wqe.opcode) && !outstanding.requests.is_empty()
+}
+
+/// Gives the next WQE its PSNs, or carries it out if it needs none.
+fn start(qp: &mut Qp, device: &mut Device) -> Result<(), AccessError> {
+    let may_start = qp.state() == QpState::RTS;
+    let sq = qp.resources.sq.as_mut().filter(|_| may_start);
+    let wqe = sq.map(|sq| sq.peek(&device.memory)).transpose()?.flatten();
+    qp.outstanding.blocked = wqe.as_ref().is_some_and(|wqe| must_wait(qp, wqe));
+    let Some(wqe) = wqe.filter(|_| !qp.outstanding.blocked) else {
+        qp.has_work = false;
+        return Ok(());
+    };
     device.monitor.tracer.line(format_args!(
         "request {} {} qpn={:#x} size={:#x} fence={:#x} big_header={:#x}",
         qp.context.service(),
@@ -85,124 +121,30 @@ fn start(qp: &mut Qp, device: &mut Device) -> Result<Option<(Request, Message)>,
         u8::from(wqe.big_header)
     ));
     device.monitor.tracer.input(wqe.flags);
-    match prepare(qp, device, &wqe) {
-        Ok(Some((message, on_success))) => {
-            qp.progress.started = true;
-            let request = Request {
-                port: qp.port(),
-                qpn: qp.number,
-                wqe,
-                on_success,
-            };
-            return Ok(Some((request, message)));
-        }
-        Ok(None) => succeed(qp, device, &wqe, 0)?,
-        Err(syndrome) => fail_send(qp, device, syndrome)?,
-    }
-    Ok(None)
-}
 
-fn finish(
-    qp: &mut Qp,
-    device: &mut Device,
-    request: Request,
-    message: &Message,
-    response: Response,
-) -> Result<(), AccessError> {
-    let error = match response {
-        Response::NotReady(_) => Some(TransportError::RnrNakReceived),
-        Response::OutOfSequence => Some(TransportError::SequenceNakReceived),
-        Response::Silence => Some(TransportError::AckTimeout),
-        _ => None,
-    };
-    if let Some(error) = error.filter(|_| qp.is_reliable()) {
-        device.ports.errors.count(request.port, error);
-    }
-
-    match response {
-        _ if !qp.is_reliable() => {}
-        Response::Ack { data, migrated } => {
-            let route = Route {
-                port: request.port,
-                own_lid: message.slid,
-                peer_lid: message.dlid,
-            };
-            if !follow_peer(qp, device, route, migrated) {
-                return finish(qp, device, request, message, Response::Silence);
-            }
-            if let OnSuccess::Store(sink) = &request.on_success {
-                data.copy_to(sink, 0);
-            }
-        }
-        Response::Nak(syndrome) => return fail_send(qp, device, syndrome),
-        Response::NotReady(_) if qp.progress.rnr_naks >= qp.paths.rnr_retry => {
-            return fail_send(qp, device, Syndrome::RNR_RETRY_EXCEEDED)
-        }
-        Response::NotReady(code) => {
-            qp.progress.rnr_naks += u8::from(qp.paths.rnr_retry != RETRY_FOR_EVER);
-            qp.progress.timeouts = 0;
-            wait(qp, device, Some(rnr_wait(code)));
-            return Ok(());
-        }
-        Response::OutOfSequence | Response::Silence => {
-            let exponent = qp.paths.primary.ack_timeout;
-            let timeout = (exponent > 0).then(|| Duration::from_nanos(4096 << exponent));
-            qp.progress.timeouts += 1;
-            let delay = match response {
-                Response::Silence => timeout,
-                _ => Some(Duration::ZERO),
-            };
-            wait(qp, device, delay);
-            return Ok(());
-        }
-    }
-    qp.context = qp.context.with_send_psn(message.next_psn());
-    if let OnSuccess::NextFrame = request.on_success {
-        qp.progress.frames += 1;
-        qp.wake(device);
-        return Ok(());
-    }
-    succeed(qp, device, &request.wqe, message.length() as u32)
-}
-
-/// Holds the send queue for `time`, or until the QP fails or is reset.
-fn wait(qp: &mut Qp, device: &mut Device, time: Option<Duration>) {
-    // A QP that sends to itself may have failed as the responder.
-    if qp.state() == QpState::ERROR {
-        return;
-    }
-    qp.progress.waiting = true;
-    if let Some(time) = time {
-        device.schedule_qp(qp.number, time);
-    }
-}
-
-fn succeed(qp: &mut Qp, device: &mut Device, wqe: &Wqe, length: u32) -> Result<(), AccessError> {
+    let work = send_wqe::prepare(qp, device, &wqe).transpose();
+    let mut ends_doorbell = false;
     if let Some(sq) = &mut qp.resources.sq {
+        let announced = sq.posted(&device.memory)?;
         sq.advance(&device.memory)?;
+        ends_doorbell = sq.posted(&device.memory)? < announced;
     }
-    qp.progress = SendProgress::default();
-    qp.wake(device);
-    if wqe.flags.signaled() || qp.resources.signal_all {
-        let (cqn, opcode) = (qp.context.send_cqn(), wqe.opcode);
-        qp.complete(device, cqn, wqe.id, Outcome::Sent { opcode, length });
-    }
-    qp.finish_draining(device);
+    let Some(work) = work else {
+        succeed(qp, device, &wqe, 0);
+        return Ok(());
+    };
+    let (packets, length) = work
+        .as_ref()
+        .map_or((1, 0), |work| send_wqe::size(qp, work));
+    let psn = Psn::new(qp.context.send_psn());
+    qp.context = qp.context.with_send_psn((psn + packets).get());
+    qp.outstanding.push(Request {
+        wqe,
+        ends_doorbell,
+        psn,
+        packets,
+        length,
+        work,
+    });
     Ok(())
-}
-
-fn fail_send(qp: &mut Qp, device: &mut Device, syndrome: Syndrome) -> Result<(), AccessError> {
-    log::debug!(
-        "hca{}: a send on QP {:#x} failed: {syndrome}",
-        device.monitor.index,
-        qp.number
-    );
-    if qp.is_reliable() {
-        qp.fail(device, None);
-    } else {
-        qp.context = qp.context.with_state(QpState::SQ_ERROR);
-        qp.progress = SendProgress::default();
-        qp.wake(device);
-    }
-    qp.fail_oldest(device, true, syndrome).map(drop)
 }

@@ -1,156 +1,130 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The responder: it finds a message's QP, checks its headers and its PSN, and answers it.
+//! The responder: it checks the PSNs of requests, has them carried out, and owes the answers.
 
 use hca::event::EventType;
-use hca::packet::{MULTICAST_QPN, PERMISSIVE_LID};
-use hca::qp::{QpState, Service};
+use hca::qp::QpState;
 use hca::wqe::Syndrome;
-use wire::{Message, Operation, Payload, Response};
+use wire::{Burst, Operation, Psn, Verdict};
 
 use super::delivery::{execute, Rejection};
-use super::migration::{follow_peer, Route};
+use super::inbound::Answer;
 use super::qp::Qp;
+use super::response::owe;
 use crate::device::Device;
-use crate::management;
 use crate::ports::TransportError;
-use crate::queue::ObjectTable;
 
-/// PSNs less than this far behind the expected one are duplicates.
-const DUPLICATE_WINDOW: u32 = 1 << 23;
+const ACK: Answer = Answer::Acknowledge(Verdict::Ack);
 
-/// Takes a message that came in by `port`, or that `looped` back without leaving it.
-pub(crate) fn receive(
-    qps: &mut ObjectTable<Qp>,
-    device: &mut Device,
-    port: u8,
-    message: &Message,
-    looped: bool,
-) -> Response {
-    let Some(own) = device.port(port).filter(|_| device.memory.bus.mastering) else {
-        return Response::Silence;
-    };
-
-    if let (Some(grh), true, MULTICAST_QPN) = (message.grh, message.is_multicast(), message.qpn) {
-        for member in device.ports.mcgs.members(grh.dgid()) {
-            let blocked = looped && member.block_loopback() && member.qpn() == message.source_qpn;
-            if let Some(qp) = qps
-                .get_mut(member.qpn())
-                .filter(|qp| qp.is_datagram() && !blocked)
-            {
-                respond(qp, device, port, message);
-            }
-        }
-        return Response::Silence;
-    }
-
-    let addressed =
-        own.has_lid(message.dlid) || (message.management && message.dlid == PERMISSIVE_LID);
-    let has_own_gid = message.grh.is_none_or(|grh| own.has_gid(grh.dgid()));
-    if !addressed || !has_own_gid || management::intercept(device, port, message) {
-        return Response::Silence;
-    }
-    let special = Some(message.qpn).filter(|&qpn| qpn <= 1);
-    let qpn = match special {
-        Some(kind) => {
-            device.ports.special_qps[kind as usize].map(|base| base + u32::from(port) - 1)
-        }
-        None => Some(message.qpn),
-    };
-    match qpn.and_then(|qpn| qps.get_mut(qpn)) {
-        Some(qp) if qp.special == special => respond(qp, device, port, message),
-        _ => Response::Silence,
-    }
-}
-
-/// Checks the headers. Returns the index of the P_Key that lets the message in.
-fn admit(qp: &mut Qp, device: &mut Device, port: u8, message: &Message) -> Option<u8> {
-    let listening = !matches!(qp.state(), QpState::INIT | QpState::ERROR);
-    let service = if qp.is_datagram() {
-        Service::UD
-    } else {
-        qp.context.service()
-    };
-    let is_qp0 = qp.special == Some(0);
-    if !listening || message.service != service || message.management != is_qp0 {
-        return None;
-    }
-    let route = Route {
-        port,
-        own_lid: message.dlid,
-        peer_lid: message.slid,
-    };
-    let on_course = qp.is_datagram() || follow_peer(qp, device, route, message.migrated);
-    if !on_course || port != qp.port() {
-        return None;
-    }
-    if is_qp0 {
-        return Some(0);
-    }
-
-    let port = device.ports.agent.port_mut(port)?;
-    let path = &qp.paths.primary;
-    let pkey_index = port.admit_pkey(
-        message.pkey,
-        qp.special.is_none().then_some(path.pkey_index),
-    )?;
-    if !qp.is_datagram() {
-        return (message.slid == path.address.dlid()).then_some(pkey_index);
-    }
-    if message.qkey != qp.context.qkey() {
-        port.count_qkey_violation();
-        return None;
-    }
-    Some(pkey_index)
-}
-
-fn respond(qp: &mut Qp, device: &mut Device, port: u8, message: &Message) -> Response {
-    let Some(pkey_index) = admit(qp, device, port, message) else {
-        return Response::Silence;
-    };
-    if !std::mem::replace(&mut qp.established, true)
+/// Takes packets of a request whose headers have been checked.
+pub(super) fn take(qp: &mut Qp, device: &mut Device, burst: &Burst, pkey_index: u8) {
+    if !std::mem::replace(&mut qp.inbound.established, true)
         && qp.state() == QpState::RTR
         && !qp.is_datagram()
     {
         device.raise_for(EventType::COMMUNICATION_ESTABLISHED, qp.number);
     }
 
-    let behind = qp.context.receive_psn().wrapping_sub(message.psn) & 0xff_ffff;
-    if behind != 0 && qp.is_reliable() {
-        let error = match behind {
-            DUPLICATE_WINDOW.. => TransportError::OutOfSequence,
-            _ => TransportError::Duplicate,
-        };
-        device.ports.errors.count(port, error);
-    }
-    let result = match (behind, message.operation) {
-        _ if behind == 0 || !qp.is_reliable() => {
-            execute(qp, device, message, pkey_index).inspect(|_| {
-                qp.context = qp.context.with_receive_psn(message.next_psn());
-            })
+    let expected = Psn::new(qp.context.receive_psn());
+    if !qp.is_reliable() {
+        // A message that has lost a packet is dropped, and the next starts at any PSN.
+        if burst.first || burst.psn != expected {
+            qp.inbound.unfinished = None;
         }
-        (DUPLICATE_WINDOW.., _) => Err(Rejection::OutOfSequence),
-        (_, Operation::Read(..)) => execute(qp, device, message, pkey_index),
-        (_, Operation::Atomic(..)) => Ok(Payload::Bytes(qp.last_atomic.into())),
-        _ => Ok(Payload::default()),
-    };
-    let response = match result {
-        Ok(data) => Response::Ack {
-            data,
-            migrated: qp.is_migrated(),
-        },
-        Err(rejection) => reject(qp, device, rejection),
-    };
-
-    // A response is addressed to the QP's peer, so any other sender hears nothing.
-    if qp.is_reliable() && qp.context.remote_qpn() == message.source_qpn {
-        response
-    } else {
-        Response::Silence
+        take_new(qp, device, burst, pkey_index);
+    } else if burst.psn == expected {
+        take_new(qp, device, burst, pkey_index);
+    } else if !burst.psn.is_before(expected) {
+        if !std::mem::replace(&mut qp.inbound.nak_sent, true) {
+            let error = TransportError::OutOfSequence;
+            device.ports.errors.count(qp.port(), error);
+            let nak = Answer::Acknowledge(Verdict::OutOfSequence);
+            owe(qp, device, expected, nak, false);
+        }
+    } else if !expected.is_before(burst.next_psn()) {
+        take_duplicate(qp, device, burst, pkey_index);
+    } else if burst.payload.len() > burst.mtu {
+        for packet in burst.packets().skip((expected - burst.psn) as usize) {
+            if qp.state() != QpState::ERROR {
+                take(qp, device, &packet, pkey_index);
+            }
+        }
     }
 }
 
-fn reject(qp: &mut Qp, device: &mut Device, rejection: Rejection) -> Response {
+/// How many reads and atomics the QP can have unanswered.
+fn depth(qp: &Qp) -> usize {
+    1 << qp.context.log_responder_depth()
+}
+
+fn take_new(qp: &mut Qp, device: &mut Device, burst: &Burst, pkey_index: u8) {
+    let needs_place = matches!(burst.operation, Operation::Read(..) | Operation::Atomic(..));
+    let responses = qp.inbound.responses.iter();
+    let taken = responses.filter(|it| it.takes_place() && !it.repeated);
+    let result = match needs_place && taken.count() >= depth(qp) {
+        true => Err(Rejection::InvalidRequest),
+        false => execute(qp, device, burst, pkey_index),
+    };
+    let answer = match result {
+        Ok(answer) => answer,
+        Err(rejection) => return reject(qp, device, burst.psn, rejection),
+    };
+
+    qp.context = qp.context.with_receive_psn(burst.next_psn().get());
+    let (depth, inbound) = (depth(qp), &mut qp.inbound);
+    inbound.msn = inbound.msn.wrapping_add(burst.last.into());
+    inbound.nak_sent = false;
+    if let Some(Answer::Atomic(found)) = answer {
+        inbound.atomics.truncate(depth - 1);
+        inbound.atomics.push_front((burst.psn, found));
+    }
+    match answer {
+        Some(answer) => owe(qp, device, burst.psn, answer, false),
+        None if burst.ack_request => owe(qp, device, burst.next_psn().previous(), ACK, false),
+        None => {}
+    }
+}
+
+fn take_duplicate(qp: &mut Qp, device: &mut Device, burst: &Burst, pkey_index: u8) {
+    device
+        .ports
+        .errors
+        .count(qp.port(), TransportError::Duplicate);
+    let (depth, inbound) = (depth(qp), &mut qp.inbound);
+    // The requester has gone back to this packet, and will ask for all later ones again.
+    inbound.responses.retain(|it| it.psn.is_before(burst.psn));
+    let has_room = inbound
+        .responses
+        .iter()
+        .filter(|it| it.takes_place())
+        .count()
+        < depth;
+    let (psn, answer) = match burst.operation {
+        Operation::Read(..) if has_room => {
+            let unfinished = inbound.unfinished.take();
+            let result = execute(qp, device, burst, pkey_index);
+            qp.inbound.unfinished = unfinished;
+            match result {
+                Ok(answer) => (burst.psn, answer),
+                Err(rejection) => return reject(qp, device, burst.psn, rejection),
+            }
+        }
+        Operation::Atomic(..) if has_room => {
+            let earlier = inbound.atomics.iter().find(|(psn, _)| *psn == burst.psn);
+            (burst.psn, earlier.map(|&(_, found)| Answer::Atomic(found)))
+        }
+        Operation::Read(..) | Operation::Atomic(..) => return,
+        _ => (
+            burst.next_psn().previous(),
+            burst.ack_request.then_some(ACK),
+        ),
+    };
+    if let Some(answer) = answer {
+        owe(qp, device, psn, answer, true);
+    }
+}
+
+fn reject(qp: &mut Qp, device: &mut Device, psn: Psn, rejection: Rejection) {
     let (errors, port) = (&mut device.ports.errors, qp.port());
     match rejection {
         Rejection::Rnr if qp.is_datagram() => errors.count(0, TransportError::DatagramDropped),
@@ -159,25 +133,29 @@ fn reject(qp: &mut Qp, device: &mut Device, rejection: Rejection) -> Response {
         Rejection::Access => errors.count(port, TransportError::RemoteAccess),
         _ => {}
     }
-    let (event, syndrome) = match rejection {
+    let verdict = match rejection {
         Rejection::Queue(error) => {
             qp.lose_queues(device, error);
-            return Response::Nak(Syndrome::REMOTE_OPERATION);
+            Verdict::Nak(Syndrome::REMOTE_OPERATION)
         }
         Rejection::SharedQueue => {
             qp.fail(device, Some(EventType::QP_FATAL));
-            return Response::Nak(Syndrome::REMOTE_OPERATION);
+            Verdict::Nak(Syndrome::REMOTE_OPERATION)
         }
-        Rejection::Failed(syndrome) => return Response::Nak(syndrome),
-        _ if !qp.is_reliable() => return Response::Silence,
-        Rejection::OutOfSequence => return Response::OutOfSequence,
-        Rejection::Rnr => return Response::NotReady(qp.context.min_rnr_timer()),
-        Rejection::InvalidRequest => (
-            EventType::QP_INVALID_REQUEST,
-            Syndrome::REMOTE_INVALID_REQUEST,
-        ),
-        Rejection::Access => (EventType::QP_ACCESS_ERROR, Syndrome::REMOTE_ACCESS),
+        _ if !qp.is_reliable() => return qp.inbound.unfinished = None,
+        Rejection::Failed(syndrome) => Verdict::Nak(syndrome),
+        Rejection::Rnr => Verdict::NotReady(qp.context.min_rnr_timer()),
+        Rejection::InvalidRequest | Rejection::OutOfPlace => {
+            qp.fail(device, Some(EventType::QP_INVALID_REQUEST));
+            Verdict::Nak(Syndrome::REMOTE_INVALID_REQUEST)
+        }
+        Rejection::Access => {
+            qp.fail(device, Some(EventType::QP_ACCESS_ERROR));
+            Verdict::Nak(Syndrome::REMOTE_ACCESS)
+        }
     };
-    qp.fail(device, Some(event));
-    Response::Nak(syndrome)
+    if qp.is_reliable() {
+        qp.inbound.nak_sent = true;
+        owe(qp, device, psn, Answer::Acknowledge(verdict), false);
+    }
 }

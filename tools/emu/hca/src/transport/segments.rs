@@ -1,13 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Reads the segments of a WQE, and translates the memory that they name.
+//! Reads the segments of a WQE.
 
 use hca::wqe::{DataSegment, InlineSegment, Syndrome, END_OF_LIST_KEY, UNIT};
 use hca::Layout;
-use wire::{Buffer, Payload};
 
-use crate::device::Device;
-use crate::memory::{Access, Accessor};
+use super::data_list::{DataList, Piece};
 use crate::trace::Tracer;
 
 /// The most that a WQE may send if any of its data is inline.
@@ -21,42 +19,6 @@ pub(crate) struct Segments<'a> {
     zero_length: u64,
 }
 
-enum Piece<'a> {
-    Inline(&'a [u8]),
-    Memory(Extent),
-}
-
-/// The memory that a data segment names.
-#[derive(Clone, Copy)]
-struct Extent {
-    segment: DataSegment,
-    length: u64,
-}
-
-impl Piece<'_> {
-    fn len(&self) -> u64 {
-        match self {
-            Self::Inline(bytes) => bytes.len() as u64,
-            Self::Memory(extent) => extent.length,
-        }
-    }
-}
-
-/// Adds the memory of a data segment to `buffer`, if its L_Key allows that.
-fn add_local(
-    device: &mut Device,
-    who: Accessor,
-    access: Access,
-    Extent { segment, length }: Extent,
-    buffer: &mut Buffer,
-) -> Result<(), Syndrome> {
-    let range = (segment.address(), length);
-    let result = device
-        .memory
-        .translate(who, access, segment.key(), range, buffer);
-    result.map_err(|error| device.fail_wqe(error, Syndrome::LOCAL_PROTECTION))
-}
-
 impl<'a> Segments<'a> {
     pub(super) fn new(rest: &'a [u8], tracer: Tracer, zero_length: u64) -> Self {
         Self {
@@ -66,12 +28,11 @@ impl<'a> Segments<'a> {
         }
     }
 
-    fn extent(&self, segment: DataSegment) -> Extent {
-        let length = match segment.length() {
-            0 => self.zero_length,
-            length => length.into(),
-        };
-        Extent { segment, length }
+    fn extent(&self, segment: DataSegment) -> Piece {
+        match segment.length() {
+            0 => Piece::Memory(segment, self.zero_length),
+            length => Piece::Memory(segment, length.into()),
+        }
     }
 
     pub(crate) fn bytes(&mut self, length: usize) -> Result<&'a [u8], Syndrome> {
@@ -93,94 +54,40 @@ impl<'a> Segments<'a> {
         Ok(self.tracer.input(segment))
     }
 
-    fn pieces(mut self) -> Result<Vec<Piece<'a>>, Syndrome> {
-        let mut pieces = Vec::new();
+    /// Takes the rest as a gather list of at most `limit` bytes.
+    pub(super) fn gather_list(mut self, mut limit: u64) -> Result<DataList, Syndrome> {
+        let mut list = DataList::default();
         while !self.rest.is_empty() {
             let header = InlineSegment::read_from(self.rest);
-            pieces.push(if header.is_inline() {
-                self.tracer.input(header);
-                let end = InlineSegment::SIZE + usize::from(header.length());
-                Piece::Inline(&self.bytes(end.next_multiple_of(UNIT))?[InlineSegment::SIZE..end])
-            } else {
+            if !header.is_inline() {
                 let segment = self.take()?;
-                Piece::Memory(self.extent(segment))
-            });
-        }
-        Ok(pieces)
-    }
-
-    /// Takes the rest as a gather list of at most `limit` bytes.
-    pub(super) fn gather(
-        self,
-        device: &mut Device,
-        who: Accessor,
-        limit: u64,
-    ) -> Result<Payload, Syndrome> {
-        let pieces = self.pieces()?;
-        let mixed = pieces
-            .iter()
-            .any(|piece| matches!(piece, Piece::Inline(bytes) if !bytes.is_empty()));
-        let limit = if mixed {
-            limit.min(MAX_MIXED_LENGTH)
-        } else {
-            limit
-        };
-        if pieces.iter().map(Piece::len).sum::<u64>() > limit {
-            return Err(Syndrome::LOCAL_LENGTH);
-        }
-
-        let (mut bytes, mut buffer) = (Vec::new(), Buffer::default());
-        for piece in pieces {
-            match piece {
-                Piece::Inline(inline) => bytes.extend_from_slice(inline),
-                Piece::Memory(extent) => {
-                    add_local(device, who, Access::LocalRead, extent, &mut buffer)?
-                }
+                list.push(self.extent(segment));
+                continue;
             }
-            if mixed {
-                bytes.append(&mut std::mem::take(&mut buffer).to_vec());
+            self.tracer.input(header);
+            let end = InlineSegment::SIZE + usize::from(header.length());
+            let bytes = &self.bytes(end.next_multiple_of(UNIT))?[InlineSegment::SIZE..end];
+            if !bytes.is_empty() {
+                limit = limit.min(MAX_MIXED_LENGTH);
+                list.push(Piece::Inline(bytes.into()));
             }
         }
-        Ok(if mixed {
-            Payload::Bytes(bytes)
-        } else {
-            Payload::Memory(buffer)
-        })
+        match list.len() as u64 <= limit {
+            true => Ok(list),
+            false => Err(Syndrome::LOCAL_LENGTH),
+        }
     }
 
-    fn scatter_list(&self) -> impl Iterator<Item = Extent> + '_ {
-        let segments = self
-            .rest
-            .chunks_exact(DataSegment::SIZE)
-            .map(DataSegment::read_from);
+    /// Takes the rest as a scatter list.
+    pub(super) fn scatter_list(self) -> DataList {
+        let mut list = DataList::default();
+        let segments = self.rest.chunks_exact(DataSegment::SIZE);
         // libmlx4 writes an empty entry as empty inline data.
         segments
+            .map(DataSegment::read_from)
             .filter(|segment| !segment.is_inline())
             .take_while(|segment| segment.key() != END_OF_LIST_KEY)
-            .map(|segment| self.extent(segment))
-    }
-
-    /// The room in the rest, taken as a scatter list.
-    pub(super) fn capacity(&self) -> u64 {
-        self.scatter_list().map(|extent| extent.length).sum()
-    }
-
-    /// Takes the rest as a scatter list, and finds its first `length` bytes.
-    pub(super) fn scatter(
-        self,
-        device: &mut Device,
-        who: Accessor,
-        length: usize,
-    ) -> Result<Buffer, Syndrome> {
-        if self.capacity() < length as u64 {
-            return Err(Syndrome::LOCAL_LENGTH);
-        }
-        let mut buffer = Buffer::default();
-        for mut extent in self.scatter_list() {
-            self.tracer.input(extent.segment);
-            extent.length = extent.length.min((length - buffer.len()) as u64);
-            add_local(device, who, Access::LocalWrite, extent, &mut buffer)?;
-        }
-        Ok(buffer)
+            .for_each(|segment| list.push(self.extent(self.tracer.input(segment))));
+        list
     }
 }

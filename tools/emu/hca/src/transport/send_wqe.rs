@@ -1,17 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Turns a send WQE into a message, or carries it out if it is a local operation.
+//! Turns a send WQE into packets, or carries it out if it is a local operation.
 
-use hca::packet::{self, Bth, Deth, Grh};
-use hca::qp::{AddressVector, Service};
+use hca::packet;
+use hca::qp::Service;
 use hca::wqe::{AtomicSegment, DatagramSegment, SendOpcode, Syndrome, UNIT};
 use wire::offload::{self, TcpSegment};
-use wire::{mtu_bytes, Atomic, Buffer, Extra, Message, Operation, Payload};
+use wire::{Atomic, Burst, Extra, Operation, Payload};
 
+use super::data_list::DataList;
 use super::hal::Lso;
+use super::outstanding::{Request, Work, MAX_BURST};
 use super::qp::Qp;
 use super::segments::Segments;
-use super::special_qp;
+use super::{headers, special_qp};
 use crate::config::Quirk;
 use crate::device::Device;
 use crate::queue::Wqe;
@@ -19,26 +21,19 @@ use crate::queue::Wqe;
 /// For `quirk=short-reads`: an RDMA read WQE may have 512 bytes, with its control segment.
 const MAX_SHORT_READ: usize = 512 - UNIT;
 
-/// What follows a message that succeeds.
-pub(super) enum OnSuccess {
-    Complete,
-    /// The result of a read or an atomic is stored in this buffer.
-    Store(Buffer),
-    /// The next datagram of an LSO WQE is sent.
-    NextFrame,
+/// Whether a WQE changes the adapter's own state, and so waits for all earlier ones to complete.
+pub(super) fn is_local(opcode: SendOpcode) -> bool {
+    use SendOpcode as Op;
+    matches!(
+        opcode,
+        Op::NOP | Op::BIND_WINDOW | Op::FAST_REGISTER | Op::LOCAL_INVALIDATE
+    )
 }
 
-/// Builds a WQE's message, or carries the WQE out if it needs none.
-pub(super) fn prepare(
-    qp: &Qp,
-    device: &mut Device,
-    wqe: &Wqe,
-) -> Result<Option<(Message, OnSuccess)>, Syndrome> {
+/// Reads what a WQE is to send, or carries the WQE out if it sends nothing.
+pub(super) fn prepare(qp: &Qp, device: &mut Device, wqe: &Wqe) -> Result<Option<Work>, Syndrome> {
     use SendOpcode as Op;
 
-    if qp.progress.timeouts > qp.context.retry_count() {
-        return Err(Syndrome::RETRY_EXCEEDED);
-    }
     let caps = &device.params.caps;
     let (connected, reliable) = (!qp.is_datagram(), qp.is_reliable());
     let allowed = match wqe.opcode {
@@ -80,8 +75,7 @@ pub(super) fn prepare(
             qp.hal.change_mpt(device, who, wqe.opcode, &mut segments)?
         }
         _ if qp.special.is_some() => {
-            let message = special_qp::message(qp, device, wqe)?;
-            return Ok(message.map(|message| (message, OnSuccess::Complete)));
+            return Ok(special_qp::packet(qp, device, wqe)?.map(Work::Packet))
         }
         _ => return message(qp, device, wqe).map(Some),
     }
@@ -94,8 +88,7 @@ fn destination(
     segments: &mut Segments,
 ) -> Result<DatagramSegment, Syndrome> {
     if !qp.is_datagram() {
-        let connection = DatagramSegment::zeroed().with_address(qp.paths.primary.address);
-        return Ok(connection.with_qpn(qp.context.remote_qpn()));
+        return Ok(DatagramSegment::zeroed());
     }
     let segment = segments.bytes(DatagramSegment::SIZE)?;
     let found = qp
@@ -116,102 +109,135 @@ fn destination(
     })
 }
 
-fn message(qp: &Qp, device: &mut Device, wqe: &Wqe) -> Result<(Message, OnSuccess), Syndrome> {
-    let (mut segments, who) = (qp.segments(device, &wqe.body), qp.accessor());
+fn message(qp: &Qp, device: &mut Device, wqe: &Wqe) -> Result<Work, Syndrome> {
+    let mut segments = qp.segments(device, &wqe.body);
     let destination = destination(qp, device, &mut segments)?;
-    let operation = operation(qp, wqe, &mut segments)?;
-    let mtu = mtu_bytes(qp.context.mtu());
-    let limit = (1 << qp.context.log_max_message()).min(if qp.is_datagram() {
-        mtu as u64
-    } else {
-        u64::MAX
-    });
-    let (mut payload, on_success) = match operation {
-        Operation::Read(_, length) if length as u64 > limit => return Err(Syndrome::LOCAL_LENGTH),
-        Operation::Read(_, length) => (
-            Payload::default(),
-            OnSuccess::Store(segments.scatter(device, who, length)?),
-        ),
-        Operation::Atomic(..) => (
-            Payload::default(),
-            OnSuccess::Store(segments.scatter(device, who, size_of::<u64>())?),
-        ),
-        _ if wqe.opcode == SendOpcode::LSO => next_frame(qp, device, wqe, segments)?,
-        _ => (segments.gather(device, who, limit)?, OnSuccess::Complete),
+    let mut operation = operation(qp, wqe, &mut segments)?;
+    let mut limit = 1 << qp.context.log_max_message();
+    let mut lso = None;
+    if wqe.opcode == SendOpcode::LSO {
+        let Lso { headers, mss } = lso.insert(qp.hal.decode_lso(wqe, &mut segments)?);
+        if headers.len() + *mss > qp.mtu() {
+            return Err(Syndrome::LOCAL_LENGTH);
+        }
+        limit = u64::min(limit, 1 << device.params.caps.log_max_lso_size());
+    } else if qp.is_datagram() {
+        limit = u64::min(limit, qp.mtu() as u64);
+    }
+
+    let data = match operation {
+        Operation::Read(..) | Operation::Atomic(..) => segments.scatter_list(),
+        _ => segments.gather_list(limit)?,
     };
-    let (ip, transport) = (wqe.flags.ip_checksum(), wqe.flags.transport_checksum());
+    match &mut operation {
+        Operation::Read(..) if data.len() as u64 > limit => return Err(Syndrome::LOCAL_LENGTH),
+        Operation::Read(_, length) | Operation::Write(_, length, _) => *length = data.len(),
+        Operation::Atomic(..) => drop(data.scatter(device, qp.accessor(), 0..size_of::<u64>())?),
+        _ => {}
+    }
+    Ok(Work::Message {
+        destination,
+        operation,
+        data,
+        lso,
+    })
+}
+
+/// The PSNs that `work` uses, and the bytes that its CQE reports.
+pub(super) fn size(qp: &Qp, work: &Work) -> (u32, usize) {
+    let (length, each) = match work {
+        Work::Packet(packet) => return (1, packet.payload.len()),
+        Work::Message {
+            operation: Operation::Atomic(..),
+            ..
+        } => return (1, size_of::<u64>()),
+        Work::Message { data, lso, .. } => (data.len(), lso.as_ref().map_or(qp.mtu(), |it| it.mss)),
+    };
+    (length.div_ceil(each).max(1) as u32, length)
+}
+
+/// The packets of `request` from number `index` on, or as many as make a burst.
+pub(super) fn burst(
+    qp: &Qp,
+    device: &mut Device,
+    request: &Request,
+    index: u32,
+) -> Result<Burst, Syndrome> {
+    let psn = request.psn + index;
+    let (destination, mut operation, data, lso) = match request.work.as_ref().map_err(|it| *it)? {
+        Work::Packet(packet) => {
+            return Ok(Burst {
+                psn,
+                ..packet.clone()
+            })
+        }
+        Work::Message {
+            destination,
+            operation,
+            data,
+            lso,
+        } => (destination, *operation, data, lso),
+    };
+
+    let (start, who) = (index as usize * qp.mtu(), qp.accessor());
+    let (mut first, mut last) = (true, true);
+    let mut payload = match (&mut operation, lso) {
+        (Operation::Read(from, length), _) => {
+            *from = from.with_address(from.address().wrapping_add(start as u64));
+            *length -= start;
+            Payload::default()
+        }
+        (Operation::Atomic(..), _) => Payload::default(),
+        (_, Some(lso)) => frame(qp, device, lso, data, index as usize)?,
+        (_, None) => {
+            let end = data.len().min(start + MAX_BURST);
+            (first, last) = (start == 0, end == data.len());
+            data.gather(device, who, start..end)?
+        }
+    };
+    let flags = request.wqe.flags;
+    let (ip, transport) = (flags.ip_checksum(), flags.transport_checksum());
     if (ip || transport) && qp.offloads_checksums(device) {
         let mut frame = payload.to_vec();
         offload::fill_checksums(&mut frame, ip, transport);
         payload = Payload::Bytes(frame);
     }
 
-    let address = destination.address();
-    let port = device.port(qp.port()).ok_or(Syndrome::LOCAL_QP_OPERATION)?;
-    let message = Message {
-        dlid: address.dlid(),
-        slid: port.source_lid(address.source_path_bits()),
-        service_level: address.service_level(),
-        management: false,
-        grh: address
-            .has_grh()
-            .then(|| grh(&address, port.gid(address.gid_index()), operation, &payload)),
-        mtu,
-        service: qp.context.service(),
-        pkey: port.pkey(qp.paths.primary.pkey_index),
-        qpn: destination.qpn(),
-        source_qpn: qp.number,
-        psn: qp.context.send_psn(),
-        solicited: wqe.flags.solicited(),
-        migrated: qp.is_migrated(),
-        qkey: destination.qkey(),
-        srqn: wqe.flags.srqn(),
-        operation,
-        payload,
-    };
-    Ok((message, on_success))
+    let datagram = qp.is_datagram().then_some(destination);
+    let burst = headers::address(qp, device, datagram, operation, payload);
+    Ok(Burst {
+        psn,
+        first,
+        last,
+        ack_request: qp.is_reliable(),
+        solicited: flags.solicited(),
+        srqn: flags.srqn(),
+        ..burst.ok_or(Syndrome::LOCAL_QP_OPERATION)?
+    })
 }
 
-/// Cuts the next datagram from a large send.
-fn next_frame(
+/// Cuts datagram number `index` from a large send.
+fn frame(
     qp: &Qp,
     device: &mut Device,
-    wqe: &Wqe,
-    mut segments: Segments,
-) -> Result<(Payload, OnSuccess), Syndrome> {
-    let Lso {
-        headers: mut frame,
-        mss,
-    } = qp.hal.decode_lso(wqe, &mut segments)?;
-    if frame.len() + mss > mtu_bytes(qp.context.mtu()) {
-        return Err(Syndrome::LOCAL_LENGTH);
-    }
-
-    let log_limit = qp
-        .context
-        .log_max_message()
-        .min(device.params.caps.log_max_lso_size());
-    let data = segments.gather(device, qp.accessor(), 1 << log_limit)?;
-    let (index, offset) = (qp.progress.frames, qp.progress.frames * mss);
-    let is_last = offset + mss >= data.len();
-    data.append_to(&mut frame, offset, mss);
-    offload::adapt_headers(
-        &mut frame,
-        &TcpSegment {
-            index,
-            offset,
-            is_last,
-        },
-    )
-    .ok_or(Syndrome::LOCAL_QP_OPERATION)?;
-    let on_success = if is_last {
-        OnSuccess::Complete
-    } else {
-        OnSuccess::NextFrame
+    lso: &Lso,
+    data: &DataList,
+    index: usize,
+) -> Result<Payload, Syndrome> {
+    let (offset, mut frame) = (index * lso.mss, lso.headers.clone());
+    let end = data.len().min(offset + lso.mss);
+    let part = data.gather(device, qp.accessor(), offset..end)?;
+    part.append_to(&mut frame, 0, lso.mss);
+    let segment = TcpSegment {
+        index,
+        offset,
+        is_last: end == data.len(),
     };
-    Ok((Payload::Bytes(frame), on_success))
+    offload::adapt_headers(&mut frame, &segment).ok_or(Syndrome::LOCAL_QP_OPERATION)?;
+    Ok(Payload::Bytes(frame))
 }
 
+/// Leaves any length at 0.
 fn operation(qp: &Qp, wqe: &Wqe, segments: &mut Segments) -> Result<Operation, Syndrome> {
     let word = wqe.flags.immediate();
     let extra = match wqe.opcode {
@@ -231,7 +257,7 @@ fn operation(qp: &Qp, wqe: &Wqe, segments: &mut Segments) -> Result<Operation, S
 
     let remote = segments.take()?;
     let atomic = match wqe.opcode {
-        SendOpcode::READ => return Ok(Operation::Read(remote, segments.capacity() as usize)),
+        SendOpcode::READ => return Ok(Operation::Read(remote, 0)),
         SendOpcode::COMPARE_SWAP => {
             let operands: AtomicSegment = segments.take()?;
             Atomic::CompareSwap {
@@ -254,27 +280,7 @@ fn operation(qp: &Qp, wqe: &Wqe, segments: &mut Segments) -> Result<Operation, S
                 field_ends,
             }
         }
-        _ => return Ok(Operation::Write(remote, extra)),
+        _ => return Ok(Operation::Write(remote, 0, extra)),
     };
     Ok(Operation::Atomic(remote, atomic))
-}
-
-/// Builds a GRH. Its payload length is a datagram's, since software sees no other message's GRH.
-fn grh(address: &AddressVector, sgid: [u8; 16], operation: Operation, payload: &Payload) -> Grh {
-    let immediate = if matches!(operation, Operation::Send(Extra::Immediate(_))) {
-        4
-    } else {
-        0
-    };
-    let length =
-        Bth::SIZE + Deth::SIZE + immediate + payload.len().next_multiple_of(4) + packet::ICRC_SIZE;
-    Grh::zeroed()
-        .with_version(packet::GRH_VERSION)
-        .with_traffic_class(address.traffic_class())
-        .with_flow_label(address.flow_label())
-        .with_payload_length(length as u16)
-        .with_next_header(packet::GRH_NEXT_IS_BTH)
-        .with_hop_limit(address.hop_limit())
-        .with_sgid(sgid)
-        .with_dgid(address.dgid())
 }

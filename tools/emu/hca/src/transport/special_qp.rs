@@ -6,7 +6,7 @@ use hca::packet::{self, Bth, Deth, Grh, Lrh};
 use hca::qp::Service;
 use hca::wqe::Syndrome;
 use hca::Layout;
-use wire::{mtu_bytes, Extra, Message, Operation, Payload};
+use wire::{Burst, Extra, Operation, Payload};
 
 use super::qp::Qp;
 use super::segments::Segments;
@@ -16,20 +16,14 @@ use crate::queue::Wqe;
 /// The longest headers that software builds, with immediate data and the CRC.
 const MAX_OVERHEAD: usize = Lrh::SIZE + Grh::SIZE + Bth::SIZE + Deth::SIZE + 4 + packet::ICRC_SIZE;
 
-/// The message for the packet in `wqe`, or `None` if the port drops it.
-pub(super) fn message(
-    qp: &Qp,
-    device: &mut Device,
-    wqe: &Wqe,
-) -> Result<Option<Message>, Syndrome> {
-    let mtu = mtu_bytes(qp.context.mtu());
-    let bytes = qp
-        .segments(device, &wqe.body)
-        .gather(device, qp.accessor(), (mtu + MAX_OVERHEAD) as u64)?
-        .to_vec();
+/// The packet in `wqe`, or `None` if the port drops it.
+pub(super) fn packet(qp: &Qp, device: &mut Device, wqe: &Wqe) -> Result<Option<Burst>, Syndrome> {
+    let (segments, mtu) = (qp.segments(device, &wqe.body), qp.mtu());
+    let list = segments.gather_list((mtu + MAX_OVERHEAD) as u64)?;
+    let bytes = list.gather(device, qp.accessor(), 0..list.len())?.to_vec();
     let parsed = parse_packet(qp.segments(device, &bytes), wqe)
-        .filter(|message| Some(message.source_qpn) == qp.special);
-    let Some(mut message) = parsed else {
+        .filter(|burst| Some(burst.source_qpn) == qp.special);
+    let Some(mut burst) = parsed else {
         let headers = &bytes[..bytes.len().min(MAX_OVERHEAD)];
         let violation = violation!(
             BadHeader,
@@ -42,21 +36,19 @@ pub(super) fn message(
     let port = device.port(qp.port());
     let port = port.ok_or(Syndrome::LOCAL_QP_OPERATION)?;
     if !wqe.flags.keep_source_lid() {
-        message.slid = port.source_lid(message.slid as u8);
+        burst.slid = port.source_lid(burst.slid as u8);
     }
     // A wrong VL is no violation, since software's copy of the SL-to-VL table may lag behind.
     let wrong_lane = qp.hal.checks_virtual_lane()
-        && !message.management
-        && Lrh::read_from(&bytes).virtual_lane() != port.virtual_lane(message.service_level);
-    Ok((!wrong_lane).then(|| Message {
-        mtu,
-        psn: qp.context.send_psn(),
-        ..message
-    }))
+        && !burst.management
+        && Lrh::read_from(&bytes).virtual_lane() != port.virtual_lane(burst.service_level);
+    // It is one packet, even if it is too long for the QP's MTU.
+    let mtu = mtu.max(burst.payload.len());
+    Ok((!wrong_lane).then_some(Burst { mtu, ..burst }))
 }
 
 /// Reads a datagram that software built, if it is valid and agrees with its WQE.
-fn parse_packet(mut packet: Segments, wqe: &Wqe) -> Option<Message> {
+fn parse_packet(mut packet: Segments, wqe: &Wqe) -> Option<Burst> {
     let words = packet.rest.len().div_ceil(4);
     let lrh: Lrh = packet.take().ok()?;
     let grh = match lrh.next_header() {
@@ -81,7 +73,7 @@ fn parse_packet(mut packet: Segments, wqe: &Wqe) -> Option<Message> {
         && lrh.dlid() == wqe.flags.dlid()
         && management == wqe.flags.vl15()
         && management == (deth.source_qpn() == 0);
-    consistent.then(|| Message {
+    consistent.then(|| Burst {
         service_level: lrh.service_level(),
         management,
         grh,
@@ -92,6 +84,6 @@ fn parse_packet(mut packet: Segments, wqe: &Wqe) -> Option<Message> {
         solicited: bth.solicited(),
         qkey: deth.qkey(),
         operation: Operation::Send(extra),
-        ..Message::datagram(lrh.slid(), lrh.dlid(), Payload::Bytes(payload.into()))
+        ..Burst::datagram(lrh.slid(), lrh.dlid(), Payload::Bytes(payload.into()))
     })
 }

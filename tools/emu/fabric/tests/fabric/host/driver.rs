@@ -77,6 +77,8 @@ pub struct Host {
     pub index: usize,
     pub interrupts: Arc<AtomicUsize>,
     pub outbox: u64,
+    /// Changes the context with which each QP is connected.
+    pub tune: fn(hca::qp::QpContext) -> hca::qp::QpContext,
     inbox: u64,
     /// The address of the first context table: 0 in ICM, or the start of DDR.
     origin: u64,
@@ -121,6 +123,7 @@ impl Host {
             chip,
             index,
             interrupts,
+            tune: |context| context,
             inbox,
             outbox: inbox + PAGE_SIZE as u64,
             origin: 0,

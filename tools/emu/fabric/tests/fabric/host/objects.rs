@@ -51,6 +51,8 @@ pub struct Cq {
 pub struct Qp {
     pub number: u32,
     pub cq: Cq,
+    /// Whether the next requests have the fence bit.
+    pub fenced: bool,
     pub(super) ring: Region,
     pub(super) send_record: DoorbellRecord,
     pub(super) receive_record: DoorbellRecord,

@@ -245,6 +245,7 @@ impl Host {
         let qp = Qp {
             number,
             cq: self.create_cq(log_cq_size),
+            fenced: false,
             ring: self.register(2),
             send_record: self.record(RecordKind::SEND_QUEUE, number),
             receive_record: self.record(RecordKind::RECEIVE_QUEUE, number),
@@ -308,6 +309,7 @@ impl Host {
             .with_remote_qpn(remote_qpn)
             .with_min_rnr_timer(13)
             .with_retry_count(2);
+        let shared = (self.tune)(shared);
         let context = if self.chip == Chip::ConnectX {
             let path = cx::Path::zeroed()
                 .with_address(address)
@@ -400,6 +402,7 @@ impl Host {
             let control = cx::ControlSegment::zeroed()
                 .with_opcode(opcode)
                 .with_size(size)
+                .with_fence(qp.fenced)
                 .with_flags(flags);
             self.write(
                 &qp.ring,
@@ -416,6 +419,7 @@ impl Host {
         let link = Link::zeroed()
             .with_address(offset as u32 >> LINK_SHIFT)
             .with_opcode(opcode)
+            .with_fence(qp.fenced)
             .with_size(size);
         self.write(
             &qp.ring,
@@ -431,6 +435,7 @@ impl Host {
         let doorbell = ih::TavorSendDoorbell::zeroed()
             .with_opcode(opcode)
             .with_qpn(qp.number)
+            .with_fence(qp.fenced)
             .with_size(size);
         if self.chip == Chip::Tavor {
             self.ring(

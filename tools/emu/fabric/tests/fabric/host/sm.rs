@@ -7,7 +7,9 @@ use std::{cell::RefCell, rc::Rc};
 use hca::{
     command::Opcode,
     connectx::{modifier::QUERY_DEMUX_RESTRICTIONS, MadDemux},
-    mad::{Attribute, Class, Mad, MadStatus, Method, PortInfo, PortState, SwitchInfo},
+    mad::{
+        Attribute, Class, Mad, MadStatus, Method, PortCounters, PortInfo, PortState, SwitchInfo,
+    },
     multicast::{Group, GroupHash, Member},
     packet::{self, Bth, Deth, Grh, Lrh, PERMISSIVE_LID},
     qp::{QpContext, Service},
@@ -113,6 +115,11 @@ impl Host {
 
     pub fn port_info(&mut self) -> PortInfo {
         self.local_mad(Mad::get(Attribute::PORT_INFO, 1)).payload()
+    }
+
+    pub fn port_counters(&mut self) -> PortCounters {
+        let request = Mad::get(Attribute::PORT_COUNTERS, 0).with_class(Class::PERFORMANCE);
+        self.local_mad(request).payload()
     }
 
     pub fn open_qp0(&mut self) {

@@ -10,6 +10,7 @@ use std::{
 };
 
 use mlxrs_emu_fabric::{Fabric, Rule};
+use topology::Topology;
 use vm_memory::{Bytes, MmapRegion, VolatileMemory};
 
 /// The bus address of RAM. It is above 4 GiB, so that the upper half of every address matters.
@@ -35,9 +36,18 @@ pub struct World {
 
 impl World {
     pub fn new(configs: &[&str]) -> Rc<RefCell<Self>> {
-        let configs: Vec<_> = configs.iter().map(|text| text.parse().unwrap()).collect();
+        Self::within(Topology::star(configs.len()).unwrap(), configs)
+    }
+
+    /// The adapters are the first nodes of `topology`.
+    pub fn within(topology: Topology, configs: &[&str]) -> Rc<RefCell<Self>> {
+        let configs: Vec<_> = configs
+            .iter()
+            .map(|text| text.parse().unwrap())
+            .zip(0..)
+            .collect();
         let now = Instant::now();
-        let fabric = Fabric::new(&configs, now).unwrap();
+        let fabric = Fabric::new(topology, &configs, now).unwrap();
         let mut world = Self {
             fabric,
             history: Vec::new(),

@@ -184,13 +184,9 @@ impl WorkQueue for Chain {
         Ok(())
     }
 
-    fn abandon(&mut self, memory: &Memory) -> Result<u16, AccessError> {
-        match self.style {
-            // Software walks the links, and makes up the CQEs of all that was announced.
-            Style::TavorSend | Style::TavorReceive => {
-                Ok(std::mem::take(&mut self.announced).saturating_sub(1) as u16)
-            }
-            _ => self.advance(memory).map(|()| 0),
-        }
+    fn forget_announced(&mut self) -> Option<u32> {
+        // Software walks the links, and makes up the CQEs of all that was announced.
+        matches!(self.style, Style::TavorSend | Style::TavorReceive)
+            .then(|| std::mem::take(&mut self.announced))
     }
 }
