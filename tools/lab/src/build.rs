@@ -270,9 +270,15 @@ pub fn inputs(kernel: Kernel) -> Result<Vec<PathBuf>> {
     ])
 }
 
+static BUILT: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+
+/// Has the next builds look for changed sources again.
+pub(crate) fn forget() {
+    BUILT.lock().unwrap().clear();
+}
+
 /// Spares a process that boots many labs the seconds that it takes to find nothing to build.
 fn build_once(what: &str, command: &mut Command) -> Result<()> {
-    static BUILT: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     if !BUILT.lock().unwrap().contains(what) {
         run_build(what, command)?;
         BUILT.lock().unwrap().insert(what.to_owned());

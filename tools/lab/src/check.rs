@@ -3,29 +3,18 @@
 //! The checks of a [`Config`] that need another program, or a build.
 
 use crate::build::{self, Build};
-use crate::{emulator, params, qemu, Config};
+use crate::wiring::Wiring;
+use crate::{emulator, params, qemu, BadOption, Config};
 use anyhow::{anyhow, Context, Result};
-use std::fmt;
 use std::process::{Command, Stdio};
-
-/// An error that is the fault of the [`Config`], and not of the lab or the host.
-#[derive(Debug)]
-pub struct BadOption(pub(crate) anyhow::Error);
-
-impl fmt::Display for BadOption {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{:#}", self.0)
-    }
-}
-
-impl std::error::Error for BadOption {}
 
 /// Fails with a [`BadOption`] if `config` describes no lab. [`crate::Lab::boot`] starts with this.
 ///
 /// It builds only what it must ask, and the quick checks come first.
 pub fn check(config: &Config) -> Result<()> {
     config.validate().map_err(BadOption)?;
-    qemu::check_kernel_command_lines(config).map_err(BadOption)?;
+    let wiring = Wiring::of(config).map_err(BadOption)?;
+    qemu::check_kernel_command_lines(config, &wiring).map_err(BadOption)?;
     for file in config.modules.iter().filter(|path| path.is_file()) {
         if params::modinfo(file, "vermagic")?.is_empty() {
             let cause = anyhow!("cannot load {}: it is no kernel module", file.display());
@@ -45,10 +34,15 @@ pub fn check(config: &Config) -> Result<()> {
         ask(script.arg("--check").args(&config.packages), 2)?;
     }
     // The default fabric needs no check, which lets its emulator be built beside the driver.
-    let is_larger = config.guests.len() > Config::default().guests.len();
+    let is_larger = wiring.adapters.len() > Config::default().guests.len();
     if config.hca && (is_larger || !config.hca_options.is_empty()) {
         let mut program = Command::new(emulator::program()?);
-        ask(program.arg("--check").args(emulator::adapters(config)), 2)?;
+        ask(
+            program
+                .arg("--check")
+                .args(emulator::fabric(config, &wiring)?),
+            2,
+        )?;
     }
     params::check(config)
 }

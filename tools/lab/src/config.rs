@@ -168,6 +168,12 @@ pub struct Config {
     pub icount: bool,
     /// Appears read-only at `/share`.
     pub share: Option<PathBuf>,
+    /// Appears at `/out`, and can be written there.
+    pub share_rw: Option<PathBuf>,
+    /// A file with the fabric's switches and cables, in place of one switch.
+    pub topology: Option<PathBuf>,
+    /// The host in that file that each guest is. If this is empty, they are its first hosts.
+    pub hosts: Vec<String>,
     /// Each appears under its own name in `/lab`, which is on the guests' `PATH`.
     pub files: Vec<PathBuf>,
     /// Each is a module, or the source of one, to load after the driver.
@@ -201,6 +207,9 @@ impl Default for Config {
             poison: false,
             icount: false,
             share: None,
+            share_rw: None,
+            topology: None,
+            hosts: Vec::new(),
             files: Vec::new(),
             kernel_build: None,
             modules: Vec::new(),
@@ -243,7 +252,11 @@ impl Config {
             self.hca || self.passthrough.is_some() || self.until < Stage::Fabric,
             "guests without adapters have no fabric"
         );
-        let directories = [("share", &self.share), ("boot", &self.kernel_build)];
+        let directories = [
+            ("share", &self.share),
+            ("share", &self.share_rw),
+            ("boot", &self.kernel_build),
+        ];
         for (verb, directory) in directories
             .iter()
             .filter_map(|(verb, path)| Some((verb, path.as_ref()?)))
@@ -256,6 +269,19 @@ impl Config {
             access(directory, Access::READ_OK | Access::EXEC_OK)
                 .with_context(|| format!("cannot {verb} {}", directory.display()))?;
         }
+        if let Some(directory) = &self.share_rw {
+            let writable = access(directory, Access::WRITE_OK);
+            writable.with_context(|| format!("cannot write to {}", directory.display()))?;
+        }
+        ensure!(
+            self.hca || self.topology.is_none(),
+            "only the emulated fabric has a topology"
+        );
+        ensure!(
+            self.hosts.is_empty()
+                || self.topology.is_some() && self.hosts.len() == self.guests.len(),
+            "name one host of the topology for each guest, or none"
+        );
         let mut names = HashSet::new();
         names.extend(self.uses_mlxrs().then_some(OsStr::new("mlxrs.ko")));
         for module in &self.modules {

@@ -5,11 +5,15 @@
 use crate::process::{Health, Launch, Process};
 use crate::run_dir::SCRATCH;
 use crate::tail::Tail;
-use crate::{build, Config, Finding, Source};
-use anyhow::{Context, Result};
+use crate::wiring::Wiring;
+use crate::{build, BadOption, Config, Finding, Source};
+use anyhow::{anyhow, Context, Result};
 use std::ffi::OsString;
 use std::fs;
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::Shutdown;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::ChildStdin;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -17,10 +21,11 @@ use std::thread;
 use std::time::Duration;
 
 const VIOLATIONS: &str = "violations.log";
+const CONTROL: &str = "scratch/control.sock";
 
 /// Relative to the run directory, since a socket's path may have only 107 bytes.
-pub(crate) fn socket(guest: usize) -> String {
-    format!("{SCRATCH}/hca{guest}.sock")
+pub(crate) fn socket(adapter: usize) -> String {
+    format!("{SCRATCH}/hca{adapter}.sock")
 }
 
 /// Builds the emulator.
@@ -28,16 +33,34 @@ pub(crate) fn program() -> Result<PathBuf> {
     build::program("mlxrs-emu", "mlxrs-emu")
 }
 
-/// The emulator's arguments that give each guest its adapter.
-pub(crate) fn adapters(config: &Config) -> Vec<OsString> {
+/// The emulator's arguments that describe the fabric.
+pub(crate) fn fabric(config: &Config, wiring: &Wiring) -> Result<Vec<OsString>> {
     let mut arguments = Vec::new();
-    for (index, guest) in config.guests.iter().enumerate() {
-        let mut words = vec![guest.chip.to_string()];
+    if let Some(path) = &config.topology {
+        arguments.extend(["--topology".into(), std::path::absolute(path)?.into()]);
+    }
+    for (index, adapter) in wiring.adapters.iter().enumerate() {
+        let mut words = vec![config.guests[adapter.guest].chip.to_string()];
         words.extend_from_slice(&config.hca_options);
         words.push(format!("socket={}", socket(index)));
-        arguments.extend(["--hca".into(), words.join(",").into()]);
+        arguments.extend(["--hca", &words.join(","), "--label", &adapter.label].map(Into::into));
+        arguments.extend(adapter.node.iter().map(|id| format!("--node={id}").into()));
     }
-    arguments
+    Ok(arguments)
+}
+
+/// Has the emulator of the lab in `run` change or show its fabric, and returns what it says.
+pub(crate) fn command(run: &Path, words: &[OsString]) -> Result<String> {
+    let emulator = crate::socket::inside(run, CONTROL, UnixStream::connect);
+    let mut emulator = emulator.context("the emulator does not answer")?;
+    let words: Vec<_> = words.iter().flat_map(|it| [it.as_bytes(), b"\0"]).collect();
+    emulator.write_all(&words.concat())?;
+    emulator.shutdown(Shutdown::Write)?;
+    match io::read_to_string(emulator)?.split_once('\n') {
+        Some(("ok", text)) => Ok(text.to_owned()),
+        Some((_, cause)) => Err(BadOption(anyhow!("{}", cause.trim_end())).into()),
+        None => Err(anyhow!("the emulator does not answer")),
+    }
 }
 
 /// What the emulator has cost the host.
@@ -57,10 +80,16 @@ pub(crate) struct Emulator {
 }
 
 impl Emulator {
-    pub fn start(program: &Path, config: &Config, run: &Path, health: Health) -> Result<Self> {
+    pub fn start(
+        program: &Path,
+        config: &Config,
+        wiring: &Wiring,
+        run: &Path,
+        health: Health,
+    ) -> Result<Self> {
         let violations = Mutex::new(Tail::create(&run.join(VIOLATIONS))?);
-        let mut arguments = vec!["--violations".into(), VIOLATIONS.into()];
-        arguments.extend(adapters(config));
+        let mut arguments = fabric(config, wiring)?;
+        arguments.extend(["--violations", VIOLATIONS, "--control", CONTROL].map(Into::into));
         if let Some(pcap) = &config.pcap {
             arguments.extend(["--pcap".into(), std::path::absolute(pcap)?.into()]);
         }

@@ -5,11 +5,12 @@
 use crate::barrier::{Barriers, Release};
 use crate::process::Health;
 use anyhow::{Context, Result};
-use mlxrs_lab_agent::{receive, send, Event, Input, JobId, Report, Request};
+use mlxrs_lab_agent::{receive, send, Event, Input, JobId, Report, Request, Ticket, Tunnels};
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{BufReader, ErrorKind, Write};
+use std::os::unix::net::UnixStream;
 use std::process::{ChildStdin, ChildStdout};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -25,6 +26,7 @@ pub(crate) struct Agent {
     jobs: Mutex<HashMap<JobId, Sender<Event>>>,
     /// Takes the answer to the latest [`Request::Time`].
     time: Mutex<Option<Sender<Duration>>>,
+    tunnels: Tunnels,
     /// Records every command and all output.
     transcript: File,
 }
@@ -40,6 +42,7 @@ impl Agent {
             next_job: AtomicU64::new(0),
             jobs: Mutex::default(),
             time: Mutex::default(),
+            tunnels: Tunnels::default(),
             transcript,
         }
     }
@@ -75,10 +78,23 @@ impl Agent {
         Ok((id, events))
     }
 
+    fn open(&self, ticket: Ticket, callers: &Sender<UnixStream>) {
+        let requests = self.requests.clone();
+        let forward = move |bytes| drop(requests.send(Request::Data(ticket, bytes)));
+        match UnixStream::pair() {
+            Ok((near, far)) => {
+                self.tunnels.open(ticket, near, forward);
+                let _ = callers.send(far);
+            }
+            Err(_) => forward(Vec::new()),
+        }
+    }
+
     fn deliver(&self, id: JobId, event: Event) {
         // A full disk should not hide the result.
         let _ = match &event {
             Event::Output(_, bytes) => (&self.transcript).write_all(bytes),
+            Event::InputTaken => Ok(()),
             Event::Exit(status) => writeln!(&self.transcript, "--- job {id}: status {status}"),
         };
         let mut jobs = self.jobs.lock().unwrap();
@@ -96,7 +112,12 @@ pub(crate) struct Guests {
 }
 
 impl Guests {
-    pub fn connect(ports: Vec<(Agent, ChildStdout)>, health: Health) -> Arc<Self> {
+    /// `callers` gets each connection that a program in a guest makes to the lab.
+    pub fn connect(
+        ports: Vec<(Agent, ChildStdout)>,
+        health: Health,
+        callers: &Sender<UnixStream>,
+    ) -> Arc<Self> {
         let (agents, reports): (Vec<_>, Vec<_>) = ports.into_iter().unzip();
         let guests = Arc::new(Self {
             barriers: Mutex::new(Barriers::new(agents.len())),
@@ -104,8 +125,11 @@ impl Guests {
             health,
         });
         for (guest, port) in reports.into_iter().enumerate() {
-            let guests = guests.clone();
-            thread::spawn(move || guests.listen(guest, port));
+            let (guests, callers) = (guests.clone(), callers.clone());
+            thread::spawn(move || {
+                guests.listen(guest, port, &callers);
+                guests.agents[guest].tunnels.close_all();
+            });
         }
         guests
     }
@@ -114,7 +138,7 @@ impl Guests {
         self.release(self.barriers.lock().unwrap().retire(guest));
     }
 
-    fn listen(&self, guest: usize, port: ChildStdout) {
+    fn listen(&self, guest: usize, port: ChildStdout, callers: &Sender<UnixStream>) {
         let agent = &self.agents[guest];
         let mut port = BufReader::new(port);
         loop {
@@ -130,6 +154,8 @@ impl Guests {
                         let _ = asker.send(time);
                     }
                 }
+                Ok(Report::Open(ticket)) => agent.open(ticket, callers),
+                Ok(Report::Data(ticket, bytes)) => agent.tunnels.deliver(ticket, bytes),
                 // QEMU has exited, and its status says more.
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => return,
                 Err(error) => return self.health.fail(format!("guest {guest}: {error}")),

@@ -73,6 +73,7 @@ impl Job {
         command: Vec<OsString>,
         input: Input,
     ) -> Result<Self> {
+        guests.health.check()?;
         let (id, events) = guests.agents[guest].spawn(command, input)?;
         let control = JobControl { guests, guest, id };
         Ok(Self { control, events })
@@ -111,6 +112,7 @@ impl Job {
                 stderr.extend(bytes);
                 None
             }
+            Event::InputTaken => None,
             Event::Exit(status) => Some(Status::Exited(status)),
         };
         let status = loop {

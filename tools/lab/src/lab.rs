@@ -8,8 +8,10 @@ use crate::guest::{Agent, Guests};
 use crate::process::{Health, Launch, Process};
 use crate::qemu::{self, Machine};
 use crate::run_dir::{RunDir, GUEST_FILES};
+use crate::service::Service;
 use crate::symbols::Objects;
 use crate::tail::{indented, last_lines, Tail};
+use crate::wiring::Wiring;
 use crate::{
     clock, debugger, judge, params, Config, Driver, Finding, Input, Job, Kernel, Output, Stage,
 };
@@ -18,7 +20,7 @@ use mlxrs_lab_agent::Request;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::path::Path;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{mpsc, Arc, Mutex, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -41,6 +43,8 @@ pub struct Lab {
     /// A guest may stand still in a debugger.
     patient: bool,
     objects: Objects,
+    /// The files of the user's modules, in the order of loading.
+    modules: Mutex<Vec<OsString>>,
     // Dropped in this order: QEMU uses the emulator, and both use the directory.
     /// Each with a mark that is set if it has been killed on purpose.
     qemus: Vec<(Process, Arc<OnceLock<()>>)>,
@@ -55,7 +59,6 @@ impl Lab {
     pub fn boot(config: &Config) -> Result<Self> {
         crate::check(config)?;
         build::named_packages(&config.packages)?;
-        build::packages(if config.gdb { &["gdb"] } else { &[] })?;
         let image = build::image(Build::of(config))?;
         let run = RunDir::create(&build::project()?.join("build/lab"))?;
         let (emulator, modules) = thread::scope(|scope| {
@@ -77,7 +80,8 @@ impl Lab {
 
     fn launch(config: &Config, image: &Image, program: Option<&Path>, run: RunDir) -> Result<Self> {
         let health = Health::default();
-        let start = |program| Emulator::start(program, config, &run.path, health.clone());
+        let wiring = &Wiring::of(config)?;
+        let start = |program| Emulator::start(program, config, wiring, &run.path, health.clone());
         let emulator = program.map(start).transpose()?;
         if let Some(emulator) = &emulator {
             poll_until(&health, STEP_TIMEOUT, || Ok(emulator.is_ready()))?
@@ -85,11 +89,18 @@ impl Lab {
         }
 
         let share = config.share.as_deref().map(fs::canonicalize).transpose()?;
+        let share_rw = config
+            .share_rw
+            .as_deref()
+            .map(fs::canonicalize)
+            .transpose()?;
         let machine = Machine {
             config,
             image,
             debian_root: &build::environment_path("MLXRS_ROOT")?,
+            wiring,
             share: share.as_deref(),
+            share_rw: share_rw.as_deref(),
             kvm: qemu::kvm_is_usable(),
             host_tsc_khz: clock::host_tsc_khz(),
         };
@@ -115,8 +126,10 @@ impl Lab {
             qemus.push((process, mark));
             ports.push((Agent::new(stdin, transcript), stdout));
         }
-        Ok(Self {
-            guests: Guests::connect(ports, health),
+        let (callers, calls) = mpsc::channel();
+        let lab = Self {
+            guests: Guests::connect(ports, health, &callers),
+            modules: Mutex::default(),
             consoles: Mutex::new(Consoles { tails, checks: 0 }),
             finds_leaks: matches!(Build::of(config), Build::Lab(Kernel::Debug)),
             patient: config.gdb,
@@ -127,7 +140,47 @@ impl Lab {
             qemus,
             emulator,
             run,
-        })
+        };
+        lab.service().serve_guests(calls);
+        Ok(lab)
+    }
+
+    pub(crate) fn service(&self) -> Service {
+        Service {
+            guests: Arc::downgrade(&self.guests),
+            run: self.emulator.as_ref().map(|_| self.run.path.clone()),
+        }
+    }
+
+    /// Changes or shows the fabric, with the words that `scripts/lab fabric` takes.
+    pub fn fabric(&self, words: &[impl AsRef<OsStr>]) -> Result<String> {
+        let words: Vec<_> = words.iter().map(|word| word.as_ref().into()).collect();
+        self.service().fabric(&words)
+    }
+
+    /// Builds what has changed, and loads the driver and the user's modules anew.
+    ///
+    /// `config` is that of the boot. If a build fails, the guests are left as they are.
+    pub fn reload(&self, config: &Config) -> Result<()> {
+        let (directory, modules) = self.run.stage_again(config)?;
+        let old = self.modules.lock().unwrap().clone();
+        let old: Vec<_> = old
+            .iter()
+            .rev()
+            .map(|it| params::module_name(it.as_ref()))
+            .collect();
+        let mut unload = vec!["lab-up", "unload", &directory];
+        unload.extend(old.iter().map(String::as_str));
+        self.run_everywhere(&unload)?;
+        if config.until >= Stage::Driver {
+            self.run_everywhere(&["lab-up", "driver"])?;
+            let path = |file| Path::new(&directory).join(file).into();
+            self.load_modules(config, &modules.iter().map(path).collect::<Vec<_>>())?;
+        }
+        if config.until >= Stage::Fabric {
+            self.run_everywhere(&["lab-up", "fabric"])?;
+        }
+        Ok(())
     }
 
     fn bring_up(&self, config: &Config, modules: &[OsString]) -> Result<()> {
@@ -181,6 +234,7 @@ impl Lab {
     }
 
     fn load_modules(&self, config: &Config, files: &[OsString]) -> Result<()> {
+        *self.modules.lock().unwrap() = files.to_vec();
         for file in files.iter().map(|file| file.to_string_lossy()) {
             let name = params::module_name(Path::new(&*file));
             for guest in 0..self.guests() {
@@ -314,7 +368,6 @@ impl Lab {
         input: Input,
     ) -> Result<Job> {
         ensure!(guest < self.guests(), "there is no guest {guest}");
-        self.guests.health.check()?;
         let command = command.iter().map(|word| word.as_ref().into()).collect();
         Job::start(self.guests.clone(), guest, command, input)
     }

@@ -14,6 +14,7 @@
 //! # anyhow::Ok(())
 //! ```
 
+mod bad_option;
 mod barrier;
 pub mod build;
 mod check;
@@ -29,11 +30,17 @@ mod params;
 mod passthrough;
 mod process;
 mod qemu;
+mod registry;
 mod run_dir;
+mod server;
+mod service;
+mod socket;
 mod symbols;
 mod tail;
+mod wiring;
 
-pub use check::{check, BadOption};
+pub use bad_option::BadOption;
+pub use check::check;
 pub use config::{
     address, Chip, Config, Driver, GuestConfig, Kernel, ModuleParam, Provider, Stage,
 };
@@ -43,3 +50,6 @@ pub use judge::{summarize, Finding, Source};
 pub use lab::Lab;
 pub use mlxrs_lab_agent::{Control, Event, Input, Stream, WindowSize};
 pub use passthrough::PciAddress;
+pub use registry::{Claim, Connection, Name, Registry};
+pub use server::serve;
+pub use service::LAB_FAILED;

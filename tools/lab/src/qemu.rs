@@ -4,6 +4,7 @@
 
 use crate::build::{Build, Image};
 use crate::run_dir::{GUEST_FILES, INITRAMFS};
+use crate::wiring::Wiring;
 use crate::{clock, debugger, emulator, Config, Provider, Stage};
 use anyhow::{ensure, Result};
 use std::ffi::OsString;
@@ -12,6 +13,9 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
 pub(crate) const PROGRAM: &str = "qemu-system-x86_64";
+
+/// The tag of the one export that a guest can write to.
+const WRITABLE: &str = "out";
 
 const COMMAND_LINE_SIZE: usize = 2048;
 /// What q35 leaves below 4 GiB for a large memory. QEMU refuses to be asked for much more.
@@ -50,8 +54,10 @@ pub(crate) struct Machine<'a> {
     pub config: &'a Config,
     pub image: &'a Image,
     pub debian_root: &'a Path,
-    /// An absolute path.
+    pub wiring: &'a Wiring,
+    /// These two are absolute paths.
     pub share: Option<&'a Path>,
+    pub share_rw: Option<&'a Path>,
     pub kvm: bool,
     pub host_tsc_khz: u64,
 }
@@ -85,11 +91,19 @@ impl Machine<'_> {
             // QEMU only learns of each mapping in this mode, and only if it comes first.
             words += " -device intel-iommu,caching-mode=on,intremap=off";
         }
-        if config.hca {
+        for (slot, adapter) in self.wiring.of_guest(guest).enumerate() {
+            let mut suffix = String::new();
+            if slot > 0 {
+                suffix = slot.to_string();
+                words += &format!(
+                    " -device pcie-root-port,id=root-port{slot},chassis={}",
+                    slot + 1
+                );
+            }
             words += &format!(
-                r#" -device {{"driver":"vfio-user-pci","id":"hca","bus":"root-port","x-msg-timeout":60000,"x-no-posted-writes":{},"socket":{{"type":"unix","path":"{}"}}}}"#,
+                r#" -device {{"driver":"vfio-user-pci","id":"hca{suffix}","bus":"root-port{suffix}","x-msg-timeout":60000,"x-no-posted-writes":{},"socket":{{"type":"unix","path":"{}"}}}}"#,
                 !config.posted_writes,
-                emulator::socket(guest)
+                emulator::socket(adapter)
             );
         }
         if let Some(address) = &config.passthrough {
@@ -100,7 +114,7 @@ impl Machine<'_> {
         }
         let mut arguments: Vec<_> = words.split_whitespace().map(OsString::from).collect();
         arguments.extend(["-kernel".into(), self.image.vmlinux.clone().into()]);
-        let command_line = kernel_command_line(config, guest, self.host_tsc_khz);
+        let command_line = kernel_command_line(config, self.wiring, guest, self.host_tsc_khz);
         arguments.extend(["-append".into(), command_line.into()]);
 
         let exports = [
@@ -108,6 +122,7 @@ impl Machine<'_> {
             ("modules", Some(&self.image.modules)),
             ("lab", Some(Path::new(GUEST_FILES))),
             ("share", self.share),
+            (WRITABLE, self.share_rw),
         ];
         for (tag, path) in exports {
             if let Some(path) = path {
@@ -119,9 +134,9 @@ impl Machine<'_> {
 }
 
 /// Linux would cut a longer one short, in silence.
-pub(crate) fn check_kernel_command_lines(config: &Config) -> Result<()> {
+pub(crate) fn check_kernel_command_lines(config: &Config, wiring: &Wiring) -> Result<()> {
     for guest in 0..config.guests.len() {
-        let length = kernel_command_line(config, guest, u32::MAX.into()).len();
+        let length = kernel_command_line(config, wiring, guest, u32::MAX.into()).len();
         ensure!(
             length < COMMAND_LINE_SIZE,
             "the module parameters make the kernel's command line {length} bytes long, \
@@ -131,7 +146,12 @@ pub(crate) fn check_kernel_command_lines(config: &Config) -> Result<()> {
     Ok(())
 }
 
-fn kernel_command_line(config: &Config, index: usize, host_tsc_khz: u64) -> String {
+fn kernel_command_line(
+    config: &Config,
+    wiring: &Wiring,
+    index: usize,
+    host_tsc_khz: u64,
+) -> String {
     let guest = config.guests[index];
     let mut words: Vec<_> = KERNEL_OPTIONS.iter().map(|&it| it.to_owned()).collect();
     let tsc_khz = match config.icount {
@@ -163,6 +183,23 @@ fn kernel_command_line(config: &Config, index: usize, host_tsc_khz: u64) -> Stri
     if config.share.is_some() {
         words.push("lab.share".into());
     }
+    if config.share_rw.is_some() {
+        words.push("lab.out".into());
+    }
+    if let Some(ports) = wiring.ports.get(index) {
+        let list = |guids: &[u64]| {
+            guids
+                .iter()
+                .map(|it| format!("{it:016x}"))
+                .collect::<Vec<_>>()
+                .join(",")
+        };
+        words.push(format!(
+            "LAB_CABLED={} LAB_MANAGED={}",
+            list(&ports.cabled),
+            list(&ports.managed)
+        ));
+    }
     if config.until > Stage::Boot {
         words.push("lab.rdma".into());
     }
@@ -188,9 +225,11 @@ fn kernel_command_line(config: &Config, index: usize, host_tsc_khz: u64) -> Stri
 }
 
 fn export(tag: &str, path: &Path) -> OsString {
-    let mut option =
-        format!("local,mount_tag={tag},security_model=none,readonly=on,multidevs=remap,path=")
-            .into_bytes();
+    let read_only = if tag == WRITABLE { "off" } else { "on" };
+    let mut option = format!(
+        "local,mount_tag={tag},security_model=none,readonly={read_only},multidevs=remap,path="
+    )
+    .into_bytes();
     for &byte in path.as_os_str().as_bytes() {
         option.push(byte);
         // QEMU reads two commas as one that is no separator.
@@ -230,7 +269,9 @@ mod tests {
                 modules: "modules".into(),
             },
             debian_root: Path::new("/a b,c"),
+            wiring: &Wiring::of(config).unwrap(),
             share: None,
+            share_rw: None,
             kvm,
             host_tsc_khz: 2_445_000,
         };

@@ -79,36 +79,32 @@ impl RunDir {
         let lab = self.path.join(GUEST_FILES);
         let agent = build::program("mlxrs-lab-agent", "mlxrs-lab-agent")?;
         copy(&agent, &lab.join("lab-agent"))?;
-        symlink("lab-agent", lab.join("lab-barrier"))?;
+        for name in ["lab-barrier", "lab-exec", "lab-rsh", "lab-fabric"] {
+            symlink("lab-agent", lab.join(name))?;
+        }
+        fs::write(
+            lab.join("faults.txt"),
+            include_str!("../../emu/hca/src/config/faults.txt"),
+        )?;
         write_script(&lab.join("lab-up"), include_str!("../guest/lab-up"))?;
         write_script(&lab.join("lab-fault"), include_str!("../guest/lab-fault"))?;
         write_script(&lab.join("lab-leaks"), include_str!("../guest/lab-leaks"))?;
-        let add = |file: &Path| {
-            let name = file.file_name().unwrap_or_default();
-            if lab.join(name).exists() {
-                let cause = anyhow!("{}: its name is taken in /lab", file.display());
-                return Err(BadOption(cause).into());
-            }
-            copy(file, &lab.join(name)).map(|()| name.to_owned())
-        };
-        let kernel = Build::of(config);
-        if config.uses_mlxrs() {
-            build::driver_then(kernel, |output| add(&output.join("mlxrs.ko")))?;
-        }
-        if config
-            .guests
-            .iter()
-            .any(|guest| guest.provider == Provider::Rust)
-        {
-            let (library, name) = build::provider()?;
-            copy(&library, &lab.join(name))?;
-        }
-        for file in &config.files {
-            add(file)?;
-        }
-        let mut modules = Vec::new();
-        build::own_modules(config, |file| add(file).map(|name| modules.push(name)))?;
-        Ok(modules)
+        stage_builds(config, &lab)
+    }
+
+    /// Builds the driver, the provider and the user's modules anew, and puts them in a new
+    /// directory of `/lab`. Returns its name, and the modules as [`Self::stage_guest_files`] does.
+    pub fn stage_again(&self, config: &Config) -> Result<(String, Vec<OsString>)> {
+        // Guests cache what they have read, so no name is used twice.
+        let lab = self.path.join(GUEST_FILES);
+        let mut names = (1..).map(|number| format!("reload-{number}"));
+        let name = names
+            .find(|name| !lab.join(name).exists())
+            .unwrap_or_default();
+        fs::create_dir(lab.join(&name))?;
+        build::forget();
+        let modules = stage_builds(config, &lab.join(&name))?;
+        Ok((name, modules))
     }
 
     pub fn make_initramfs(&self, image: &Image) -> Result<()> {
@@ -141,6 +137,35 @@ impl Drop for RunDir {
         // The next lab tries again.
         let _ = fs::remove_dir_all(self.path.join(SCRATCH));
     }
+}
+
+fn stage_builds(config: &Config, lab: &Path) -> Result<Vec<OsString>> {
+    let add = |file: &Path| {
+        let name = file.file_name().unwrap_or_default();
+        if lab.join(name).exists() {
+            let cause = anyhow!("{}: its name is taken in /lab", file.display());
+            return Err(BadOption(cause).into());
+        }
+        copy(file, &lab.join(name)).map(|()| name.to_owned())
+    };
+    let kernel = Build::of(config);
+    if config.uses_mlxrs() {
+        build::driver_then(kernel, |output| add(&output.join("mlxrs.ko")))?;
+    }
+    if config
+        .guests
+        .iter()
+        .any(|guest| guest.provider == Provider::Rust)
+    {
+        let (library, name) = build::provider()?;
+        copy(&library, &lab.join(name))?;
+    }
+    for file in &config.files {
+        add(file)?;
+    }
+    let mut modules = Vec::new();
+    build::own_modules(config, |file| add(file).map(|name| modules.push(name)))?;
+    Ok(modules)
 }
 
 fn try_lock(directory: &Path) -> Result<File> {

@@ -82,13 +82,25 @@ impl Jobs {
         let exited = pidfd_open(group, PidfdFlags::empty())?;
         let running = Running {
             group,
-            input: stdin.map(feed),
+            input: stdin.map(|stdin| self.feed(id, stdin)),
             terminal,
         };
         self.running.lock().unwrap().insert(id, running);
         let jobs = self.clone();
         thread::spawn(move || jobs.attend(id, child, &exited, outputs));
         Ok(())
+    }
+
+    /// Writes from a thread, so that a command that does not read cannot stall the agent.
+    fn feed(&self, id: JobId, mut input: File) -> mpsc::Sender<Vec<u8>> {
+        let ((sender, chunks), jobs) = (mpsc::channel::<Vec<u8>>(), self.clone());
+        thread::spawn(move || {
+            let mut write = |bytes: Vec<u8>| input.write_all(&bytes);
+            chunks
+                .iter()
+                .try_for_each(|it| write(it).map(|()| jobs.report(id, Event::InputTaken)))
+        });
+        sender
     }
 
     pub fn control(&self, id: JobId, control: Control) {
@@ -179,13 +191,6 @@ struct Seen {
 
 fn file(pipe: impl Into<OwnedFd>) -> File {
     File::from(pipe.into())
-}
-
-/// Writes from a thread, so that a command that does not read cannot stall the agent.
-fn feed(mut input: File) -> mpsc::Sender<Vec<u8>> {
-    let (sender, chunks) = mpsc::channel::<Vec<u8>>();
-    thread::spawn(move || chunks.iter().try_for_each(|bytes| input.write_all(&bytes)));
-    sender
 }
 
 fn spawn_with_pipes(command: &[OsString], stdin: Stdio) -> io::Result<Child> {

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Serves the lab from inside a guest. Under the name `lab-barrier` it is that command.
+//! Serves the lab from inside a guest. Under the names of some `lab-` commands it is those.
 
 mod barrier;
+mod calls;
 mod job;
 
 use anyhow::{Context, Result};
@@ -46,6 +47,7 @@ fn serve(port: &Path) -> Result<()> {
     let reporter = Reporter(Arc::new(Mutex::new(port.try_clone()?)));
     let jobs = job::Jobs::new(reporter.clone());
     let waiters = barrier::Waiters::listen(reporter.clone())?;
+    let tunnels = calls::listen(reporter.clone())?;
     reporter.report(Report::Ready);
 
     let mut requests = BufReader::new(port);
@@ -55,6 +57,7 @@ fn serve(port: &Path) -> Result<()> {
             Request::Control(id, control) => jobs.control(id, control),
             Request::Release(ticket, outcome) => waiters.release(ticket, &outcome),
             Request::Log(line) => fs::write("/dev/kmsg", line + "\n")?,
+            Request::Data(ticket, bytes) => tunnels.deliver(ticket, bytes),
             Request::Time => reporter.report(Report::Time(raw_time())),
         }
     }
@@ -67,13 +70,16 @@ fn main() -> ExitCode {
         .and_then(|path| Path::new(path).file_name());
     let name = name.unwrap_or_default().to_string_lossy();
     let outcome = match (name.as_ref(), arguments.as_slice()) {
-        ("lab-barrier", [_, barrier]) => barrier::wait(&barrier.to_string_lossy()),
+        ("lab-barrier", [_, barrier]) => barrier::wait(&barrier.to_string_lossy()).map(|()| 0),
         ("lab-barrier", _) => Err(anyhow::anyhow!("usage: lab-barrier NAME")),
-        (_, [_, port]) => serve(Path::new(port)),
+        ("lab-exec", [_, rest @ ..]) => calls::exec(rest),
+        ("lab-rsh", [_, rest @ ..]) => calls::rsh(rest),
+        ("lab-fabric", [_, rest @ ..]) => calls::fabric(rest),
+        (_, [_, port]) => serve(Path::new(port)).map(|()| 0),
         _ => Err(anyhow::anyhow!("usage: {name} PORT")),
     };
     match outcome {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(status) => status.into(),
         Err(error) => {
             eprintln!("{name}: {error:#}");
             ExitCode::FAILURE

@@ -5,7 +5,7 @@
 use crate::lines::Lines;
 use anyhow::{Context, Result};
 use mlxrs_lab::{Event, Job, Lab, Stream};
-use std::io::{self, Write};
+use mlxrs_lab_agent::{client::print, terminal::Forwarding};
 use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -26,7 +26,14 @@ pub struct Outcome {
 
 /// Prints the output of `jobs`, which belong to guests 0 and up, until all have exited or
 /// `timeout` has passed. The caller keeps the jobs, so that it can look at those that hang.
-pub fn follow(lab: &Lab, jobs: &mut [Job], timeout: Duration, label: bool) -> Outcome {
+pub fn follow(
+    lab: &Lab,
+    jobs: &mut [Job],
+    timeout: Duration,
+    label: bool,
+    input: Option<Forwarding>,
+) -> Outcome {
+    let input = Mutex::new(input);
     let start = Instant::now();
     let several = jobs.len() > 1;
     let outcome = Mutex::new(Outcome {
@@ -47,6 +54,7 @@ pub fn follow(lab: &Lab, jobs: &mut [Job], timeout: Duration, label: bool) -> Ou
                     lab.retire(guest);
                 }
             }
+            Some(Event::InputTaken) => input.lock().unwrap().iter().for_each(Forwarding::taken),
             None => {}
         }
         let outcome = outcome.lock().unwrap();
@@ -95,12 +103,5 @@ impl Printer {
 }
 
 fn write(stream: Stream, bytes: &[u8]) -> Result<()> {
-    match stream {
-        Stream::Stdout => {
-            let mut stdout = io::stdout().lock();
-            stdout.write_all(bytes).and_then(|()| stdout.flush())
-        }
-        Stream::Stderr => io::stderr().write_all(bytes),
-    }
-    .context("cannot print the command's output")
+    print(stream, bytes).context("cannot print the command's output")
 }

@@ -1,28 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The command line.
+//! The options that describe a lab.
 
 use anyhow::{bail, ensure, Context, Result};
-use clap::Parser;
+use clap::Args;
 use mlxrs_lab::{
-    Chip, Config, Driver, GuestConfig, Kernel, ModuleParam, PciAddress, Provider, Stage,
+    BadOption, Chip, Config, Driver, GuestConfig, Kernel, ModuleParam, PciAddress, Provider, Stage,
 };
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 /// Where `scripts/env` keeps the host's directories that it hides.
 const HIDDEN_HOST: &str = "/.mlxrs/host";
 
-/// Boots QEMU guests on an emulated InfiniBand fabric, and runs COMMAND in each as root.
-///
-/// Guest n has LAB_GUEST=n, and the address 192.0.2.(n+1) on ib0. With no COMMAND, guest 0 gives
-/// a shell.
-///
-/// The exit status is that of the first COMMAND to fail; otherwise 124 after a timeout, and 125
-/// after a kernel warning, an emulator violation or a failure of the lab itself. A bad option gives 2.
-#[derive(Debug, Parser)]
-#[command(name = "mlxrs-lab", version)]
-pub struct Options {
+#[derive(Debug, Args)]
+pub struct Setup {
     /// The adapter: one for all guests, or a comma list with one for each
     #[arg(
         long,
@@ -79,10 +70,6 @@ pub struct Options {
     #[arg(long, value_name = "PCI_ADDRESS", conflicts_with_all = ["chip", "guests", "hca_option", "no_hca", "pcap", "icount"])]
     passthrough: Option<PciAddress>,
 
-    /// Only check the options, and the host's set-up for --passthrough
-    #[arg(long)]
-    pub check: bool,
-
     /// The number of guests [default: 2, or the length of a comma list]
     #[arg(long, value_name = "N")]
     guests: Option<u16>,
@@ -91,13 +78,26 @@ pub struct Options {
     #[arg(long, conflicts_with = "cpus")]
     icount: bool,
 
+    /// Take the fabric's switches and cables from FILE, as ibnetdiscover prints it
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["no_hca", "passthrough"])]
+    topology: Option<PathBuf>,
+
+    /// The host in FILE that each guest is, as a comma list [default: its first hosts]
+    #[arg(
+        long,
+        value_name = "NAME",
+        value_delimiter = ',',
+        requires = "topology"
+    )]
+    host: Vec<String>,
+
+    /// Show DIR at /out, where guests can write to it
+    #[arg(long, value_name = "DIR")]
+    share_rw: Option<PathBuf>,
+
     /// Show DIR read-only at /share
     #[arg(long, value_name = "DIR")]
     share: Option<PathBuf>,
-
-    /// Fail if COMMAND runs longer than this; building and booting do not count
-    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
-    pub timeout: Option<u32>,
 
     /// How far to bring the guests up before COMMAND [default: fabric]
     #[arg(long, value_name = "STAGE", ignore_case = true)]
@@ -131,18 +131,14 @@ pub struct Options {
     /// Put the adapter behind an emulated IOMMU, so that it reaches only what is mapped for it
     #[arg(long)]
     iommu: bool,
-
-    /// Start each line of output with its guest's number, as is done on a terminal
-    #[arg(long)]
-    pub label: bool,
-
-    /// A program and its arguments. For shell syntax, use: -- sh -c '...'
-    #[arg(last = true)]
-    pub command: Vec<OsString>,
 }
 
-impl Options {
+impl Setup {
     pub fn config(&self) -> Result<Config> {
+        Ok(self.read().map_err(BadOption::from)?)
+    }
+
+    fn read(&self) -> Result<Config> {
         let listed = self
             .chip
             .len()
@@ -151,6 +147,7 @@ impl Options {
         let count = match self.guests {
             Some(count) => count.into(),
             None if self.passthrough.is_some() => 1,
+            None if !self.host.is_empty() => self.host.len(),
             None => listed.max(Config::default().guests.len()),
         };
         let chips = match &self.passthrough {
@@ -185,6 +182,9 @@ impl Options {
             iommu: self.iommu,
             icount: self.icount,
             share: self.share.as_deref().map(as_on_the_host),
+            share_rw: self.share_rw.as_deref().map(as_on_the_host),
+            topology: self.topology.as_deref().map(as_on_the_host),
+            hosts: self.host.clone(),
             kernel_build: self.kernel_build.as_deref().map(as_on_the_host),
             modules: self
                 .module
@@ -237,9 +237,13 @@ fn mebibytes(text: &str) -> Result<u32> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Options;
+    use clap::Parser;
 
     fn config(line: &str) -> Result<Config> {
-        Options::try_parse_from(["lab"].into_iter().chain(line.split_whitespace()))?.config()
+        Options::try_parse_from(["lab"].into_iter().chain(line.split_whitespace()))?
+            .setup
+            .config()
     }
 
     #[test]
@@ -309,6 +313,12 @@ mod tests {
             ("--passthrough ../../..:a/.0", "such as 0000:03:00.0"),
             ("--passthrough FFFE:FF:1F.7", "no PCI function fffe:ff:1f.7"),
             ("true", "unexpected argument"),
+            ("--share-rw /no/such", "/no/such: no such directory"),
+            ("--host a", "--topology"),
+            (
+                "--topology f --host a --guests 2",
+                "one host of the topology for each guest",
+            ),
         ] {
             let error = config(line).unwrap_err().to_string();
             assert!(error.contains(cause), "{line}: {error}");

@@ -3,6 +3,7 @@
 //! Tests of the lab that boot guests. `scripts/test lab` runs them.
 
 mod command_line;
+mod daily;
 mod library;
 mod long;
 mod options;

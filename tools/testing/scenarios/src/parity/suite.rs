@@ -93,6 +93,7 @@ fn run_in(lab: &Lab, mut tests: Vec<&str>) -> Result<Outcomes> {
         let ending = loop {
             match job.next_event(SILENCE)? {
                 Some(Event::Output(_, bytes)) => printed.extend(bytes),
+                Some(Event::InputTaken) => {}
                 Some(Event::Exit(status)) => break format!("Python exited with status {status}"),
                 None => break format!("no end after {} s", SILENCE.as_secs()),
             }
