@@ -8,6 +8,7 @@ use self::trap::TrapAgents;
 use crate::bindings;
 use kernel::prelude::*;
 
+pub(crate) mod gate;
 pub(crate) mod trap;
 
 /// A management datagram, as on the wire.

@@ -15,7 +15,10 @@ use crate::{
         info::DeviceInfo, //
     },
     layout,
-    mad::trap::TrapAgents,
+    mad::{
+        gate::ReplyGate,
+        trap::TrapAgents, //
+    },
     ops::{
         self,
         client::TrapClient, //
@@ -157,6 +160,7 @@ impl<T: Provider> Registered<T> {
             port_counters: CounterNames::new(info.port_counters)?,
             has_local_dma_lkey: info.local_dma_lkey.is_some(),
             census: Census::new()?,
+            replies: ReplyGate::new(),
             traps <- TrapAgents::new(),
             // Claimed last, so that no failure here leaves the handle claimed.
             handle: handle.claim()?,
@@ -199,6 +203,7 @@ impl<T: Provider> Registered<T> {
         // Queued events point to the device without holding it, so they must stop before the
         // flush. Clients still send MADs as they leave, so the caches must stay readable.
         common.handle.begin_unregister(&common.census);
+        common.replies.close();
         // INVARIANT: The device is unregistered next.
         if self.is_registered.xchg(false, Relaxed) {
             // SAFETY: The device is registered.

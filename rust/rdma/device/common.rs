@@ -14,7 +14,10 @@ use crate::{
         Kind,
         ObjectTypes, //
     },
-    mad::trap::TrapAgents, //
+    mad::{
+        gate::ReplyGate,
+        trap::TrapAgents, //
+    }, //
 };
 use kernel::{
     device::Device,
@@ -40,6 +43,7 @@ pub(crate) struct Common {
     pub(crate) device_counters: CounterNames,
     pub(crate) port_counters: CounterNames,
     pub(crate) has_local_dma_lkey: bool,
+    pub(crate) replies: ReplyGate,
     #[pin]
     pub(crate) traps: TrapAgents,
 }

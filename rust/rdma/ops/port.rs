@@ -205,11 +205,18 @@ pub(super) unsafe extern "C" fn process_mad<T: Provider>(
     _reply_pkey_index: *mut u16,
 ) -> c_int {
     let body = || {
-        // SAFETY: The device is initialised. `wc` is null or a whole completion of a live QP, and
-        // `grh` is null or a header, which was received if the completion says so. No port has a
-        // MAD size but 256, and `ib_core` zeroes the reply, which is a separate buffer.
+        // SAFETY: The device is initialised. `wc` is null or a whole completion of a live MAD QP,
+        // and `grh` is null or a header, which was received if the completion says so. No port has
+        // a MAD size but 256, and `ib_core` zeroes the reply, which is a separate buffer.
         let (provider, request, reply) = unsafe {
             let (provider, port) = resolve::<T>(device, port)?;
+            // After a failure `ib_mad` still passes a MAD to its consumer, but answers none itself.
+            if wc
+                .as_ref()
+                .is_some_and(|wc| !Common::of(device).replies.admits(wc))
+            {
+                return Err(ENODEV);
+            }
             let source = wc.as_ref().map(|wc| MadSource {
                 qp_num: (*wc.qp).qp_num,
                 src_qp: wc.src_qp,

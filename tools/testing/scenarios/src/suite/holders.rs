@@ -20,6 +20,7 @@ pub fn scenarios() -> Vec<Scenario> {
     };
     vec![
         holder("removal_with_late_objects", "keep_objects", unbound),
+        holder("removal_answers_no_mads", HOLD_UP, silent),
         holder("recovery_with_late_objects", "keep_objects", replaced),
         holder("shutdown_past_stuck_consumer", HOLD_UP, shut_down).spoils_lab(),
     ]
@@ -52,6 +53,34 @@ fn unbound(fabric: &Fabric, case: &str) -> Result<()> {
     let address = guest.pci_address()?;
     let unbind = format!("echo {address} >/sys/bus/pci/drivers/mlxrs/unbind");
     let unbinding = complained_of(guest, || guest.spawn(&unbind))?;
+    let_go(guest)?;
+    unbinding.finish()?;
+    bind(guest)?;
+    rejoin(fabric)
+}
+
+/// ib_core frees the agents that send such answers, and does not wait for one that is being sent.
+fn silent(fabric: &Fabric, _: &str) -> Result<()> {
+    let [manager, guest] = fabric.pair();
+    let lid = guest.lid(1)?;
+    let queries = [
+        format!("smpquery nodeinfo {lid}"),
+        format!("perfquery {lid} 1"),
+    ];
+    queries
+        .iter()
+        .try_for_each(|query| manager.run(query).map(drop))?;
+    let _holder = hold_up_removal(guest)?;
+    let address = guest.pci_address()?;
+    let unbinding = guest.spawn(&format!(
+        "echo {address} >/sys/bus/pci/drivers/mlxrs/unbind"
+    ))?;
+    manager.wait_for(&format!("! {}", queries[0]))?;
+    // The link is still up, since the MAD layer is the last to leave.
+    manager.run(&format!(
+        "! {} && lab-fabric show | grep 'guest1:1 .*active'",
+        queries[1]
+    ))?;
     let_go(guest)?;
     unbinding.finish()?;
     bind(guest)?;
