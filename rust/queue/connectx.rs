@@ -2,13 +2,10 @@
 
 //! ConnectX, ConnectX-2 and ConnectX-3.
 
-mod cq;
+pub mod cq;
 pub mod layout;
 mod receive;
-mod send;
-
-pub use cq::timestamp;
-pub use send::blueflame_front;
+pub mod send;
 
 /// The queue formats of ConnectX.
 pub enum ConnectX {}

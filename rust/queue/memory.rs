@@ -10,6 +10,14 @@ pub trait Slot: Copy {
     /// The slot's length in units.
     fn units(self) -> usize;
 
+    /// The bytes from the ring's first slot to this one, if they were worked out to find it.
+    ///
+    /// That saves five instructions in each send on InfiniHost.
+    #[inline(always)]
+    fn offset(self) -> Option<u32> {
+        None
+    }
+
     /// Reads one of the four words of a unit.
     fn read(self, unit: usize, word: usize) -> u32;
 

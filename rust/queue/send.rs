@@ -161,9 +161,14 @@ impl<F: SendFormat, R: Ring> SendQueue<F, R> {
         &self,
         batch: &mut Batch<Wqe>,
         (counter, slot): (u32, impl Slot),
-        wqe: Wqe,
+        mut wqe: Wqe,
         doorbells: &Doorbells<impl Uar, impl Records>,
     ) {
+        let layout = &self.wq.layout;
+        wqe.address = match slot.offset() {
+            Some(offset) => layout.offset.wrapping_add(offset),
+            None => layout.address(counter),
+        };
         F::hand_over(&self.wq, slot, counter, &wqe, batch.count == 0);
         if batch.push(wqe, F::SENDS_PER_DOORBELL) {
             cold_path();

@@ -65,12 +65,12 @@ impl SendFormat for Tavor {
 
     #[inline(always)]
     fn ring_sq(
-        wq: &WorkQueue<impl Ring>,
+        _wq: &WorkQueue<impl Ring>,
         doorbells: &Doorbells<impl Uar, impl Records>,
         batch: &Batch<Wqe>,
     ) {
         let doorbell = TavorSendDoorbell::zeroed()
-            .with_address(chain::link_address(&wq.layout, batch.start))
+            .with_address(batch.first.address >> wire::LINK_SHIFT)
             .with_fence(batch.first.fence)
             .with_opcode(batch.first.opcode)
             .with_qpn(doorbells.number)

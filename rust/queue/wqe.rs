@@ -61,6 +61,8 @@ pub struct Wqe {
     pub big_headers: bool,
     /// The flags and the immediate data.
     pub flags: SendFlags,
+    /// Its position in memory, once it has been committed.
+    pub address: u32,
 }
 
 /// A buffer of the responder.
@@ -256,6 +258,7 @@ impl<S: Slot, L: SgList> WqeBuilder<S, L> {
         // PANIC: The index is reduced to the table's length.
         let flags = FLAGS[self.options as usize % FLAGS.len()] | self.standing_flags;
         Wqe {
+            address: 0,
             opcode,
             // CAST: No layout allows a WQE of more than 63 units.
             size: units as u8,

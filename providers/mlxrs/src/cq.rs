@@ -13,11 +13,14 @@ use crate::records::Records;
 use crate::slots::Ring;
 use crate::srq::SharedQueue;
 
+use crate::sys::ibv_wc;
 use crate::uar::Uar;
 use queue::cq::{CqDoorbell, CqRing};
 use queue::cqe::{Cqe, Entries, ENTRY_SIZE};
 use ring::{Carry, CompletionRing, Consumer, Refusal, Slots, Verdict};
 use std::ffi::c_int;
+use std::mem::MaybeUninit;
+use std::slice;
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -82,9 +85,10 @@ impl<F: Format> Cq<F> {
     pub fn poll(&self, out: Places<'_>) -> c_int {
         match self.poller.try_lock() {
             Some(poller) if poller.ring.is_settled_empty() => 0,
-            Some(poller) if poller.members.have_plain_receives() => {
-                self.poll_locked::<true>(poller, out)
-            }
+            Some(poller) if poller.members.have_plain_receives() => match out {
+                [place] => self.poll_one(poller, place),
+                _ => self.poll_locked::<true>(poller, out),
+            },
             Some(poller) => self.poll_locked::<false>(poller, out),
             None => self.poll_contended(out),
         }
@@ -96,12 +100,23 @@ impl<F: Format> Cq<F> {
         self.poll_locked::<false>(self.poller.lock(), out)
     }
 
+    /// Compiled apart, since without a loop it needs few registers.
+    #[inline(never)]
+    fn poll_one(&self, poller: Guard<'_, Poller<F>>, place: &mut MaybeUninit<ibv_wc>) -> c_int {
+        self.fill::<true>(poller, slice::from_mut(place))
+    }
+
     #[inline(never)]
     fn poll_locked<const PLAIN: bool>(
         &self,
-        mut poller: Guard<'_, Poller<F>>,
+        poller: Guard<'_, Poller<F>>,
         out: Places<'_>,
     ) -> c_int {
+        self.fill::<PLAIN>(poller, out)
+    }
+
+    #[inline(always)]
+    fn fill<const PLAIN: bool>(&self, mut poller: Guard<'_, Poller<F>>, out: Places<'_>) -> c_int {
         let room = out.len();
         let left = poller.take_successes::<PLAIN>(out);
         let count = (room - left.len()) as c_int;

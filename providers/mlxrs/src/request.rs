@@ -93,12 +93,12 @@ macro_rules! request {
                 }
             }
 
-            /// The list, if it has one entry and that is not empty.
+            /// The list, if it has one entry, of 1 byte to under 2 GiB.
             #[inline(always)]
             pub fn only_sge(self) -> Option<OneSge> {
                 // SAFETY: By the invariant.
                 let only = (self.raw.num_sge == 1).then(|| sge(unsafe { &*self.raw.sg_list }));
-                only.filter(|sge| sge.length != 0).map(OneSge)
+                only.filter(|sge| sge.length as i32 > 0).map(OneSge)
             }
         }
     };
@@ -190,6 +190,16 @@ impl<'a> SendWr<'a> {
             .with_address(info.addr)
             .with_length(info.length);
         Some(segment)
+    }
+
+    /// The data of an inline request, if that is one entry of 1 to `most` bytes.
+    #[inline(always)]
+    pub fn only_inline(self, most: u32) -> Option<&'a [u8]> {
+        let OneSge(sge) = self.only_sge()?;
+        // SAFETY: By the invariant, the list of an inline request names readable memory.
+        (self.flags() & sys::IBV_SEND_INLINE != 0 && sge.length <= most).then(|| unsafe {
+            slice::from_raw_parts(sge.address as *const u8, sge.length as usize)
+        })
     }
 
     /// The data of an inline request, unless it has more than `most` bytes.

@@ -147,40 +147,78 @@ impl Usual {
         poster: &mut Poster,
         wr: SendWr<'_>,
     ) -> Option<()> {
+        // This order of the tests compiles to the fewest instructions.
+        let flags = Some(wr.flags()).filter(|flags| flags & !PLAIN_FLAGS == 0)?;
         qp.sends.has_room(poster, 0).then_some(())?;
-        let (counter, flags) = (poster.head, wr.flags());
-        let sge = wr.only_sge().filter(|_| flags & !PLAIN_FLAGS == 0)?;
+        let (counter, sge) = (poster.head, wr.only_sge()?);
+        // Early, so that `wr` needs no register while the WQE is built.
+        qp.sends.name(counter, wr.id());
         let slot = qp.send.wq.slot(counter);
-        let builder = qp.send.builder(slot, sge, flags);
-        let wqe = match self {
-            Self::Send => builder.send(None),
-            Self::Write => builder.write(wr.remote(), None),
-            Self::Datagram => builder.send_to(wr.datagram()?, None),
-        };
+        let wqe = self.operation(qp.send.builder(slot, sge, flags), wr)?;
         let mut batch = Batch::new(counter);
-        qp.sends.push(poster, counter, wr.id());
+        poster.head = counter.wrapping_add(1);
         qp.send
             .commit(&mut batch, (counter, slot), wqe, &qp.doorbells);
         qp.send.ring(&mut batch, &qp.doorbells);
         Some(())
     }
+
+    /// The same for a request whose one entry is inline.
+    #[inline(always)]
+    pub fn post_inline<F: Format>(
+        self,
+        qp: &Queues<F>,
+        poster: &mut Poster,
+        wr: SendWr<'_>,
+    ) -> Option<()> {
+        let (counter, flags) = (poster.head, wr.flags());
+        (qp.sends.has_room(poster, 0) && flags & !PLAIN_FLAGS == IBV_SEND_INLINE).then_some(())?;
+        let (data, slot) = (wr.only_inline(qp.max_inline)?, qp.send.wq.slot(counter));
+        let mut wqe = self.operation(qp.send.builder(slot, Sges::default(), flags), wr)?;
+        queue::inline::append::<F, _>(slot, &mut wqe, iter::once(data));
+        let mut batch = Batch::new(counter);
+        qp.sends.push(poster, counter, wr.id());
+        qp.send
+            .commit(&mut batch, (counter, slot), wqe, &qp.doorbells);
+        if !blueflame(qp, counter, &wqe) {
+            qp.send.ring(&mut batch, &qp.doorbells);
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn operation(
+        self,
+        builder: WqeBuilder<SendSlot<'_>, impl SgList>,
+        wr: SendWr<'_>,
+    ) -> Option<Wqe> {
+        Some(match self {
+            Self::Send => builder.send(None),
+            Self::Write => builder.write(wr.remote(), None),
+            Self::Datagram => builder.send_to(wr.datagram()?, None),
+        })
+    }
 }
 
-/// Announces a lone WQE by BlueFlame, if the adapter then has no payload to fetch either.
+/// Whether an adapter that has a WQE has no payload to fetch either.
 #[inline(always)]
-fn blueflame<F: Format>(qp: &Queues<F>, counter: u32, wr: SendWr<'_>, wqe: &Wqe) -> bool {
+fn is_complete(wr: SendWr<'_>, wqe: &Wqe) -> bool {
     const BARE_WRITE_UNITS: u8 = 2;
-    let is_complete = match wqe.opcode {
+    match wqe.opcode {
         SendOpcode::READ => true,
         SendOpcode::WRITE | SendOpcode::WRITE_IMMEDIATE if wqe.size == BARE_WRITE_UNITS => true,
         _ => is_inline(wr) && wqe.size > 1,
-    };
-    is_complete
-        && qp.blueflame.upgrade().is_some_and(|register| {
-            let slot = qp.send.wq.slot(counter);
-            let front = queue::connectx::blueflame_front(slot, counter, qp.qpn());
-            register.send(slot, wqe.size.into(), front)
-        })
+    }
+}
+
+/// Announces a lone WQE by BlueFlame, if there is such a register and the WQE fits.
+#[inline(always)]
+fn blueflame<F: Format>(qp: &Queues<F>, counter: u32, wqe: &Wqe) -> bool {
+    qp.blueflame.upgrade().is_some_and(|register| {
+        let slot = qp.send.wq.slot(counter);
+        let front = queue::connectx::send::blueflame_front(slot, counter, qp.qpn());
+        register.send(slot, wqe.size, front)
+    })
 }
 
 /// Posts a chain. An error comes with the first request that was not posted.
@@ -208,7 +246,11 @@ pub fn post<'a, F: Format>(
         qp.send
             .commit(&mut batch, (counter, slot), wqe, &qp.doorbells);
         next = wr.next();
-        if next.is_none() && counter == first && blueflame(qp, counter, wr, &wqe) {
+        if next.is_none()
+            && counter == first
+            && is_complete(wr, &wqe)
+            && blueflame(qp, counter, &wqe)
+        {
             return Ok(());
         }
     };

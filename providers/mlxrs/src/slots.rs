@@ -28,6 +28,7 @@ pub fn join([first, second]: [u32; 2]) -> u64 {
 pub struct Slot<'a, const MIN: usize> {
     start: *mut [u32; 4],
     units: &'a usize,
+    offset: u32,
 }
 
 /// Memory for a trial run, which keeps only the first units of what is written.
@@ -41,6 +42,7 @@ impl Scratch {
         Slot {
             start: self.0.as_mut_ptr(),
             units: &4,
+            offset: 0,
         }
     }
 }
@@ -57,6 +59,17 @@ impl<const MIN: usize> Slot<'_, MIN> {
         })
     }
 
+    /// Reads the 64 bytes with this index, or gives zeros if the slot does not have them.
+    #[inline(always)]
+    pub fn block(self, index: usize) -> [u64; 8] {
+        if index >= *self.units / 4 {
+            return [0; 8];
+        }
+        let start = self.start.wrapping_add(4 * index).cast::<u64>();
+        // SAFETY: Those four units are in the slot.
+        std::array::from_fn(|pair| unsafe { start.add(pair).read_volatile() })
+    }
+
     #[inline(always)]
     fn write_pair(self, unit: usize, word: usize, words: [u32; 2]) {
         if let Some(place) = self.word(unit, word) {
@@ -70,6 +83,11 @@ impl<const MIN: usize> memory::Slot for Slot<'_, MIN> {
     #[inline(always)]
     fn units(self) -> usize {
         *self.units
+    }
+
+    #[inline(always)]
+    fn offset(self) -> Option<u32> {
+        Some(self.offset)
     }
 
     #[inline(always)]
@@ -198,6 +216,7 @@ impl<const MIN: usize> memory::Ring for Ring<MIN> {
         Slot {
             start: self.start.wrapping_add(offset as usize).cast(),
             units: &self.units,
+            offset,
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::chip::Format;
 use crate::error::{filled, Errno, Result, EINVAL};
 use crate::lock::{wait_for, Lock, Threads};
 use crate::records::Records;
-use crate::request::RecvWr;
+use crate::request::{OneSge, RecvWr};
 use crate::slots::Ring;
 use crate::uar::Uar;
 use queue::cqe::Cqe;
@@ -51,6 +51,23 @@ impl ReceiveChain for Chain<'_> {
     }
 }
 
+/// The usual request, which is alone and has one entry.
+struct Lone(Option<(u64, OneSge)>);
+
+impl ReceiveChain for Lone {
+    type Id = u64;
+
+    #[inline(always)]
+    fn first(&self) -> Option<impl SgList> {
+        self.0.map(|(_, sge)| sge)
+    }
+
+    #[inline(always)]
+    fn pop(&mut self) -> Option<u64> {
+        self.0.take().map(|(id, _)| id)
+    }
+}
+
 pub struct SharedQueue<F> {
     slots: Lock<Slots<F>>,
     doorbells: Doorbells<Uar, Records>,
@@ -78,6 +95,16 @@ impl<F: Format> SharedQueue<F> {
 
     pub fn layout(&self) -> WqLayout {
         *self.slots.lock().layout()
+    }
+
+    /// Posts `wr` if it is the usual request, and otherwise changes nothing.
+    #[inline(always)]
+    pub fn post_usual(&self, wr: RecvWr<'_>) -> Option<()> {
+        let sge = wr.only_sge().filter(|_| wr.next().is_none())?;
+        let mut slots = self.slots.try_lock()?;
+        slots
+            .post(&mut Lone(Some((wr.id(), sge))), &self.doorbells)
+            .ok()
     }
 
     /// Posts a chain. An error comes with the first request that was not posted.

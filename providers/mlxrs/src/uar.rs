@@ -5,10 +5,10 @@
 use crate::barrier;
 use crate::buffer::page_size;
 use crate::error::{ensure, Errno, Result};
-use crate::slots::join;
+use crate::slots::{join, Slot};
 use hca::connectx::PREFETCH_SIZE;
 use hca::wqe::UNIT;
-use queue::memory::{self, Slot};
+use queue::memory;
 use spin::mutex::SpinMutex;
 use std::ffi::c_int;
 use std::ptr;
@@ -106,22 +106,23 @@ impl BlueFlame {
     }
 
     /// Sends the WQE of `units` in `slot`, with `front` as its first words. `false` if it is too large.
-    #[inline]
-    pub fn send(&self, slot: impl Slot, units: usize, front: [u32; 2]) -> bool {
-        let units = units.next_multiple_of(PREFETCH_SIZE / UNIT);
-        if units * UNIT > self.half {
+    #[inline(always)]
+    pub fn send<const MIN: usize>(&self, slot: Slot<'_, MIN>, units: u8, front: [u32; 2]) -> bool {
+        let blocks = (usize::from(units) * UNIT).div_ceil(PREFETCH_SIZE);
+        if blocks * PREFETCH_SIZE > self.half {
             return false;
         }
         // Taking the lock also orders the WQE in memory before the combined writes.
         let mut offset = self.offset.lock();
         let register = self.page.0.wrapping_add(*offset).cast::<u64>();
-        let mut front = Some(front);
-        for unit in 0..units {
-            let pair = |word| [slot.read(unit, word), slot.read(unit, word + 1)];
-            let halves = [front.take().unwrap_or_else(|| pair(0)), pair(2)];
-            for (index, words) in (2 * unit..).zip(halves) {
-                // SAFETY: The place is in this half of the register, by the test above.
-                unsafe { register.add(index).write_volatile(join(words)) };
+        // SAFETY: Each place is in this half of the register, by the test above.
+        let write = |index: usize, pair: u64| unsafe { register.add(index).write_volatile(pair) };
+        for block in 0..blocks {
+            for (index, pair) in (0..).zip(slot.block(block)) {
+                match (block, index) {
+                    (0, 0) => write(0, join(front)),
+                    _ => write(block * PREFETCH_SIZE / size_of::<u64>() + index, pair),
+                }
             }
         }
         barrier::flush_combined_writes();

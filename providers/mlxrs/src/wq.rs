@@ -72,6 +72,12 @@ impl Requests {
     #[inline(always)]
     pub fn push(&self, poster: &mut Poster, counter: u32, id: u64) {
         poster.head = counter.wrapping_add(1);
+        self.name(counter, id);
+    }
+
+    /// Gives the free slot for `counter` its `wr_id`.
+    #[inline(always)]
+    pub fn name(&self, counter: u32, id: u64) {
         self.ids.at(counter).store(id, Relaxed);
     }
 

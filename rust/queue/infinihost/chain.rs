@@ -55,7 +55,7 @@ pub(crate) fn link_send<S: Slot>(
 ) {
     slot.write_back(0, *wqe.flags.words());
     let [address, size] = *Link::zeroed()
-        .with_address(link_address(&wq.layout, counter))
+        .with_address(wqe.address >> LINK_SHIFT)
         .with_opcode(wqe.opcode)
         .with_doorbell(has_doorbell)
         .with_fence(wqe.fence)

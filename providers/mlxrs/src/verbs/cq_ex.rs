@@ -154,6 +154,6 @@ pub fn install<F: Format, const HOLDS: bool>(cq: &mut ibv_cq_ex) {
         read_slid -> u32 = |(wc, _)| wc.slid.into();
         read_sl -> u8 = |(wc, _)| wc.sl;
         read_dlid_path_bits -> u8 = |(wc, _)| wc.dlid_path_bits;
-        read_completion_ts -> u64 = |(_, entry)| queue::connectx::timestamp(entry);
+        read_completion_ts -> u64 = |(_, entry)| queue::connectx::cq::timestamp(entry);
     }
 }

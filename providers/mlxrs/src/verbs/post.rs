@@ -26,17 +26,33 @@ pub unsafe extern "C" fn post_send<F: Format>(
             )
         };
         match kind() {
-            Some(Usual::Send) => post_usual::<F, { Usual::Send as u8 }>(qp, wr, bad),
-            Some(Usual::Write) => post_usual::<F, { Usual::Write as u8 }>(qp, wr, bad),
-            Some(Usual::Datagram) => post_usual::<F, { Usual::Datagram as u8 }>(qp, wr, bad),
+            Some(Usual::Send) => post_kind::<F, { Usual::Send as u8 }>(qp, wr, bad),
+            Some(Usual::Write) => post_kind::<F, { Usual::Write as u8 }>(qp, wr, bad),
+            Some(Usual::Datagram) => post_kind::<F, { Usual::Datagram as u8 }>(qp, wr, bad),
             None => post_any_send::<F>(qp, wr, bad),
         }
     }
 }
 
 /// `qp` has queues, and `wr` is not null.
+#[inline(always)]
+unsafe fn post_kind<F: Format, const KIND: u8>(
+    qp: *mut ibv_qp,
+    wr: *mut ibv_send_wr,
+    bad: *mut *mut ibv_send_wr,
+) -> c_int {
+    // SAFETY: By the verbs contract, and as `post_send` has checked.
+    unsafe {
+        match (*wr).send_flags & IBV_SEND_INLINE {
+            0 => post_usual::<F, KIND, false>(qp, wr, bad),
+            _ => post_usual::<F, KIND, true>(qp, wr, bad),
+        }
+    }
+}
+
+/// `qp` has queues, and `wr` is not null.
 #[inline(never)]
-unsafe extern "C" fn post_usual<F: Format, const KIND: u8>(
+unsafe extern "C" fn post_usual<F: Format, const KIND: u8, const INLINE: bool>(
     qp: *mut ibv_qp,
     wr: *mut ibv_send_wr,
     bad: *mut *mut ibv_send_wr,
@@ -45,8 +61,10 @@ unsafe extern "C" fn post_usual<F: Format, const KIND: u8>(
     unsafe {
         let queues = QpData::<F>::of(qp).queues.as_deref().unwrap_unchecked();
         let request = SendWr::new(wr, KIND == Usual::Datagram as u8).unwrap_unchecked();
-        let post =
-            |mut poster: Guard<'_, _>| Usual::numbered(KIND).post(queues, &mut poster, request);
+        let post = |mut poster: Guard<'_, _>| match INLINE {
+            false => Usual::numbered(KIND).post(queues, &mut poster, request),
+            true => Usual::numbered(KIND).post_inline(queues, &mut poster, request),
+        };
         match queues.sends.poster.try_lock().and_then(post) {
             Some(()) => 0,
             None => post_any_send::<F>(qp, wr, bad),

@@ -216,6 +216,18 @@ pub unsafe extern "C" fn post_srq_recv<F: Format>(
     bad: *mut *mut ibv_recv_wr,
 ) -> c_int {
     // SAFETY: By the verbs contract.
+    let usual = || unsafe { SrqData::<F>::of(srq).queue.post_usual(RecvWr::new(wr)?) };
+    // SAFETY: By the verbs contract.
+    usual().map_or_else(|| unsafe { post_any_recv::<F>(srq, wr, bad) }, |()| 0)
+}
+
+#[inline(never)]
+unsafe extern "C" fn post_any_recv<F: Format>(
+    srq: *mut ibv_srq,
+    wr: *mut ibv_recv_wr,
+    bad: *mut *mut ibv_recv_wr,
+) -> c_int {
+    // SAFETY: By the verbs contract.
     unsafe {
         let Err((error, refused)) = SrqData::<F>::of(srq).queue.post(RecvWr::new(wr)) else {
             return 0;

@@ -315,10 +315,12 @@ unsafe extern "C" fn complete<F: Format, const KIND: u8>(qp: *mut ibv_qp_ex) -> 
         );
         if drafts.last == drafts.first && only.opcode() == kind.opcode() {
             let mut poster = queues.sends.poster.resume();
+            // Early, so that `drafts` needs no register while the WQE is built.
+            drafts.last = drafts.head;
             if kind.post(queues, &mut poster, only).is_some() {
-                drafts.last = drafts.head;
                 return 0;
             }
+            drafts.last = drafts.first;
             mem::forget(poster);
         }
         cold_path();

@@ -189,6 +189,7 @@ fn in_registers(
         fence,
         big_headers,
         flags,
+        address,
     }: Wqe,
 ) -> Wqe {
     let flags = SendFlags::from_words(*flags.words());
@@ -198,6 +199,7 @@ fn in_registers(
         fence,
         big_headers,
         flags,
+        address,
     }
 }
 
