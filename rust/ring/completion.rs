@@ -462,3 +462,75 @@ impl<P: Protocol, S: Slots> CompletionRing<P, S> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Tavor;
+
+    const READY: u8 = 0;
+    const FREE: u8 = 0x80;
+
+    /// A ring of this many entries, which are nothing but their tags.
+    struct Tags([u8; 8], u32);
+
+    impl Slots for Tags {
+        type Entry = ();
+
+        fn count(&self) -> u32 {
+            self.1
+        }
+
+        fn tag(&self, counter: u32) -> u8 {
+            self.0[(counter % self.1) as usize]
+        }
+
+        fn set_tag(&mut self, counter: u32, tag: u8) {
+            self.0[(counter % self.1) as usize] = tag;
+        }
+
+        fn load(&self, _: u32) {}
+
+        fn store(&mut self, counter: u32, (): (), tag: u8) {
+            self.set_tag(counter, tag);
+        }
+    }
+
+    /// Four slots, with one completion at the start of the second lap.
+    fn one_pending() -> CompletionRing<Tavor, Tags> {
+        let mut slots = Tags([FREE; 8], 4);
+        slots.set_tag(4, READY);
+        let consumer = Consumer::new(slots, 4);
+        assert_eq!(consumer.counter(), 4);
+        CompletionRing::new(consumer)
+    }
+
+    /// The proof shows that the fast path is never wrong. This shows that it is taken.
+    #[test]
+    fn one_look_is_enough_without_a_resize() {
+        let mut ring = one_pending();
+        assert_eq!(ring.peek_near(), Some(4));
+        assert!(!ring.is_settled_empty());
+        ring.consume();
+        assert_eq!(ring.peek_near(), None);
+        assert!(ring.is_settled_empty());
+    }
+
+    /// Tavor's counters change at the seam, so the clean-up's place would lie among empty slots.
+    #[test]
+    fn a_clean_up_ends_when_the_poller_crosses_the_seam() {
+        let mut ring = one_pending();
+        assert!(ring.offer(Tags([FREE; 8], 8)).is_ok());
+        while ring.cleaning.is_none() {
+            assert!(!ring.clean(1, |()| true));
+        }
+        if let Some(resize) = &mut ring.resize {
+            resize.spare.set_tag(1, READY);
+        }
+        ring.consume();
+        assert_eq!(ring.peek(), Some(1));
+
+        assert!(ring.clean(100, |()| true));
+        assert_eq!(ring.peek(), Some(1));
+    }
+}

@@ -128,6 +128,7 @@ mod tests {
             let found = list.complete(&mut slots, index, |from, to| link = Some((from, to)));
             assert_eq!((found, link), (Some(id), Some((tail, index))));
         }
+        assert_eq!(list.next(), 3);
         let posted = [14, 15, 16].map(|id| list.post(&mut slots, |_| Some(id)));
         assert_eq!(posted, [Some(3), Some(2), None]);
     }

@@ -98,6 +98,15 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_run_of_numbers_needs_no_probing() {
+        let mut slots = [None; 64];
+        for number in 1000..1024 {
+            assert_eq!(insert(&mut slots, number, ()), Ok(()));
+            assert_eq!(index_of(&slots, number), Some(home(number, slots.len())));
+        }
+    }
+
+    #[test]
     fn agrees_with_an_array_through_any_insertions_and_removals() {
         const NUMBERS: usize = 40;
         let mut random = 1u32;
