@@ -127,6 +127,23 @@ static int resize_unanswered(struct ulp_test *t)
 	return ulp_drain(t, &link);
 }
 
+/* The same with no poller, so that the resizer must find what is in the new ring. */
+static int resize_unanswered_unpolled(struct ulp_test *t)
+{
+	struct ulp_thread *resizer;
+	struct ulp_link link;
+
+	ULP_TRY(t, ulp_open(t, 0));
+	ULP_TRY(t, create_busy_link(t, &link));
+	ULP_TRY(t, ulp_spawn(t, resize_expecting_failure, link.recv_cq, &resizer));
+	for (int round = 0; round < 6; round++) {
+		msleep(500);
+		ULP_TRY(t, ulp_produce(t, &link, 1));
+	}
+	ULP_TRY(t, ulp_join(t, resizer));
+	return ulp_drain(t, &link);
+}
+
 /* To be run while a ConnectX reports success and writes no marker. */
 static int resize_without_marker(struct ulp_test *t)
 {
@@ -213,6 +230,7 @@ const struct ulp_case ulp_refusal_cases[] = {
 	ULP_RESIZE_CASE(resize_user_cq),
 	ULP_RESIZE_CASE(resize_pool_cq),
 	ULP_RESIZE_CASE(resize_unanswered),
+	ULP_RESIZE_CASE(resize_unanswered_unpolled),
 	ULP_RESIZE_CASE(resize_without_marker),
 #ifdef CONFIG_FAULT_INJECTION
 	ULP_RESIZE_CASE(resize_without_memory),

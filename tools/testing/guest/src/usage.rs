@@ -6,6 +6,13 @@ use std::fs;
 
 use anyhow::{ensure, Context, Result};
 
+/// The kernel's line about the memory that this process has pinned.
+pub fn pinned() -> Result<String> {
+    let status = fs::read_to_string("/proc/self/status")?;
+    let line = status.lines().find(|line| line.starts_with("VmPin:"));
+    Ok(line.context("no VmPin")?.to_owned())
+}
+
 pub struct Usage {
     /// The driver's `resources` files.
     tables: String,
@@ -18,9 +25,7 @@ impl Usage {
         for adapter in fs::read_dir("/sys/kernel/debug/mlxrs").context("mlxrs is not loaded")? {
             tables += &fs::read_to_string(adapter?.path().join("resources"))?;
         }
-        let status = fs::read_to_string("/proc/self/status")?;
-        let pinned = status.lines().find(|line| line.starts_with("VmPin:"));
-        let pinned = pinned.context("no VmPin")?.to_owned();
+        let pinned = pinned()?;
         Ok(Self { tables, pinned })
     }
 

@@ -21,6 +21,7 @@ const CRATES: &[&str] = &[
     "tools/emu/src/main.rs",
     "tools/emu/fabric/src/lib.rs",
     "tools/emu/hca/src/lib.rs",
+    "tools/emu/topology/src/lib.rs",
     "tools/emu/wire/src/lib.rs",
 ];
 

@@ -6,8 +6,20 @@ use anyhow::{ensure, Result};
 use nix::errno::Errno;
 
 use crate::rig::{self, expect_success, Link};
+use crate::usage;
 use crate::verbs::ioctl::{self, Naming, Ring};
-use crate::verbs::{raw, sys, Operation};
+use crate::verbs::{raw, sys, Cq, Operation};
+
+/// Two CQs keep their doorbell records in one page, which the adapter reads for as long as either lives.
+pub fn record_page_shared() -> Result<()> {
+    let pd = rig::open()?;
+    let _first = Cq::new(&pd.device, 1)?;
+    let before = usage::pinned()?;
+    drop(Cq::new(&pd.device, 1)?);
+    let after = usage::pinned()?;
+    ensure!(after == before, "{after} after {before}");
+    Ok(())
+}
 
 pub fn cq_buffer_attribute() -> Result<()> {
     let pd = rig::open()?;

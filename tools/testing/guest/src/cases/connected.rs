@@ -144,23 +144,63 @@ pub fn blueflame() -> Result<()> {
     Ok(())
 }
 
-pub fn fence() -> Result<()> {
+/// Reads pattern 1 over pattern 2, and sends that buffer on by `send`. Returns what arrives.
+fn relay(send: Operation<'_>) -> Result<Vec<u8>> {
     let pd = rig::open()?;
     let (link, origin) = (Link::new(&pd)?, Mr::new(&pd, LEN)?);
     let (relay, target) = (Mr::new(&pd, LEN)?, Mr::new(&pd, LEN)?);
     origin.write(0, &pattern(1, LEN));
+    relay.write(0, &pattern(2, LEN));
     link.responder.receive(3, &[target.local(0..LEN)])?;
-    let read = Operation::Read(origin.remote(0..LEN));
-    link.requester.post(1, read, &[relay.local(0..LEN)])?;
+    let (read, buffer) = (
+        Operation::Read(origin.remote(0..LEN)),
+        [relay.local(0..LEN)],
+    );
     link.requester
-        .post(2, Operation::FencedSend, &[relay.local(0..LEN)])?;
+        .post_chain(&[(read, &buffer), (send, &buffer)])?;
     expect_success(&link.send_cq, 1, sys::IBV_WC_RDMA_READ)?;
     expect_success(&link.send_cq, 2, sys::IBV_WC_SEND)?;
     expect_success(&link.recv_cq, 3, sys::IBV_WC_RECV)?;
+    Ok(target.read(0..LEN))
+}
+
+pub fn fence() -> Result<()> {
     ensure!(
-        target.read(0..LEN) == pattern(1, LEN),
+        relay(Operation::FencedSend)? == pattern(1, LEN),
         "the send passed the read"
     );
+    Ok(())
+}
+
+/// The mistake that the lab must not hide.
+pub fn fence_missing() -> Result<()> {
+    ensure!(
+        relay(Operation::Send)? == pattern(2, LEN),
+        "the send waited for the read"
+    );
+    Ok(())
+}
+
+pub fn read_limits() -> Result<()> {
+    let pd = rig::open()?;
+    let (origin, target) = (Mr::new(&pd, LEN)?, Mr::new(&pd, LEN)?);
+    let (read, buffer) = (
+        Operation::Read(origin.remote(0..LEN)),
+        [target.local(0..LEN)],
+    );
+    for (allowed, third) in [(2, sys::IBV_WC_SUCCESS), (4, sys::IBV_WC_REM_INV_REQ_ERR)] {
+        let link = Link::of(
+            &rig::spec(&pd, 4, 4)?,
+            sys::IBV_QPT_RC,
+            |requester, responder| {
+                (requester.max_rd_atomic, responder.max_dest_rd_atomic) = (allowed, 2);
+            },
+        )?;
+        link.requester.post_chain(&[(read, &buffer[..]); 3])?;
+        for (wr_id, status) in (1..).zip([sys::IBV_WC_SUCCESS, sys::IBV_WC_SUCCESS, third]) {
+            expect(&link.send_cq, wr_id, status)?;
+        }
+    }
     Ok(())
 }
 

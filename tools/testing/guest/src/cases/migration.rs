@@ -2,6 +2,7 @@
 
 //! Path migration, from a connection on port 1 to one on port 2.
 
+use std::process::Command;
 use std::sync::Arc;
 
 use anyhow::{ensure, Result};
@@ -14,10 +15,16 @@ fn armed(pd: &Arc<Pd>, peer: Option<u16>) -> Result<Link> {
     let flags = pd.device.query()?.orig_attr.device_cap_flags;
     ensure!(flags & sys::IBV_DEVICE_AUTO_PATH_MIG != 0, "not advertised");
     let link = Link::new(pd)?;
+    arm(&link, pd.device.path(OTHER_PORT, OTHER_PORT)?, peer)?;
+    expect_place(&link.requester, sys::IBV_MIG_ARMED, PORT)?;
+    Ok(link)
+}
+
+fn arm(link: &Link, alternate: sys::ibv_ah_attr, peer: Option<u16>) -> Result<()> {
     for (qp, peer) in [(&link.requester, None), (&link.responder, peer)] {
         let mut attr = QpAttr {
-            alt_ah_attr: pd.device.path(OTHER_PORT, OTHER_PORT)?,
-            alt_port_num: OTHER_PORT,
+            alt_ah_attr: alternate,
+            alt_port_num: alternate.port_num,
             alt_timeout: 18,
             path_mig_state: sys::IBV_MIG_REARM,
             ..Default::default()
@@ -28,9 +35,7 @@ fn armed(pd: &Arc<Pd>, peer: Option<u16>) -> Result<Link> {
     }
     link.exchange(1)?;
     link.exchange(2)?;
-    expect_place(&link.requester, sys::IBV_MIG_ARMED, PORT)?;
-    expect_place(&link.responder, sys::IBV_MIG_ARMED, PORT)?;
-    Ok(link)
+    expect_place(&link.responder, sys::IBV_MIG_ARMED, PORT)
 }
 
 fn expect_place(qp: &Qp, state: sys::ibv_mig_state, port: u8) -> Result<()> {
@@ -79,6 +84,42 @@ pub fn migration_on_failure() -> Result<()> {
     )?;
     link.requester.move_to(sys::IBV_QPS_RTS)?;
     expect_migration(&pd, &link)
+}
+
+/// The primary path leads from port 2 through the switch, and the alternate stays within port 1.
+pub fn migration_on_pulled_cable() -> Result<()> {
+    let pd = rig::open()?;
+    let device = &pd.device;
+    let (there, back) = (
+        device.path(OTHER_PORT, PORT)?,
+        device.path(PORT, OTHER_PORT)?,
+    );
+    let link = Link::of(
+        &rig::spec(&pd, 4, 4)?,
+        sys::IBV_QPT_RC,
+        |requester, responder| {
+            (requester.port_num, requester.ah_attr, requester.timeout) = (OTHER_PORT, there, 10);
+            responder.ah_attr = back;
+        },
+    )?;
+    arm(&link, device.path(PORT, PORT)?, None)?;
+    expect_place(&link.requester, sys::IBV_MIG_ARMED, OTHER_PORT)?;
+
+    let cable = |verb: &str| {
+        let port = format!("guest{}:{OTHER_PORT}", std::env::var("LAB_GUEST")?);
+        let status = Command::new("lab-fabric").args([verb, &port]).status()?;
+        ensure!(status.success(), "cannot {verb} {port}");
+        Ok(())
+    };
+    cable("pull")?;
+    let carried_on = link.exchange(3);
+    cable("plug")?;
+    rig::await_until("the port", || {
+        Ok(device.port(OTHER_PORT)?.state == sys::IBV_PORT_ACTIVE)
+    })?;
+    carried_on?;
+    expect_place(&link.requester, sys::IBV_MIG_MIGRATED, PORT)?;
+    expect_place(&link.responder, sys::IBV_MIG_MIGRATED, PORT)
 }
 
 pub fn migration_refused() -> Result<()> {

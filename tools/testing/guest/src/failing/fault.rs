@@ -56,6 +56,16 @@ impl Fault {
         }
     }
 
+    /// Has the next MAP_ICM fail, and says whether this kind of fault can do that.
+    pub fn refuse_next_mapping(&self) -> Result<bool> {
+        match self.kind {
+            Kind::Allocation => Ok(false),
+            Kind::Command => self
+                .say("refuse:status=INTERNAL_ERR:command=MAP_ICM")
+                .map(|()| true),
+        }
+    }
+
     /// Runs `body`, whose `nth` allocation or command fails. Also tells whether it had that many.
     pub fn during<T>(&self, nth: u32, body: impl FnOnce() -> T) -> Result<(T, bool)> {
         match self.kind {

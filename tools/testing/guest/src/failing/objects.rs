@@ -11,7 +11,7 @@ use super::Trial;
 use crate::rig::{self, Feeder, Link};
 use crate::usage::Usage;
 use crate::verbs::{
-    self, raw, sys, Ah, Buffer, Cq, Device, Mr, Pages, Pd, Qp, QpAttr, QpSpec, Srq, Window, Xrcd,
+    raw, sys, Ah, Buffer, Cq, Device, Mr, Pages, Pd, Qp, QpAttr, QpSpec, Srq, Window, Xrcd,
 };
 
 const GROUP: [u8; 16] = [0xff, 0x12, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x66, 1];
@@ -123,36 +123,37 @@ fn extensions(trial: &Trial, spec: &QpSpec) -> Result<()> {
     trial.change("rereg_mr", rereg, || Ok(()))
 }
 
-/// Makes objects, until the next one will need context memory that is not mapped yet.
-fn crowd<T>(create: impl Fn() -> verbs::Result<T>) -> Result<Vec<T>> {
-    let chunks = || Usage::now().map(|usage| usage.context_chunks());
-    let (before, mut crowd) = (chunks()?, Vec::new());
-    while chunks()? == before {
-        ensure!(crowd.len() < CROWD, "no context memory was mapped");
-        crowd.push(create()?);
-    }
-    crowd.pop();
-    Ok(crowd)
-}
-
 fn new_chunks(trial: &Trial, spec: &QpSpec) -> Result<()> {
+    let chunks = || Usage::now().map(|usage| usage.context_chunks());
     // Tavor has its contexts on the card.
-    if Usage::now()?.context_chunks() == 0 {
+    if chunks()? == 0 {
         return Ok(());
     }
     // Regions this large fill the table of page lists before that of keys.
     let (length, access) = (4 << 20, sys::IBV_ACCESS_LOCAL_WRITE);
     let buffer = Buffer::new(length, Pages::Small)?;
     let region = || Mr::over(&spec.pd, &buffer, 0..length, None, access);
-    let regions = crowd(region)?;
-    trial.create("reg_mr in a new chunk", region)?;
+    // The driver keeps one idle chunk mapped, so only the second is sure to be new.
+    let (enough, mut regions) = (chunks()? + 2, Vec::new());
+    while chunks()? < enough {
+        ensure!(regions.len() < CROWD, "no context memory was mapped");
+        regions.push(trial.create("reg_mr among many", region)?);
+    }
     drop(regions);
 
-    let _qps = crowd(|| Qp::reliable(spec))?;
-    let qps = [
-        trial.create("create_qp in a new chunk", || Qp::reliable(spec))?,
-        Qp::reliable(spec)?,
-    ];
-    Link::from_qps(spec, qps, |_, _| {})?.exchange(2)?;
+    let mut qps = Vec::new();
+    if trial.fault.refuse_next_mapping()? {
+        let (errno, before) = loop {
+            ensure!(qps.len() < CROWD, "no context memory was mapped");
+            let before = Usage::now()?;
+            match Qp::reliable(spec) {
+                Ok(qp) => qps.push(qp),
+                Err(errno) => break (errno, before),
+            }
+        };
+        ensure!(errno == trial.fault.errno(), "a QP in a new chunk: {errno}");
+        Usage::now()?.expect_tables(&before)?;
+    }
+    Link::from_qps(spec, [Qp::reliable(spec)?, Qp::reliable(spec)?], |_, _| {})?.exchange(2)?;
     rig::expect_empty(&spec.send_cq)
 }

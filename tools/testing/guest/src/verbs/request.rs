@@ -161,6 +161,26 @@ impl Qp {
         self.post_to_srq(0, wr_id, operation, sges)
     }
 
+    /// Posts requests of a connected QP in one call. Their IDs count from 1.
+    pub fn post_chain(&self, requests: &[(Operation<'_>, &[Sge])]) -> Result<()> {
+        let build = |(wr_id, &(operation, sges)): (u64, &(Operation<'_>, _))| {
+            operation.request(wr_id, sges)
+        };
+        let mut chain: Vec<_> = (1..).zip(requests).map(build).collect();
+        let first = chain.as_mut_ptr();
+        for next in 1..requests.len() {
+            // SAFETY: Both indices are within `chain`, which is used only through `first` from here on.
+            unsafe { (*first.add(next - 1)).next = first.add(next) };
+        }
+        let qp = self.connected_sender()?;
+        match requests {
+            [] => Ok(()),
+            // SAFETY: The QP has a send queue, the chain and all that it borrows are live, and no
+            // request is inline.
+            _ => check(unsafe { sys::ibv_post_send(qp, first, &mut ptr::null_mut()) }),
+        }
+    }
+
     /// Like [`Self::post`], on an XRC QP.
     pub fn post_to_srq(
         &self,

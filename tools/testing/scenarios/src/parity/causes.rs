@@ -64,14 +64,25 @@ pub const CAUSES: &[Cause] = &[
     .skips(&[("DmaBuf", "/dev/dri/renderD128 is not present")]),
     Cause::new(
         "newer chips",
-        "On-demand paging, device memory, tag matching and RDMA flush came with later adapters.",
+        "On-demand paging, device memory, tag matching, RDMA flush and atomic writes came with later \
+         adapters.",
     )
     .skips(&[
         ("test_odp.", "ODP is not supported"),
         ("", "Device memory is not supported"),
         ("test_tag_matching.", "is not supported"),
         ("test_qp_ex_rc_flush", "access flags 258 is not supported"),
+        ("test_qp_ex_rc_atomic_write", "Extended QP is not supported"),
     ]),
+    Cause::new(
+        "import",
+        "None of these providers imports a context. The ABIs name doorbell records by \
+         address or index, and two processes could choose the same.",
+    )
+    .skips(&[("test_imported", "Importing a device is not supported")]),
+    Cause::new("windows", "The mthca ABI has no memory windows.")
+        .on(INFINIHOST)
+        .skips(&[("test_qp_ex_rc_bind_mw", "Extended QP is not supported")]),
     Cause::new(
         LIBRARY,
         "libmlx4 and libmthca have no parent domains, and no `ibv_wr_*` posting.",
@@ -88,12 +99,13 @@ pub const CAUSES: &[Cause] = &[
     .skips(&[("", "All gid indices populated")]),
     Cause::new(
         "SRQ resize",
-        "Neither C driver offers `IBV_DEVICE_SRQ_RESIZE`, whatever the firmware can do.",
+        "Only mlxrs with libmlxrs offers `IBV_DEVICE_SRQ_RESIZE`, and not on Arbel.",
     )
     .skips(&[("test_resize_srq", "SRQ resize is not supported")]),
     Cause::new(
         "InfiniHost",
-        "libmthca has no XRC, memory windows, re-registration, extended CQs or QP creation flags.",
+        "The mthca ABI has no XRC, memory windows, re-registration or QP creation flags, and libmthca \
+         has no extended CQs.",
     )
     .on(INFINIHOST)
     .skips(&[

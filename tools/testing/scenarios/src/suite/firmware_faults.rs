@@ -31,6 +31,10 @@ pub fn scenarios() -> Vec<Scenario> {
             .ours()
             .slow()
             .disruptive(),
+        kernel::scenario("resize_unanswered_unpolled", unanswered)
+            .ours()
+            .slow()
+            .disruptive(),
         kernel::scenario("flush_after_failure", catastrophe)
             .ours()
             .disruptive(),

@@ -15,6 +15,7 @@ mod holders;
 mod host;
 mod kernel;
 mod lifecycle;
+mod links;
 mod network;
 mod overlap;
 mod ports;
@@ -23,6 +24,7 @@ mod provider;
 mod recovery;
 mod soak;
 mod storage;
+mod topologies;
 mod user;
 mod victim;
 mod wire;
@@ -221,12 +223,14 @@ pub fn all() -> Vec<Scenario> {
         growth::scenarios(),
         storage::scenarios(),
         wire::scenarios(),
+        topologies::scenarios(),
         soak::scenarios(),
         firmware_faults::scenarios(),
         exhaustion::scenarios(),
         host::scenarios(),
         lifecycle::scenarios(),
         admin::scenarios(),
+        links::scenarios(),
         fabric_faults::scenarios(),
         cards::scenarios(),
         recovery::scenarios(),

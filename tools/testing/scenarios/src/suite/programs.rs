@@ -149,8 +149,8 @@ fn perfquery([client, server]: Pair<'_>) -> Result<()> {
 fn open_mpi([first, second]: Pair<'_>) -> Result<()> {
     const LONGEST: u32 = 1 << 18;
     await_reachable(first, &second.address())?;
-    let _daemon = second.spawn("mpi-shell --listen")?;
-    second.await_listener(5140)?;
+    let hosts = first.run("mpirun hostname | sort")?;
+    ensure!(hosts == "guest0\nguest1", "mpirun ran in:\n{hosts}");
     let output = first.run(&format!(
         "mpi-run {},{} NPopenmpi -i -n 5 -p 0 -u {LONGEST} -o /tmp/netpipe.out 2>&1",
         first.run("hostname")?,
