@@ -133,12 +133,23 @@ fn new_chunks(trial: &Trial, spec: &QpSpec) -> Result<()> {
     let (length, access) = (4 << 20, sys::IBV_ACCESS_LOCAL_WRITE);
     let buffer = Buffer::new(length, Pages::Small)?;
     let region = || Mr::over(&spec.pd, &buffer, 0..length, None, access);
-    // The driver keeps one idle chunk mapped, so only the second is sure to be new.
-    let (enough, mut regions) = (chunks()? + 2, Vec::new());
-    while chunks()? < enough {
-        ensure!(regions.len() < CROWD, "no context memory was mapped");
-        regions.push(trial.create("reg_mr among many", region)?);
+    let mut regions = Vec::new();
+    let mut fill_chunk = || {
+        let (before, first) = (chunks()?, regions.len());
+        while chunks()? == before {
+            ensure!(regions.len() < CROWD, "no context memory was mapped");
+            regions.push(region()?);
+        }
+        Ok(regions.len() - first)
+    };
+    // A chunk that has been in use may stay mapped, so the next must be reached without entering it.
+    let each = fill_chunk().and_then(|_| fill_chunk())?;
+    for _ in 1..each {
+        regions.push(region()?);
     }
+    let before = chunks()?;
+    regions.push(trial.create("reg_mr in a new chunk", region)?);
+    ensure!(chunks()? > before, "the region took no new chunk");
     drop(regions);
 
     let mut qps = Vec::new();
