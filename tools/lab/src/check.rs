@@ -14,7 +14,7 @@ use std::process::{Command, Stdio};
 pub fn check(config: &Config) -> Result<()> {
     config.validate().map_err(BadOption)?;
     let wiring = Wiring::of(config).map_err(BadOption)?;
-    qemu::check_kernel_command_lines(config, &wiring).map_err(BadOption)?;
+    qemu::check_kernel_command_lines(config).map_err(BadOption)?;
     for file in config.modules.iter().filter(|path| path.is_file()) {
         if params::modinfo(file, "vermagic")?.is_empty() {
             let cause = anyhow!("cannot load {}: it is no kernel module", file.display());

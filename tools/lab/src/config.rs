@@ -164,6 +164,8 @@ pub struct Config {
     pub posted_writes: bool,
     /// Has Linux fill free memory with patterns, which `ib_mthca` does not survive.
     pub poison: bool,
+    /// Boots the guests from power-on, even where they could start from a snapshot.
+    pub cold_boot: bool,
     /// Makes one guest nanosecond one instruction.
     pub icount: bool,
     /// Appears read-only at `/share`.
@@ -205,6 +207,7 @@ impl Default for Config {
             iommu: false,
             posted_writes: true,
             poison: false,
+            cold_boot: false,
             icount: false,
             share: None,
             share_rw: None,

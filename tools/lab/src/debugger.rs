@@ -2,7 +2,7 @@
 
 //! What gdb needs to attach to guest 0.
 
-use crate::run_dir::{GUEST_FILES, SCRATCH};
+use crate::run_dir::{SCRATCH, SYMBOLS};
 use std::path::Path;
 
 pub(crate) const SCRIPT: &str = "guest0.gdb";
@@ -48,7 +48,7 @@ pub(crate) fn script(run: &Path, vmlinux: &Path, sections: &str) -> String {
         if file != current {
             script += &format!(
                 "\nadd-symbol-file {}",
-                quoted(&Path::new(GUEST_FILES).join(file))
+                quoted(&Path::new(SYMBOLS).join(file))
             );
             current = file;
         }

@@ -5,30 +5,28 @@
 use crate::build::{self, Build, Image};
 use crate::emulator::{self, Emulator};
 use crate::guest::{Agent, Guests};
-use crate::process::{Health, Launch, Process};
-use crate::qemu::{self, Machine};
-use crate::run_dir::{RunDir, GUEST_FILES};
+use crate::process::{Health, Launch, Process, STEP_TIMEOUT};
+use crate::qemu::{self, Machine, Start};
+use crate::run_dir::{RunDir, SYMBOLS};
 use crate::service::Service;
 use crate::symbols::Objects;
 use crate::tail::{indented, last_lines, Tail};
 use crate::wiring::Wiring;
 use crate::{
-    clock, debugger, judge, params, Config, Driver, Finding, Input, Job, Kernel, Output, Stage,
+    clock, debugger, judge, params, snapshot, variables, Config, Driver, Finding, Input, Job, Kernel, Output, Stage,
 };
 use anyhow::{anyhow, ensure, Context, Result};
 use mlxrs_lab_agent::Request;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
+use std::io::Write;
 use std::path::Path;
 use std::sync::{mpsc, Arc, Mutex, OnceLock};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-/// The limit on each of the lab's own steps. It only has to tell a hang from a busy host.
-const STEP_TIMEOUT: Duration = Duration::from_secs(600);
-/// The same for a guest's answer to a trivial request.
+/// The limit on a guest's answer to a trivial request.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
-const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 struct Consoles {
     tails: Vec<Tail>,
@@ -84,7 +82,7 @@ impl Lab {
         let start = |program| Emulator::start(program, config, wiring, &run.path, health.clone());
         let emulator = program.map(start).transpose()?;
         if let Some(emulator) = &emulator {
-            poll_until(&health, STEP_TIMEOUT, || Ok(emulator.is_ready()))?
+            health.poll_until(STEP_TIMEOUT, || Ok(emulator.is_ready()))?
                 .context("the emulator did not become ready")?;
         }
 
@@ -104,13 +102,22 @@ impl Lab {
             kvm: qemu::kvm_is_usable(),
             host_tsc_khz: clock::host_tsc_khz(),
         };
-        let (mut qemus, mut ports, mut tails) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut qemus, mut started, mut tails) = (Vec::new(), Vec::new(), Vec::new());
         for guest in 0..config.guests.len() {
-            tails.push(Tail::create(&run.path.join(qemu::console_log(guest)))?);
+            let console = run.path.join(qemu::console_log(guest));
+            tails.push(Tail::create(&console)?);
+            let snapshot = snapshot::obtain(&machine, guest, &run.path)?;
+            let start = match &snapshot {
+                Some(snapshot) => {
+                    fs::write(&console, &snapshot.console)?;
+                    Start::Snapshot(&snapshot.file)
+                }
+                None => Start::Cold,
+            };
             let transcript = File::create(run.path.join(format!("guest{guest}.output.log")))?;
             let launch = Launch {
                 program: qemu::PROGRAM.as_ref(),
-                arguments: machine.arguments(guest),
+                arguments: machine.arguments(guest, start),
                 directory: &run.path,
                 log: &run.path.join(format!("guest{guest}.qemu.log")),
             };
@@ -124,6 +131,15 @@ impl Lab {
                 }
             })?;
             qemus.push((process, mark));
+            started.push((stdin, stdout, transcript, snapshot));
+        }
+        let mut ports = Vec::new();
+        for (guest, (mut stdin, stdout, transcript, snapshot)) in started.into_iter().enumerate() {
+            if snapshot.is_some() {
+                snapshot::resume(&machine, guest, &run.path, &health)?;
+            }
+            // If QEMU has ended, `health` says why.
+            let _ = stdin.write_all(variables::of_guest(config, wiring, guest).as_bytes());
             ports.push((Agent::new(stdin, transcript), stdout));
         }
         let (callers, calls) = mpsc::channel();
@@ -135,7 +151,7 @@ impl Lab {
             patient: config.gdb,
             objects: Objects {
                 vmlinux: image.vmlinux.clone(),
-                own_modules: run.path.join(GUEST_FILES),
+                own_modules: run.path.join(SYMBOLS),
             },
             qemus,
             emulator,
@@ -191,7 +207,7 @@ impl Lab {
         };
         announce(&format!("booting the {} kernel", Build::of(config)));
         let all_ready = || Ok(self.guests.agents.iter().all(Agent::is_ready));
-        poll_until(&self.guests.health, STEP_TIMEOUT, all_ready)?
+        self.guests.health.poll_until(STEP_TIMEOUT, all_ready)?
             .context("a guest did not boot")?;
         // An instruction count has no fixed relation to the host's time.
         if !config.icount {
@@ -265,7 +281,7 @@ impl Lab {
             quoted(&script)
         );
         let attached = || Ok(run.join(debugger::ATTACHED).exists());
-        poll_until(&self.guests.health, Duration::MAX, attached).map(drop)
+        self.guests.health.poll_until(Duration::MAX, attached).map(drop)
     }
 
     fn limit(&self, usual: Duration) -> Duration {
@@ -291,7 +307,7 @@ impl Lab {
         ensure!(guest < self.guests(), "there is no guest {guest}");
         let mut tail = Tail::open(&self.run.path.join(qemu::console_log(guest)))?;
         let logged = || Ok(tail.new_lines()?.iter().any(|line| line.contains(text)));
-        poll_until(&self.guests.health, self.limit(timeout), logged)?
+        self.guests.health.poll_until(self.limit(timeout), logged)?
             .with_context(|| format!("guest {guest} did not log `{text}` in {timeout:?}"))
     }
 
@@ -403,7 +419,7 @@ impl Lab {
         for (guest, tail) in consoles.tails.iter_mut().enumerate() {
             let mut lines = Vec::new();
             if alive.is_ok() && self.guests.agents[guest].is_ready() {
-                let marked = poll_until(&self.guests.health, self.limit(ANSWER_TIMEOUT), || {
+                let marked = self.guests.health.poll_until(self.limit(ANSWER_TIMEOUT), || {
                     let seen = lines.len();
                     lines.extend(tail.new_lines()?);
                     Ok(lines[seen..].iter().any(|line| line.contains(&mark)))
@@ -438,21 +454,4 @@ impl Lab {
         }
         Ok(findings)
     }
-}
-
-/// Returns `None` if `done` stays false for `timeout`.
-fn poll_until(
-    health: &Health,
-    timeout: Duration,
-    mut done: impl FnMut() -> Result<bool>,
-) -> Result<Option<()>> {
-    let start = Instant::now();
-    while !done()? {
-        health.check()?;
-        if start.elapsed() > timeout {
-            return Ok(None);
-        }
-        thread::sleep(POLL_INTERVAL);
-    }
-    Ok(Some(()))
 }

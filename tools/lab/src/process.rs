@@ -13,6 +13,11 @@ use std::path::Path;
 use std::process::{ChildStdin, ChildStdout, Command, Stdio};
 use std::sync::{mpsc, Arc, OnceLock};
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+/// The limit on each of the lab's own steps. It only has to tell a hang from a busy host.
+pub(crate) const STEP_TIMEOUT: Duration = Duration::from_secs(600);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Remembers the first of a lab's processes to end, after which the lab is useless.
 #[derive(Clone, Default)]
@@ -28,6 +33,23 @@ impl Health {
             Some(cause) => bail!("{cause}"),
             None => Ok(()),
         }
+    }
+
+    /// Returns `None` if `done` stays false for `timeout`.
+    pub fn poll_until(
+        &self,
+        timeout: Duration,
+        mut done: impl FnMut() -> Result<bool>,
+    ) -> Result<Option<()>> {
+        let start = Instant::now();
+        while !done()? {
+            self.check()?;
+            if start.elapsed() > timeout {
+                return Ok(None);
+            }
+            thread::sleep(POLL_INTERVAL);
+        }
+        Ok(Some(()))
     }
 }
 
@@ -118,7 +140,6 @@ impl Drop for Process {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use std::time::Duration;
 
     fn shell(script: &str, directory: &Path) -> (Process, mpsc::Receiver<String>) {
         let (sender, exits) = mpsc::channel();

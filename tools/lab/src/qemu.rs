@@ -2,10 +2,10 @@
 
 //! A guest's QEMU and kernel command lines.
 
-use crate::build::{Build, Image};
+use crate::build::Image;
 use crate::run_dir::{GUEST_FILES, INITRAMFS};
 use crate::wiring::Wiring;
-use crate::{clock, debugger, emulator, Config, Provider, Stage};
+use crate::{clock, debugger, emulator, monitor, Config, Stage};
 use anyhow::{ensure, Result};
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -13,6 +13,9 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
 pub(crate) const PROGRAM: &str = "qemu-system-x86_64";
+
+/// Stands for `guestN` in the names of a template's files.
+pub(crate) const TEMPLATE: &str = "scratch/template";
 
 /// The tag of the one export that a guest can write to.
 const WRITABLE: &str = "out";
@@ -62,9 +65,37 @@ pub(crate) struct Machine<'a> {
     pub host_tsc_khz: u64,
 }
 
+/// How a guest starts.
+#[derive(Clone, Copy)]
+pub(crate) enum Start<'a> {
+    /// From power-on, with its adapters.
+    Cold,
+    /// From power-on, to be saved as a snapshot. It has no adapters, and nothing of one lab's own.
+    Template,
+    /// From that file. Its adapters are plugged in afterwards.
+    Snapshot(&'a Path),
+}
+
 impl Machine<'_> {
+    /// The properties of each of a guest's emulated adapters, as JSON.
+    pub fn adapters(&self, guest: usize) -> Vec<String> {
+        let properties = |(slot, adapter)| {
+            format!(
+                r#"{{"driver":"vfio-user-pci","id":"hca{slot}","bus":"root-port{slot}","x-msg-timeout":60000,"x-no-posted-writes":{},"socket":{{"type":"unix","path":"{}"}}}}"#,
+                !self.config.posted_writes,
+                emulator::socket(adapter)
+            )
+        };
+        let adapters = self.wiring.of_guest(guest).enumerate();
+        adapters.map(properties).collect()
+    }
+
     /// QEMU runs in the run directory, and its standard input and output lead to the agent.
-    pub fn arguments(&self, guest: usize) -> Vec<OsString> {
+    pub fn arguments(&self, guest: usize, start: Start<'_>) -> Vec<OsString> {
+        let name = match start {
+            Start::Template => TEMPLATE.to_owned(),
+            _ => format!("guest{guest}"),
+        };
         let config = self.config;
         let (processor, cpus) = match (config.icount, self.kvm) {
             (true, _) => ("-accel tcg -icount shift=0 -cpu max,la57=off", 1),
@@ -76,12 +107,11 @@ impl Machine<'_> {
              -machine q35,memory-backend=ram,sata=off,smbus=off,i8042=off \
              -object memory-backend-memfd,id=ram,size={memory}M,share=on \
              -global ICH9-LPC.acpi-pci-hotplug-with-bridge-support=off \
-             -serial file:{console} -initrd {INITRAMFS} \
+             -chardev file,id=console,path={name}.kernel.log,append=on -serial chardev:console \
+             -initrd {INITRAMFS} \
              -chardev stdio,id=agent,signal=off -device virtio-serial-pci,max_ports=2 \
-             -device virtserialport,chardev=agent,nr=1 \
-             -device pcie-root-port,id=root-port,chassis=1",
+             -device virtserialport,chardev=agent,nr=1",
             memory = config.memory_mib,
-            console = console_log(guest),
         );
         if config.high_memory {
             let low = MAX_LOW_MEMORY_MIB.min(config.memory_mib / 2);
@@ -91,38 +121,55 @@ impl Machine<'_> {
             // QEMU only learns of each mapping in this mode, and only if it comes first.
             words += " -device intel-iommu,caching-mode=on,intremap=off";
         }
-        for (slot, adapter) in self.wiring.of_guest(guest).enumerate() {
-            let mut suffix = String::new();
-            if slot > 0 {
-                suffix = slot.to_string();
-                words += &format!(
-                    " -device pcie-root-port,id=root-port{slot},chassis={}",
-                    slot + 1
-                );
+        let adapters = self.adapters(guest);
+        for slot in 0..adapters.len().max(1) {
+            let chassis = slot + 1;
+            words += &format!(" -device pcie-root-port,id=root-port{slot},chassis={chassis}");
+            if !matches!(start, Start::Cold) {
+                // The BIOS sees an empty slot. This fits most adapters, and Linux makes room for the rest.
+                words += ",mem-reserve=4M,pref32-reserve=16M";
             }
+        }
+        if let Start::Cold = start {
+            words.extend(adapters.iter().map(|it| format!(" -device {it}")));
+        } else {
+            // vmgenid has each copy of the guest reseed its random numbers. With mapped-ram, pages
+            // that were never used take no room in the file, nor memory afterwards.
             words += &format!(
-                r#" -device {{"driver":"vfio-user-pci","id":"hca{suffix}","bus":"root-port{suffix}","x-msg-timeout":60000,"x-no-posted-writes":{},"socket":{{"type":"unix","path":"{}"}}}}"#,
-                !config.posted_writes,
-                emulator::socket(adapter)
+                " -device vmgenid -global migration.mapped-ram=on \
+                 -qmp unix:{},server=on,wait=off",
+                monitor::socket(&name)
             );
         }
         if let Some(address) = &config.passthrough {
-            words += &format!(" -device vfio-pci,id=hca,bus=root-port,host={address}");
+            words += &format!(" -device vfio-pci,id=hca,bus=root-port0,host={address}");
         }
         if config.gdb && guest == 0 {
             words += &format!(" -gdb unix:{},server=on,wait=off", debugger::socket());
         }
         let mut arguments: Vec<_> = words.split_whitespace().map(OsString::from).collect();
         arguments.extend(["-kernel".into(), self.image.vmlinux.clone().into()]);
-        let command_line = kernel_command_line(config, self.wiring, guest, self.host_tsc_khz);
+        let mut command_line = kernel_command_line(config, guest, self.host_tsc_khz);
+        if !matches!(start, Start::Cold) {
+            command_line += " lab.template";
+        }
         arguments.extend(["-append".into(), command_line.into()]);
+        if let Start::Snapshot(file) = start {
+            let uri = format!("file:{}", file.display());
+            arguments.extend(["-incoming".into(), uri.into()]);
+        }
 
+        // A template mounts no shared directory, so any will do in its place.
+        let shared = |path| match start {
+            Start::Template => Path::new(GUEST_FILES),
+            _ => path,
+        };
         let exports = [
             ("debian", Some(self.debian_root)),
             ("modules", Some(&self.image.modules)),
             ("lab", Some(Path::new(GUEST_FILES))),
-            ("share", self.share),
-            (WRITABLE, self.share_rw),
+            ("share", self.share.map(shared)),
+            (WRITABLE, self.share_rw.map(shared)),
         ];
         for (tag, path) in exports {
             if let Some(path) = path {
@@ -134,9 +181,9 @@ impl Machine<'_> {
 }
 
 /// Linux would cut a longer one short, in silence.
-pub(crate) fn check_kernel_command_lines(config: &Config, wiring: &Wiring) -> Result<()> {
+pub(crate) fn check_kernel_command_lines(config: &Config) -> Result<()> {
     for guest in 0..config.guests.len() {
-        let length = kernel_command_line(config, wiring, guest, u32::MAX.into()).len();
+        let length = kernel_command_line(config, guest, u32::MAX.into()).len();
         ensure!(
             length < COMMAND_LINE_SIZE,
             "the module parameters make the kernel's command line {length} bytes long, \
@@ -146,12 +193,8 @@ pub(crate) fn check_kernel_command_lines(config: &Config, wiring: &Wiring) -> Re
     Ok(())
 }
 
-fn kernel_command_line(
-    config: &Config,
-    wiring: &Wiring,
-    index: usize,
-    host_tsc_khz: u64,
-) -> String {
+/// It names no guest, so that guests can share a snapshot.
+fn kernel_command_line(config: &Config, index: usize, host_tsc_khz: u64) -> String {
     let guest = config.guests[index];
     let mut words: Vec<_> = KERNEL_OPTIONS.iter().map(|&it| it.to_owned()).collect();
     let tsc_khz = match config.icount {
@@ -159,46 +202,16 @@ fn kernel_command_line(
         false => host_tsc_khz,
     };
     words.push(format!("tsc_early_khz={tsc_khz}"));
-    words.push(format!(
-        "LAB_GUEST={index} LAB_GUESTS={} LAB_CHIP={} LAB_DRIVER={} LAB_KERNEL={}",
-        config.guests.len(),
-        guest.chip,
-        guest.driver,
-        Build::of(config)
-    ));
     // As on Debian's kernel. Without it ib_core frees through a field of `ib_mthca`'s memory
     // regions that nobody has set.
     if guest.module() == "ib_mthca" {
         words.push("init_on_alloc=1".into());
-    }
-    if guest.provider == Provider::Rust {
-        words.push("RDMAV_DRIVERS=/lab/libmlxrs".into());
     }
     if config.iommu {
         words.push("intel_iommu=on iommu.strict=1".into());
     }
     if config.poison {
         words.push("slab_debug=P page_poison=1".into());
-    }
-    if config.share.is_some() {
-        words.push("lab.share".into());
-    }
-    if config.share_rw.is_some() {
-        words.push("lab.out".into());
-    }
-    if let Some(ports) = wiring.ports.get(index) {
-        let list = |guids: &[u64]| {
-            guids
-                .iter()
-                .map(|it| format!("{it:016x}"))
-                .collect::<Vec<_>>()
-                .join(",")
-        };
-        words.push(format!(
-            "LAB_CABLED={} LAB_MANAGED={}",
-            list(&ports.cabled),
-            list(&ports.managed)
-        ));
     }
     if config.until > Stage::Boot {
         words.push("lab.rdma".into());
@@ -209,17 +222,6 @@ fn kernel_command_line(
             "mlxrs" => {}
             module => words.push(format!("{module}.{}", param.assignment)),
         }
-    }
-    let mut for_insmod: Vec<_> = config.params_of("mlxrs", index).collect();
-    // Only the emulator is known to have the command that this guards. A parameter can be given
-    // only once.
-    let given = |text: &&str| text.replace('-', "_").starts_with("srq_resize=");
-    if config.passthrough.is_none() && !for_insmod.iter().any(given) {
-        for_insmod.push("srq_resize=1");
-    }
-    if config.uses_mlxrs() {
-        words.push("LAB_MODULE=/lab/mlxrs.ko".into());
-        words.push(format!("LAB_MODULE_PARAMS=\"{}\"", for_insmod.join(" ")));
     }
     words.join(" ")
 }
@@ -275,7 +277,7 @@ mod tests {
             kvm,
             host_tsc_khz: 2_445_000,
         };
-        let words = machine.arguments(guest).join(" ".as_ref());
+        let words = machine.arguments(guest, Start::Cold).join(" ".as_ref());
         words.into_string().unwrap()
     }
 
@@ -287,8 +289,8 @@ mod tests {
             ..Config::default()
         };
         let line = command_line(&config, 0, true);
-        assert!(line.contains("vfio-pci,id=hca,bus=root-port,host=0000:3a:00.0 "));
-        assert!(!line.contains("vfio-user") && !line.contains("srq_resize"));
+        assert!(line.contains("vfio-pci,id=hca,bus=root-port0,host=0000:3a:00.0 "));
+        assert!(!line.contains("vfio-user"));
     }
 
     #[test]
@@ -336,18 +338,14 @@ mod tests {
     }
 
     #[test]
-    fn module_params_reach_each_guests_own_driver() {
+    fn modprobe_finds_a_c_drivers_parameters_on_the_command_line() {
         let mut config = Config::default();
         config.guests[1].driver = crate::Driver::C;
         config.module_params = ["a=1", "mlxrs.b=2"]
             .map(|text| text.parse().unwrap())
             .into();
-        assert!(
-            command_line(&config, 0, false).contains("LAB_MODULE_PARAMS=\"a=1 b=2 srq_resize=1\"")
-        );
+        assert!(!command_line(&config, 0, false).contains("a=1"));
         assert!(command_line(&config, 1, false).contains(" mlx4_core.a=1 "));
-        config.module_params = vec!["srq_resize=0".parse().unwrap()];
-        assert!(command_line(&config, 0, false).contains("LAB_MODULE_PARAMS=\"srq_resize=0\""));
     }
 
     #[test]

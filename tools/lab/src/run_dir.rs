@@ -15,9 +15,14 @@ use std::process::Command;
 
 /// The guests' `/lab`.
 pub(crate) const GUEST_FILES: &str = "scratch/lab";
+/// The modules in `/lab`, with their debug information.
+pub(crate) const SYMBOLS: &str = "scratch/symbols";
 pub(crate) const INITRAMFS: &str = "scratch/initramfs.cpio";
 /// Holds all that is of no use after the run.
 pub(crate) const SCRATCH: &str = "scratch";
+
+pub(crate) const INIT: &str = include_str!("../guest/init");
+pub(crate) const LAB_UP: &str = include_str!("../guest/lab-up");
 
 const RUNS_KEPT: usize = 200;
 
@@ -64,6 +69,7 @@ impl RunDir {
         let name = numbers.first().map_or(1, |last| last + 1).to_string();
         let path = runs.join(&name);
         fs::create_dir_all(path.join(GUEST_FILES))?;
+        fs::create_dir(path.join(SYMBOLS))?;
         let _ = fs::remove_file(runs.join("latest"));
         symlink(name, runs.join("latest"))?;
         Ok(Self {
@@ -86,10 +92,10 @@ impl RunDir {
             lab.join("faults.txt"),
             include_str!("../../emu/hca/src/config/faults.txt"),
         )?;
-        write_script(&lab.join("lab-up"), include_str!("../guest/lab-up"))?;
+        write_script(&lab.join("lab-up"), LAB_UP)?;
         write_script(&lab.join("lab-fault"), include_str!("../guest/lab-fault"))?;
         write_script(&lab.join("lab-leaks"), include_str!("../guest/lab-leaks"))?;
-        stage_builds(config, &lab)
+        stage_builds(config, &lab, &self.path.join(SYMBOLS))
     }
 
     /// Builds the driver, the provider and the user's modules anew, and puts them in a new
@@ -103,7 +109,7 @@ impl RunDir {
             .unwrap_or_default();
         fs::create_dir(lab.join(&name))?;
         build::forget();
-        let modules = stage_builds(config, &lab.join(&name))?;
+        let modules = stage_builds(config, &lab.join(&name), &self.path.join(SYMBOLS))?;
         Ok((name, modules))
     }
 
@@ -111,7 +117,7 @@ impl RunDir {
         let tree = self.path.join(SCRATCH).join("initramfs");
         fs::create_dir_all(tree.join("modules"))?;
         copy(Path::new("/usr/bin/busybox"), &tree.join("busybox"))?;
-        write_script(&tree.join("init"), include_str!("../guest/init"))?;
+        write_script(&tree.join("init"), INIT)?;
         for (order, module) in BOOT_MODULES.iter().enumerate() {
             let module = image.modules.join("kernel").join(module);
             if module.exists() {
@@ -139,18 +145,27 @@ impl Drop for RunDir {
     }
 }
 
-fn stage_builds(config: &Config, lab: &Path) -> Result<Vec<OsString>> {
+fn stage_builds(config: &Config, lab: &Path, symbols: &Path) -> Result<Vec<OsString>> {
     let add = |file: &Path| {
         let name = file.file_name().unwrap_or_default();
         if lab.join(name).exists() {
             let cause = anyhow!("{}: its name is taken in /lab", file.display());
             return Err(BadOption(cause).into());
         }
+        if file.extension().is_some_and(|it| it == "ko") {
+            copy(file, &symbols.join(name))?;
+        }
         copy(file, &lab.join(name)).map(|()| name.to_owned())
     };
     let kernel = Build::of(config);
     if config.uses_mlxrs() {
-        build::driver_then(kernel, |output| add(&output.join("mlxrs.ko")))?;
+        let name = "mlxrs.ko";
+        build::driver_then(kernel, |it| copy(&it.join(name), &symbols.join(name)))?;
+        // The kernel would read the debug information too, which is nine tenths of the file.
+        let mut strip = Command::new("objcopy");
+        strip.arg("--strip-debug").arg(symbols.join(name));
+        let stripped = strip.arg(lab.join(name)).status()?;
+        ensure!(stripped.success(), "cannot strip {name}");
     }
     if config
         .guests

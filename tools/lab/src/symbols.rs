@@ -8,7 +8,7 @@ use std::process::Command;
 /// Where the guests' code came from.
 pub(crate) struct Objects {
     pub vmlinux: PathBuf,
-    /// The guests' `/lab`.
+    /// The modules of the guests' `/lab`, with their debug information.
     pub own_modules: PathBuf,
 }
 

@@ -8,7 +8,7 @@ mod options;
 mod verbs;
 
 use anyhow::Result;
-use clap::{error::ErrorKind, CommandFactory, Parser};
+use clap::{error::ErrorKind, Parser};
 use command::Outcome;
 use mlxrs_lab::{summarize, BadOption, Config, Input, Job, Lab, LAB_FAILED};
 use mlxrs_lab_agent::terminal::{self, Forwarding};
@@ -72,8 +72,7 @@ fn main() -> ExitCode {
 
 /// Exits with status 2, as for an option that does not parse.
 fn refuse(error: &anyhow::Error) -> ! {
-    let (mut usage, cause) = (Options::command(), format!("{error:#}"));
-    usage.error(ErrorKind::ValueValidation, cause).exit()
+    clap::Error::raw(ErrorKind::ValueValidation, format!("{error:#}\n")).exit()
 }
 
 fn run(options: &Options) -> Result<u8> {

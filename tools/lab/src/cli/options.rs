@@ -78,6 +78,10 @@ pub struct Setup {
     #[arg(long, conflicts_with = "cpus")]
     icount: bool,
 
+    /// Boot from power-on with the adapters in place, and not from a snapshot
+    #[arg(long)]
+    cold_boot: bool,
+
     /// Take the fabric's switches and cables from FILE, as ibnetdiscover prints it
     #[arg(long, value_name = "FILE", conflicts_with_all = ["no_hca", "passthrough"])]
     topology: Option<PathBuf>,
@@ -180,6 +184,7 @@ impl Setup {
             memory_mib: self.memory,
             high_memory: self.high_memory,
             iommu: self.iommu,
+            cold_boot: self.cold_boot,
             icount: self.icount,
             share: self.share.as_deref().map(as_on_the_host),
             share_rw: self.share_rw.as_deref().map(as_on_the_host),
