@@ -266,6 +266,64 @@ fn a_rate_limit_is_shared_and_causes_no_retry() {
 }
 
 #[test]
+fn a_link_that_is_slow_and_long_causes_no_retry() {
+    let [mut a, mut b] = pair("connectx3");
+    a.tune = |it| it.with_retry_count(0);
+    let (mut qp, _) = a.connect_to(&mut b, Service::RC);
+    let (own, far) = (a.register(LONG_PAGES), b.register(LONG_PAGES));
+    impair(
+        &b,
+        Impairment {
+            delay: MILLISECOND,
+            ..slow()
+        },
+    );
+    rdma(&a, &mut qp, Op::WRITE, (&far, 0), &own, LONG);
+    a.wait(20 * MILLISECOND);
+    assert_eq!(a.errors(&mut qp), [None]);
+}
+
+#[test]
+fn a_backlog_on_a_slow_link_does_not_postpone_the_timeout() {
+    let [mut a, mut b] = pair("connectx3");
+    a.tune = |it| it.with_retry_count(0);
+    let (mut qp, _) = a.connect_to(&mut b, Service::RC);
+    let (own, far) = (a.register(LONG_PAGES), b.register(LONG_PAGES));
+    impair(
+        &a,
+        Impairment {
+            loss: 1.0,
+            ..slow()
+        },
+    );
+    // These take 48 ms to leave, and the first burst 5.3 ms.
+    (0..4).for_each(|_| rdma(&a, &mut qp, Op::WRITE, (&far, 0), &own, LONG));
+    a.wait(12 * MILLISECOND);
+    assert_eq!(
+        a.errors(&mut qp).first(),
+        Some(&Some(Syndrome::RETRY_EXCEEDED))
+    );
+}
+
+#[test]
+fn responses_on_a_slow_link_do_not_starve_requests() {
+    let [mut a, mut b] = pair("connectx3");
+    a.tune = |it| it.with_log_initiator_depth(2);
+    b.tune = |it| it.with_log_responder_depth(2);
+    let (mut reader, mut writer) = a.connect_to(&mut b, Service::RC);
+    let (near, far) = (a.register(LONG_PAGES), b.register(LONG_PAGES));
+    impair(&b, slow());
+    // The responses take 48 ms.
+    (0..4).for_each(|_| rdma(&a, &mut reader, Op::READ, (&far, 0), &near, LONG));
+    a.wait(MILLISECOND);
+    rdma(&b, &mut writer, Op::WRITE, (&near, 0), &far, 8);
+    a.wait(8 * MILLISECOND);
+    assert_eq!(b.errors(&mut writer), [None]);
+    a.wait(45 * MILLISECOND);
+    assert_eq!(a.errors(&mut reader), [None; 4]);
+}
+
+#[test]
 fn a_region_that_vanishes_in_mid_message_is_touched_no_more() {
     let cases = [
         (Op::WRITE, true, Syndrome::REMOTE_ACCESS),

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use hca::memory::{Mpt, MptState, Mtt};
+use hca::Layout;
 use rustc_hash::FxHashSet;
 use vm_memory::MmapRegion;
 use wire::Buffer;
@@ -17,6 +18,9 @@ use crate::violation::Checked;
 
 /// Log2 of the smallest page that an MTT may have, which bounds the work of one translation.
 pub(crate) const MIN_PAGE_SHIFT: u32 = 9;
+
+/// How many MTT entries are fetched at once. Finding them costs more than reading them.
+const MTT_BATCH: usize = 32;
 
 /// What differs between the chips in address translation.
 #[derive(Clone, Copy)]
@@ -176,23 +180,34 @@ impl Memory {
             "pages of 2^{page_shift} bytes"
         );
         let page_size = 1 << page_shift;
+        let mut entries = [0; MTT_BATCH * Mtt::SIZE];
         while length > 0 {
-            let (page, inside) = (offset >> page_shift, offset % page_size);
-            let entry: Mtt = self.mtt(mtt_address, page, 1, Direction::Read)?.load();
-            require!(
-                entry.present(),
-                MissingPage,
-                "entry {page} of the MTT at {mtt_address:#x}"
-            );
-            let part = length.min(page_size - inside);
-            self.resolve(
-                entry.address().wrapping_add(inside),
-                part,
-                direction,
-                buffer,
-            )?;
-            offset = offset.wrapping_add(part);
-            length -= part;
+            let first = offset >> page_shift;
+            let pages = (offset % page_size)
+                .saturating_add(length)
+                .div_ceil(page_size);
+            let count = pages.min(MTT_BATCH as u64) as usize;
+            let entries = &mut entries[..count * Mtt::SIZE];
+            self.mtt(mtt_address, first, count, Direction::Read)?
+                .read(0, entries);
+            for (page, entry) in (first..).zip(entries.chunks_exact(Mtt::SIZE).map(Mtt::read_from))
+            {
+                require!(
+                    entry.present(),
+                    MissingPage,
+                    "entry {page} of the MTT at {mtt_address:#x}"
+                );
+                let inside = offset % page_size;
+                let part = length.min(page_size - inside);
+                self.resolve(
+                    entry.address().wrapping_add(inside),
+                    part,
+                    direction,
+                    buffer,
+                )?;
+                offset = offset.wrapping_add(part);
+                length -= part;
+            }
         }
         Ok(())
     }

@@ -89,6 +89,7 @@ fn advance(qp: &mut Qp, device: &mut Device, packets: u32) {
     if !matches!(outstanding.timer, Some(Timer::Rnr(_))) {
         let timeout = timeout.filter(|_| outstanding.unacked != outstanding.unsent);
         outstanding.timer = timeout.map(|it| Timer::Ack(device.clock.now + it));
+        outstanding.await_departure(timeout.unwrap_or_default());
     }
     qp.has_work |= outstanding.blocked;
     let end = outstanding.requests.front().map(|it| it.psn + it.packets);
@@ -145,7 +146,7 @@ pub(super) fn retry(qp: &mut Qp, device: &mut Device) -> Result<(), AccessError>
     if qp.outstanding.retries > qp.context.retry_count() {
         return abort(qp, device, Syndrome::RETRY_EXCEEDED);
     }
-    (qp.outstanding.next, qp.outstanding.timer) = (qp.outstanding.unacked, None);
+    qp.outstanding.rewind(None);
     qp.has_work = true;
     Ok(())
 }
@@ -158,8 +159,8 @@ fn wait_for_receive(qp: &mut Qp, device: &mut Device, code: u8) -> Result<(), Ac
         return abort(qp, device, Syndrome::RNR_RETRY_EXCEEDED);
     }
     outstanding.rnr_retries += u8::from(allowed != RETRY_FOR_EVER);
-    (outstanding.retries, outstanding.next) = (0, outstanding.unacked);
-    outstanding.timer = Some(Timer::Rnr(device.clock.now + rnr_wait(code)));
+    outstanding.retries = 0;
+    outstanding.rewind(Some(Timer::Rnr(device.clock.now + rnr_wait(code))));
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 //! What a requester keeps: the requests that have PSNs but no completion, and its timer.
 
 use std::collections::VecDeque;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use hca::wqe::{DatagramSegment, SendOpcode, Syndrome};
 use wire::{Burst, Operation, Psn};
@@ -73,6 +73,8 @@ pub(super) struct Outstanding {
     /// The first PSN that has never been sent.
     pub(super) unsent: Psn,
     pub(super) timer: Option<Timer>,
+    /// For packets that a slow link holds up: the PSN after them, and when they will have left.
+    departures: VecDeque<(Psn, Instant)>,
     /// The retries of each kind since anything was last acknowledged.
     pub(super) retries: u8,
     pub(super) rnr_retries: u8,
@@ -118,8 +120,34 @@ impl Outstanding {
         }
     }
 
+    /// Notes when the packets that have been sent so far will have left.
+    pub(super) fn leaves_at(&mut self, time: Instant) {
+        let noted = self.departures.back().map_or(self.unacked, |&(end, _)| end);
+        if self.next - self.unacked > noted - self.unacked {
+            self.departures.push_back((self.next, time));
+        }
+    }
+
+    /// Lets the ACK timer run from when the oldest packet leaves. Later ones do not postpone it.
+    pub(super) fn await_departure(&mut self, timeout: Duration) {
+        if let (Some(Timer::Ack(end)), Some(&(_, time))) =
+            (&mut self.timer, self.departures.front())
+        {
+            *end = (*end).max(time + timeout);
+        }
+    }
+
+    /// Goes back to the oldest packet that is not acknowledged.
+    pub(super) fn rewind(&mut self, timer: Option<Timer>) {
+        (self.next, self.timer) = (self.unacked, timer);
+        self.departures.clear();
+    }
+
     /// Notes that `packets` more are acknowledged.
     pub(super) fn acknowledged(&mut self, packets: u32) {
+        let is_covered = |&(end, _): &(Psn, Instant)| end - self.unacked <= packets;
+        self.departures
+            .drain(..self.departures.partition_point(is_covered));
         if self.next - self.unacked < packets {
             self.next = self.unacked + packets;
         }

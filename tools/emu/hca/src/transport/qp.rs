@@ -38,6 +38,9 @@ pub(crate) struct Qp {
     pub(super) inbound: Inbound,
     /// Whether there may be something to send, or in an error state something to flush.
     pub(super) has_work: bool,
+    /// Whether its last burst was a response, and whether a request is therefore to go next.
+    pub(super) has_responded: bool,
+    pub(super) requests_first: bool,
     /// Whether to raise an event when the send queue has drained.
     pub(super) report_drained: bool,
     next_poll: Option<Instant>,
@@ -79,6 +82,8 @@ impl Qp {
             outstanding: Outstanding::default(),
             inbound: Inbound::default(),
             has_work: false,
+            has_responded: false,
+            requests_first: false,
             next_poll: None,
             report_drained: false,
             poll_interval: FIRST_POLL,

@@ -58,8 +58,9 @@ pub(super) fn complete_unreliable(qp: &mut Qp, device: &mut Device) {
 /// Keeps the time that the last burst waits for its link from counting against its acknowledgement.
 pub(super) fn allow_for_queueing(qp: &mut Qp, device: &Device) {
     let (free, timeout) = (qp.may_send_at(device), ack_timeout(qp));
-    if let (Some(Timer::Ack(end)), Some(timeout)) = (&mut qp.outstanding.timer, timeout) {
-        *end = (*end).max(free + timeout);
+    if let Some(timeout) = timeout {
+        qp.outstanding.leaves_at(free);
+        qp.outstanding.await_departure(timeout);
     }
 }
 

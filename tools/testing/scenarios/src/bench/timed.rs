@@ -40,7 +40,7 @@ const PERFTESTS: [Perftest; 3] = [
         column: 3,
         scale: 1.0,
         unit: "MiB/s",
-        target: Target::AtLeast(20.0),
+        target: Target::AtLeast(100.0),
     },
     Perftest {
         name: "send_rate",
