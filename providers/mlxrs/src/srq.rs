@@ -76,14 +76,10 @@ pub struct SharedQueue<F> {
 }
 
 impl<F: Format> SharedQueue<F> {
-    pub fn new(
-        slots: Slots<F>,
-        buffer: Arc<Buffer>,
-        doorbells: Doorbells<Uar, Records>,
-        threads: Threads,
-    ) -> Self {
+    pub fn new(slots: Slots<F>, buffer: Arc<Buffer>, doorbells: Doorbells<Uar, Records>) -> Self {
         Self {
-            slots: Lock::new(slots, threads),
+            // Even in a thread domain: whoever polls one of its CQs frees slots.
+            slots: Lock::new(slots, Threads::MANY),
             doorbells,
             buffer: Mutex::new(buffer),
         }

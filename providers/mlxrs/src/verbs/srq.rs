@@ -108,7 +108,7 @@ pub unsafe extern "C" fn create_srq_ex<F: Format>(
             records,
             number,
         };
-        let queue = Arc::new(SharedQueue::new(slots, buffer, doorbells, domain.threads));
+        let queue = Arc::new(SharedQueue::new(slots, buffer, doorbells));
         if let Some(cq) = cq {
             wait_for(&CqData::<F>::of(cq).cq.joining)
                 .srqs
