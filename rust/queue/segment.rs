@@ -87,8 +87,8 @@ fn put_unit<S: Slot>(slot: S, unit: usize, [a, b, c, d]: [u32; 4], reads_ahead: 
 /// Writes `words` from unit `first` on, padded with zeros to a whole number of units.
 #[inline(always)]
 pub fn put(slot: impl Slot, first: usize, words: &[u32], reads_ahead: bool) {
-    for (index, chunk) in words.chunks(4).enumerate().rev() {
-        let word = |index: usize| chunk.get(index).copied().unwrap_or(0);
+    for index in (0..words.len().div_ceil(4)).rev() {
+        let word = |within: usize| words.get(4 * index + within).copied().unwrap_or(0);
         let unit = [word(0), word(1), word(2), word(3)];
         put_unit(slot, first.wrapping_add(index), unit, reads_ahead);
     }
