@@ -13,7 +13,8 @@ use crate::symbols::Objects;
 use crate::tail::{indented, last_lines, Tail};
 use crate::wiring::Wiring;
 use crate::{
-    clock, debugger, judge, params, snapshot, variables, Config, Driver, Finding, Input, Job, Kernel, Output, Stage,
+    clock, debugger, judge, params, snapshot, variables, Config, Driver, Finding, Input, Job,
+    Kernel, Output, Stage,
 };
 use anyhow::{anyhow, ensure, Context, Result};
 use mlxrs_lab_agent::Request;
@@ -82,7 +83,8 @@ impl Lab {
         let start = |program| Emulator::start(program, config, wiring, &run.path, health.clone());
         let emulator = program.map(start).transpose()?;
         if let Some(emulator) = &emulator {
-            health.poll_until(STEP_TIMEOUT, || Ok(emulator.is_ready()))?
+            health
+                .poll_until(STEP_TIMEOUT, || Ok(emulator.is_ready()))?
                 .context("the emulator did not become ready")?;
         }
 
@@ -187,7 +189,8 @@ impl Lab {
             .collect();
         let mut unload = vec!["lab-up", "unload", &directory];
         unload.extend(old.iter().map(String::as_str));
-        self.run_everywhere(&unload)?;
+        let advice = "cannot unload, which may leave the fabric down until a `reload` succeeds";
+        self.run_everywhere(&unload).context(advice)?;
         if config.until >= Stage::Driver {
             self.run_everywhere(&["lab-up", "driver"])?;
             let path = |file| Path::new(&directory).join(file).into();
@@ -207,7 +210,9 @@ impl Lab {
         };
         announce(&format!("booting the {} kernel", Build::of(config)));
         let all_ready = || Ok(self.guests.agents.iter().all(Agent::is_ready));
-        self.guests.health.poll_until(STEP_TIMEOUT, all_ready)?
+        self.guests
+            .health
+            .poll_until(STEP_TIMEOUT, all_ready)?
             .context("a guest did not boot")?;
         // An instruction count has no fixed relation to the host's time.
         if !config.icount {
@@ -281,7 +286,10 @@ impl Lab {
             quoted(&script)
         );
         let attached = || Ok(run.join(debugger::ATTACHED).exists());
-        self.guests.health.poll_until(Duration::MAX, attached).map(drop)
+        self.guests
+            .health
+            .poll_until(Duration::MAX, attached)
+            .map(drop)
     }
 
     fn limit(&self, usual: Duration) -> Duration {
@@ -307,7 +315,9 @@ impl Lab {
         ensure!(guest < self.guests(), "there is no guest {guest}");
         let mut tail = Tail::open(&self.run.path.join(qemu::console_log(guest)))?;
         let logged = || Ok(tail.new_lines()?.iter().any(|line| line.contains(text)));
-        self.guests.health.poll_until(self.limit(timeout), logged)?
+        self.guests
+            .health
+            .poll_until(self.limit(timeout), logged)?
             .with_context(|| format!("guest {guest} did not log `{text}` in {timeout:?}"))
     }
 
@@ -419,11 +429,14 @@ impl Lab {
         for (guest, tail) in consoles.tails.iter_mut().enumerate() {
             let mut lines = Vec::new();
             if alive.is_ok() && self.guests.agents[guest].is_ready() {
-                let marked = self.guests.health.poll_until(self.limit(ANSWER_TIMEOUT), || {
-                    let seen = lines.len();
-                    lines.extend(tail.new_lines()?);
-                    Ok(lines[seen..].iter().any(|line| line.contains(&mark)))
-                });
+                let marked = self
+                    .guests
+                    .health
+                    .poll_until(self.limit(ANSWER_TIMEOUT), || {
+                        let seen = lines.len();
+                        lines.extend(tail.new_lines()?);
+                        Ok(lines[seen..].iter().any(|line| line.contains(&mark)))
+                    });
                 alive = marked.and_then(|it| it.context(format!("guest {guest} does not answer")));
             }
             lines.extend(tail.new_lines()?);
@@ -443,7 +456,8 @@ impl Lab {
     }
 
     /// Scans for leaked memory on the debug kernel, makes a last [`Lab::check`], and ends the lab.
-    pub fn shutdown(self) -> Result<Vec<Finding>> {
+    pub fn shutdown(mut self) -> Result<Vec<Finding>> {
+        self.patient = false;
         let reports = match self.finds_leaks {
             true => self.run_everywhere(&["lab-leaks"]),
             false => Ok(Vec::new()),

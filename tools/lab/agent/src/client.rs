@@ -2,7 +2,7 @@
 
 //! Makes a [`Call`] on a lab, from the host or from a guest, and prints what comes back.
 
-use crate::protocol::{receive, send, Call, Event, Input, Stream};
+use crate::protocol::{receive, send, Call, Control, Event, Input, Stream};
 use crate::terminal::{self, Forwarding};
 use anyhow::{Context, Result};
 use std::ffi::OsString;
@@ -32,13 +32,18 @@ pub fn call(lab: UnixStream, call: &Call) -> Result<u8> {
     };
     let writer = Arc::new(Mutex::new(lab.try_clone()?));
     // A failure shows below.
-    let forwarding = Forwarding::start(input, move |it| drop(send(&*writer.lock().unwrap(), &it)))?;
+    let control = move |it| drop(send(&*writer.lock().unwrap(), &it));
+    control(Control::Pace);
+    let forwarding = Forwarding::start(input, control.clone())?;
     let mut events = BufReader::new(lab);
     loop {
         match receive(&mut events).ok().context("the lab has ended")? {
             Event::Output(stream, bytes) => match print(stream, &bytes) {
                 Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(BROKEN_PIPE),
-                result => result.context("cannot print the command's output")?,
+                result => {
+                    result.context("cannot print the command's output")?;
+                    control(Control::OutputTaken);
+                }
             },
             Event::InputTaken => forwarding.taken(),
             Event::Exit(status) => return Ok(status),

@@ -2,6 +2,7 @@
 
 //! Runs commands and relays their input and output.
 
+use crate::pace::Pace;
 use crate::Reporter;
 use mlxrs_lab_agent::{Control, Event, Input, JobId, Report, Stream, WindowSize};
 use rustix::event::{poll, PollFd, PollFlags, Timespec};
@@ -29,6 +30,7 @@ struct Running {
     group: Pid,
     input: Option<mpsc::Sender<Vec<u8>>>,
     terminal: Option<File>,
+    pace: Arc<Pace>,
 }
 
 /// The commands that have not exited.
@@ -80,14 +82,16 @@ impl Jobs {
 
         let group = Pid::from_child(&child);
         let exited = pidfd_open(group, PidfdFlags::empty())?;
+        let pace = Arc::<Pace>::default();
         let running = Running {
+            pace: pace.clone(),
             group,
             input: stdin.map(|stdin| self.feed(id, stdin)),
             terminal,
         };
         self.running.lock().unwrap().insert(id, running);
         let jobs = self.clone();
-        thread::spawn(move || jobs.attend(id, child, &exited, outputs));
+        thread::spawn(move || jobs.attend(id, child, &exited, outputs, &pace));
         Ok(())
     }
 
@@ -113,19 +117,38 @@ impl Jobs {
             (Control::Write(bytes), Some(input), _) => drop(input.send(bytes)),
             (Control::CloseInput, ..) => job.input = None,
             (Control::Resize(size), _, Some(terminal)) => drop(resize(terminal, size)),
-            (Control::Kill, ..) => drop(kill_process_group(job.group, Signal::KILL)),
+            (Control::Pace, ..) => job.pace.enforce(true),
+            (Control::OutputTaken, ..) => job.pace.taken(),
+            (Control::Kill, ..) => {
+                job.pace.enforce(false);
+                let _ = kill_process_group(job.group, Signal::KILL);
+            }
             (Control::Write(_) | Control::Resize(_), ..) => {}
         }
     }
 
     /// Reports the exit without waiting for the output to close, which a server left in the
     /// background would prevent.
-    fn attend(&self, id: JobId, mut child: Child, exited: &OwnedFd, mut outputs: Outputs) {
-        while !self.relay(id, &mut outputs, Some(exited), None).exited {}
+    fn attend(
+        &self,
+        id: JobId,
+        mut child: Child,
+        exited: &OwnedFd,
+        mut outputs: Outputs,
+        pace: &Pace,
+    ) {
+        loop {
+            let seen = self.relay(id, &mut outputs, Some(exited), None);
+            if seen.exited {
+                break;
+            }
+            pace.sent(seen.chunks);
+        }
         for _ in 0..READS_AFTER_EXIT {
-            if !self
+            if self
                 .relay(id, &mut outputs, None, Some(&Timespec::default()))
-                .output
+                .chunks
+                == 0
             {
                 break;
             }
@@ -156,7 +179,7 @@ impl Jobs {
         let ready: Vec<_> = watched.iter().map(|fd| !fd.revents().is_empty()).collect();
 
         let mut ready = ready.into_iter();
-        let mut output = false;
+        let mut chunks = 0;
         outputs.retain_mut(|(stream, source)| {
             if ready.next() != Some(true) {
                 return true;
@@ -168,11 +191,11 @@ impl Jobs {
             };
             bytes.truncate(length);
             self.report(id, Event::Output(*stream, bytes));
-            output = true;
+            chunks += 1;
             true
         });
         Seen {
-            output,
+            chunks,
             exited: ready.next() == Some(true),
         }
     }
@@ -185,7 +208,7 @@ impl Jobs {
 type Outputs = Vec<(Stream, File)>;
 
 struct Seen {
-    output: bool,
+    chunks: usize,
     exited: bool,
 }
 

@@ -5,6 +5,7 @@
 mod barrier;
 mod calls;
 mod job;
+mod pace;
 
 use anyhow::{Context, Result};
 use mlxrs_lab_agent::{raw_time, receive, send, Report, Request};

@@ -59,6 +59,10 @@ pub enum Control {
     Write(Vec<u8>),
     CloseInput,
     Resize(WindowSize),
+    /// From now on, its output waits for [`Control::OutputTaken`], as it would for a pipe's reader.
+    Pace,
+    /// One [`Event::Output`] has been printed.
+    OutputTaken,
     /// Kills its process group.
     Kill,
 }

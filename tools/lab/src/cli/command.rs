@@ -4,7 +4,7 @@
 
 use crate::lines::Lines;
 use anyhow::{Context, Result};
-use mlxrs_lab::{Event, Job, Lab, Stream};
+use mlxrs_lab::{Control, Event, Job, Lab, Stream};
 use mlxrs_lab_agent::{client::print, terminal::Forwarding};
 use std::sync::Mutex;
 use std::thread;
@@ -42,7 +42,10 @@ pub fn follow(
     });
     let follow_one = |guest: usize, job: &Job, printer: &mut Printer| loop {
         match job.next_event(CHECK_INTERVAL)? {
-            Some(Event::Output(stream, bytes)) => printer.print(stream, &bytes)?,
+            Some(Event::Output(stream, bytes)) => {
+                printer.print(stream, &bytes)?;
+                job.control().send(Control::OutputTaken);
+            }
             Some(Event::Exit(status)) => {
                 printer.finish()?;
                 let mut outcome = outcome.lock().unwrap();
@@ -66,6 +69,7 @@ pub fn follow(
         for (guest, job) in jobs.iter_mut().enumerate() {
             let (follow_one, outcome) = (&follow_one, &outcome);
             scope.spawn(move || {
+                job.control().send(Control::Pace);
                 let mut printer = Printer::new(label.then_some(guest), several);
                 let result: Result<()> = follow_one(guest, job, &mut printer);
                 if let Err(error) = result.and(printer.finish()) {

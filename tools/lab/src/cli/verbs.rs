@@ -5,7 +5,7 @@
 use crate::options::Setup;
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use mlxrs_lab::{Config, Lab, Name, Registry};
+use mlxrs_lab::{Config, Name, Registry};
 use mlxrs_lab_agent::{client, Call};
 use std::ffi::OsString;
 
@@ -70,8 +70,8 @@ pub enum Verb {
 fn up(registry: Registry, name: &Name, mut config: Config) -> Result<u8> {
     config.progress = true;
     let claim = registry.claim(name)?;
-    let lab = Lab::boot(&config)?;
-    mlxrs_lab::serve(lab, config, claim, || eprintln!("lab: `{name}` {READY}"))?;
+    let announcement = format!("lab: `{name}` {READY}");
+    mlxrs_lab::serve(config, claim, move || eprintln!("{announcement}"))?;
     Ok(0)
 }
 

@@ -108,6 +108,16 @@ fn two_leaves(shared: &Fabric) -> Result<()> {
         errors.matches("LinkDownedCounter == 1").count() == 2,
         "{errors}"
     );
+
+    // Without sweeps, only the switches' traps can tell opensm of the new links.
+    ash.run("lab-up fabric --sweep 0")?;
+    ash.wait_for("grep 'SUBNET UP' /var/log/opensm.log")?;
+    birch.run(&format!(
+        "lab-fabric plug {spine}:2; lab-fabric fail {spine}; lab-fabric restore {spine}"
+    ))?;
+    ash.wait_for("grep 'num:128' /var/log/opensm.log")?;
+    ash.wait_for("links=$(iblinkinfo --line) && ! echo \"$links\" | grep -E 'Initialize|Armed'")?;
+    expect_discovered(ash, &Topology::read(&file)?, 1)?;
     fabric.shutdown()
 }
 
