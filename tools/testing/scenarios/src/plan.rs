@@ -176,6 +176,15 @@ const FOR_QUIRKS: &[(&str, &str)] = &[
     ("revision-a0", "ipoib_datagram_ipv4"),
 ];
 
+/// The longer scenarios of the core list, in pairs that load the same path. In `make test-full`,
+/// other firmware gets the first of each pair or the second.
+const UNDER_TRAFFIC: &[&str] = &[
+    "ipoib_resize_datagram",
+    "kernel_resize_traffic_polled",
+    "ib_write_bw",
+    "user_resize_traffic",
+];
+
 /// What `make test` runs on each InfiniHost.
 const QUICK_INFINIHOST: &[&str] = &[
     "ipoib_datagram",
@@ -294,17 +303,37 @@ fn in_quick_list(setup: &Setup, scenario: &Scenario) -> bool {
     listed.is_some_and(|(_, names)| names.is_none_or(chosen))
 }
 
-/// One of the `chips` on which `scenario` runs in a setup that is otherwise like `setup`. Its name
-/// decides, so that the chips take turns and a new scenario moves no other.
-fn chip_in_turn(chips: &[Chip], setup: &Setup, scenario: &Scenario) -> Option<Chip> {
-    let on = |chip| Setup {
+/// Whose turn it is among `count`. Names decide, so that a new scenario moves no other.
+fn turn(name: &str, count: usize) -> Option<usize> {
+    let sum: usize = name.bytes().map(usize::from).sum();
+    sum.checked_rem(count)
+}
+
+/// Those of `chips` on which `scenario` is in the matrix, in a setup that is otherwise like `setup`.
+fn chips_of(chips: &[Chip], setup: &Setup, scenario: &Scenario) -> Vec<Chip> {
+    let on = |&chip: &Chip| Setup {
         chips: vec![chip],
         ..setup.clone()
     };
-    let mut chips = chips.to_vec();
-    chips.retain(|&chip| in_matrix(&on(chip), scenario));
-    let turn: usize = scenario.name.bytes().map(usize::from).sum();
-    turn.checked_rem(chips.len()).map(|index| chips[index])
+    let applies = |chip: &Chip| in_matrix(&on(chip), scenario);
+    chips.iter().copied().filter(applies).collect()
+}
+
+fn chip_in_turn(chips: &[Chip], setup: &Setup, scenario: &Scenario) -> Option<Chip> {
+    let chips = chips_of(chips, setup, scenario);
+    turn(&scenario.name, chips.len()).map(|index| chips[index])
+}
+
+/// The chips that `make test-full` gives a scenario. The InfiniHosts share most of a driver, so a
+/// slow one leaves out one of the two, unless it is theirs alone.
+fn chosen_chips(setup: &Setup, scenario: &Scenario) -> Vec<Chip> {
+    let mut chips = chips_of(&CHIPS, setup, scenario);
+    if scenario.tier > Tier::Quick && chips.len() == CHIPS.len() {
+        // Which of the chosen has the debug kernel is the lowest bit's turn.
+        let turn = turn(&scenario.name, 4).unwrap_or_default();
+        chips.remove(2 - turn / 2);
+    }
+    chips
 }
 
 /// Covers scenario, chip and kernel in pairs, where the whole matrix has every triple.
@@ -313,30 +342,32 @@ fn has_its_turn(setup: &Setup, scenario: &Scenario) -> bool {
         kernel,
         ..setup.clone()
     };
-    let is_turn_of = |chips, setup: &Setup| {
+    let is_turn_of = |chips: &[Chip], setup: &Setup| {
         chip_in_turn(chips, setup, scenario).is_some_and(|chip| setup.chips == [chip])
     };
     let is_slow = scenario.tier > Tier::Quick;
     let needs_debug = !in_matrix(&with(Stock), scenario);
+    let chosen = chosen_chips(setup, scenario);
     match (&setup.chips[..], &setup.drivers[..], setup.kernel) {
-        _ if !setup.options.is_empty() => setup.is_stock(),
+        _ if !setup.options.is_empty() => {
+            let place = UNDER_TRAFFIC.iter().position(|it| *it == scenario.name);
+            let own = turn(&setup.options.concat(), 2);
+            setup.is_stock() && place.is_none_or(|place| Some(place % 2) == own)
+        }
         // The debug kernel sees nothing of a provider but the requests that only ours makes.
         (_, _, Debug) if setup.has_our_provider() => {
-            needs_debug && setup.chips != [Arbel]
-                || scenario.name.contains("srq_growth") && is_turn_of(&CHIPS, setup)
+            (needs_debug || scenario.name.contains("srq_growth")) && is_turn_of(&CHIPS, setup)
         }
         (_, [Rust], Stock) if setup.providers == [Provider::Rust] => {
             !is_slow || is_turn_of(&CHIPS, setup)
         }
         _ if setup.has_our_provider() => is_turn_of(&CHIPS, setup),
-        ([chip], _, Debug) if scenario.sweeps => needs_debug && *chip == Connectx3,
-        ([Tavor | Arbel], _, _) if scenario.sweeps => is_turn_of(&[Tavor, Arbel], setup),
-        _ if scenario.sweeps => true,
-        ([_], [Rust], Debug) => needs_debug || is_turn_of(&CHIPS, setup),
-        ([_], [Rust], Stock) => !is_slow || !is_turn_of(&CHIPS, &with(Debug)),
         ([_], [C], Debug) => false,
-        ([Connectx3], [C], Stock) => true,
-        ([_], [C], Stock) => !is_slow || is_turn_of(&[Tavor, Arbel], setup),
+        ([chip], [_], _) if !chosen.contains(chip) => false,
+        ([chip], _, Debug) if scenario.sweeps => needs_debug && *chip == Connectx3,
+        ([_], [Rust], Debug) => needs_debug || is_turn_of(&chosen, setup),
+        ([_], [Rust], Stock) => !is_slow || scenario.sweeps || !is_turn_of(&chosen, &with(Debug)),
+        ([_], [C], Stock) => true,
         ([_], _, _) => is_turn_of(&CHIPS, setup),
         _ => scenario.core || chip_in_turn(&CHIPS, setup, scenario).is_none(),
     }
@@ -382,7 +413,7 @@ mod tests {
     }
 
     #[test]
-    fn the_full_tier_gives_mlxrs_each_scenario_on_each_chip_and_on_the_debug_kernel() {
+    fn the_full_tier_gives_mlxrs_each_scenario_on_each_family_and_on_the_debug_kernel() {
         let mut setups = setups();
         setups.retain(|setup| {
             setup.all_run_mlxrs() && setup.is_uniform() && !setup.has_our_provider()
@@ -390,15 +421,17 @@ mod tests {
         for scenario in suite::all().iter().filter(|it| it.tier < Tier::Soak) {
             let reach = |tier| {
                 let running = || setups.iter().filter(|s| runs(tier, s, scenario));
-                let chips = CHIPS.map(|chip| running().any(|setup| setup.chips == [chip]));
+                let [connectx, tavor, arbel] =
+                    CHIPS.map(|chip| running().any(|setup| setup.chips == [chip]));
+                let chips = match scenario.tier > Tier::Quick && connectx {
+                    true => vec![connectx, tavor || arbel],
+                    false => vec![connectx, tavor, arbel],
+                };
                 (chips, running().any(Setup::is_debug))
             };
             let expected = match scenario.name.as_str() {
-                "probe_without_memory" => ([true, false, false], true),
-                "probe_with_absurd_answers" | "admin_with_auto_bind_0" => {
-                    ([true, false, true], false)
-                }
-                "admin_with_auto_bind_1" => ([true, true, false], false),
+                "probe_without_memory" => (vec![true, false], true),
+                _ if scenario.sweeps => (reach(Tier::Soak).0, false),
                 _ => reach(Tier::Soak),
             };
             assert_eq!(reach(Tier::Full), expected, "{}", scenario.name);
