@@ -41,9 +41,8 @@ impl Monitor {
         let sent = self.stream.get_mut().write_all(request.as_bytes());
         let mut lines = (&mut self.stream).lines().map_while(Result::ok);
         // The other lines are the greeting, and events.
-        let is_answer = |line: &String| {
-            line.starts_with(r#"{"return""#) || line.starts_with(r#"{"error""#)
-        };
+        let is_answer =
+            |line: &String| line.starts_with(r#"{"return""#) || line.starts_with(r#"{"error""#);
         let Some(answer) = sent.ok().and_then(|()| lines.find(is_answer)) else {
             // QEMU is ending, and its last words say why.
             self.health.poll_until(STEP_TIMEOUT, || Ok(false))?;

@@ -111,7 +111,10 @@ fn save(machine: &Machine<'_>, guest: usize, run: &Path, log: &Path, file: &Path
     let mut monitor = Monitor::connect(run, TEMPLATE, &health)?;
     monitor.execute("stop", "{}")?;
     monitor.execute("migrate-set-parameters", r#"{"max-bandwidth":0}"#)?;
-    monitor.execute("migrate", &format!(r#"{{"uri":"file:{}"}}"#, file.display()))?;
+    monitor.execute(
+        "migrate",
+        &format!(r#"{{"uri":"file:{}"}}"#, file.display()),
+    )?;
     monitor.await_migration()
 }
 
@@ -127,7 +130,12 @@ fn prune(directory: &Path) -> Result<()> {
 }
 
 /// Lets a guest run on that QEMU is loading from a snapshot, and plugs its adapters in.
-pub(crate) fn resume(machine: &Machine<'_>, guest: usize, run: &Path, health: &Health) -> Result<()> {
+pub(crate) fn resume(
+    machine: &Machine<'_>,
+    guest: usize,
+    run: &Path,
+    health: &Health,
+) -> Result<()> {
     let mut monitor = Monitor::connect(run, &format!("guest{guest}"), health)?;
     monitor.await_migration()?;
     monitor.execute("cont", "{}")?;
