@@ -7,7 +7,7 @@ use crate::emulator::{self, Emulator};
 use crate::guest::{Agent, Guests};
 use crate::process::{Health, Launch, Process, STEP_TIMEOUT};
 use crate::qemu::{self, Machine, Start};
-use crate::run_dir::{RunDir, SYMBOLS};
+use crate::run_dir::{self, RunDir, SYMBOLS};
 use crate::service::Service;
 use crate::symbols::Objects;
 use crate::tail::{indented, last_lines, Tail};
@@ -60,17 +60,20 @@ impl Lab {
         build::named_packages(&config.packages)?;
         let image = build::image(Build::of(config))?;
         let run = RunDir::create(&build::project()?.join("build/lab"))?;
-        let (emulator, modules) = thread::scope(|scope| {
-            let emulator = config.hca.then(|| scope.spawn(emulator::program));
-            let modules = run.stage_guest_files(config)?;
-            run.make_initramfs(&image)?;
-            let join = |builder: thread::ScopedJoinHandle<'_, _>| builder.join().unwrap();
-            anyhow::Ok((emulator.map(join).transpose()?, modules))
+        let path = run.path.clone();
+        let logs = format!("logs: {}", path.display());
+        // The guests need the modules only once they are up.
+        let (lab, modules) = thread::scope(|scope| {
+            let modules = scope.spawn(|| run_dir::stage_builds(config, &path, ""));
+            let launch = || {
+                run.stage_tools()?;
+                run.make_initramfs(&image)?;
+                let emulator = config.hca.then(emulator::program).transpose()?;
+                Self::launch(config, &image, emulator.as_deref(), run)
+                    .map_err(|error| anyhow!("{error:#}\n{logs}"))
+            };
+            anyhow::Ok((launch()?, modules.join().unwrap()?))
         })?;
-
-        let logs = format!("logs: {}", run.path.display());
-        let lab = Self::launch(config, &image, emulator.as_deref(), run)
-            .map_err(|error| anyhow!("{error:#}\n{logs}"))?;
         match lab.bring_up(config, &modules) {
             Ok(()) => Ok(lab),
             Err(error) => Err(anyhow!("{error:#}{}\n{logs}", lab.explain_failed_boot())),
@@ -214,29 +217,37 @@ impl Lab {
             .health
             .poll_until(STEP_TIMEOUT, all_ready)?
             .context("a guest did not boot")?;
-        // An instruction count has no fixed relation to the host's time.
-        if !config.icount {
-            self.check_clocks()?;
-        }
-        if config.until >= Stage::Driver {
-            announce("loading the driver");
-            let holds_probe = config.gdb && config.guests[0].driver == Driver::Rust;
-            if holds_probe {
-                self.run_in(0, &["lab-up", "unbound"])?;
+        // A probe mostly waits, which leaves time to check the clocks.
+        thread::scope(|scope| {
+            // An instruction count has no fixed relation to the host's time.
+            let clocks = (!config.icount).then(|| scope.spawn(|| self.check_clocks()));
+            let mut loaded = Ok(());
+            if config.until >= Stage::Driver {
+                announce("loading the driver");
+                loaded = self.load_driver(config, modules);
             }
-            self.run_everywhere(&["lab-up", "driver"])?;
-            self.load_modules(config, modules)?;
-            if config.gdb {
-                self.await_debugger()?;
-            }
-            if holds_probe {
-                self.run_in(0, &["lab-up", "bind"])?;
-            }
-        }
+            clocks.map_or(Ok(()), |it| it.join().unwrap()).and(loaded)
+        })?;
         // Only now, so that opensm's first sweep finds every port.
         if config.until >= Stage::Fabric {
             announce("starting opensm and IPoIB");
             self.run_everywhere(&["lab-up", "fabric"])?;
+        }
+        Ok(())
+    }
+
+    fn load_driver(&self, config: &Config, modules: &[OsString]) -> Result<()> {
+        let holds_probe = config.gdb && config.guests[0].driver == Driver::Rust;
+        if holds_probe {
+            self.run_in(0, &["lab-up", "unbound"])?;
+        }
+        self.run_everywhere(&["lab-up", "driver"])?;
+        self.load_modules(config, modules)?;
+        if config.gdb {
+            self.await_debugger()?;
+        }
+        if holds_probe {
+            self.run_in(0, &["lab-up", "bind"])?;
         }
         Ok(())
     }

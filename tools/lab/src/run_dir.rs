@@ -78,10 +78,8 @@ impl RunDir {
         })
     }
 
-    /// Fills `/lab` with copies, so that a later build cannot change a running guest's files.
-    ///
-    /// Returns the file names of the user's modules, in the order of loading.
-    pub fn stage_guest_files(&self, config: &Config) -> Result<Vec<OsString>> {
+    /// Puts the lab's own programs into `/lab`.
+    pub fn stage_tools(&self) -> Result<()> {
         let lab = self.path.join(GUEST_FILES);
         let agent = build::program("mlxrs-lab-agent", "mlxrs-lab-agent")?;
         copy(&agent, &lab.join("lab-agent"))?;
@@ -94,12 +92,11 @@ impl RunDir {
         )?;
         write_script(&lab.join("lab-up"), LAB_UP)?;
         write_script(&lab.join("lab-fault"), include_str!("../guest/lab-fault"))?;
-        write_script(&lab.join("lab-leaks"), include_str!("../guest/lab-leaks"))?;
-        stage_builds(config, &lab, &self.path.join(SYMBOLS))
+        write_script(&lab.join("lab-leaks"), include_str!("../guest/lab-leaks"))
     }
 
     /// Builds the driver, the provider and the user's modules anew, and puts them in a new
-    /// directory of `/lab`. Returns its name, and the modules as [`Self::stage_guest_files`] does.
+    /// directory of `/lab`. Returns its name, and the modules as [`stage_builds`] does.
     pub fn stage_again(&self, config: &Config) -> Result<(String, Vec<OsString>)> {
         // Guests cache what they have read, so no name is used twice.
         let lab = self.path.join(GUEST_FILES);
@@ -109,7 +106,7 @@ impl RunDir {
             .unwrap_or_default();
         fs::create_dir(lab.join(&name))?;
         build::forget();
-        let modules = stage_builds(config, &lab.join(&name), &self.path.join(SYMBOLS))?;
+        let modules = stage_builds(config, &self.path, &name)?;
         Ok((name, modules))
     }
 
@@ -145,7 +142,11 @@ impl Drop for RunDir {
     }
 }
 
-fn stage_builds(config: &Config, lab: &Path, symbols: &Path) -> Result<Vec<OsString>> {
+/// Fills a directory of `/lab` with copies, so that a later build cannot change a running guest's files.
+///
+/// Returns the file names of the user's modules, in the order of loading.
+pub(crate) fn stage_builds(config: &Config, run: &Path, directory: &str) -> Result<Vec<OsString>> {
+    let (lab, symbols) = (run.join(GUEST_FILES).join(directory), run.join(SYMBOLS));
     let add = |file: &Path| {
         let name = file.file_name().unwrap_or_default();
         if lab.join(name).exists() {

@@ -87,8 +87,8 @@ impl FromStr for Shard {
 }
 
 impl Shard {
-    /// Its batches, in the order to run them. mlxrs on the stock kernel shows a mistake soonest.
-    /// The C drivers' labs are short, so they come last and even out the end.
+    /// Its batches, in the order to run them. The longest come first, so that short ones even out
+    /// the end. The C drivers' come last, as they show no mistake in mlxrs.
     pub fn select(self, mut batches: Vec<Batch<'_>>) -> Vec<Batch<'_>> {
         batches.sort_by_key(|batch| Reverse(batch.cost()));
         let mut loads = vec![0; self.count];
@@ -98,7 +98,7 @@ impl Shard {
             loads[lightest] += batch.cost();
             lightest == self.index
         });
-        batches.sort_by_key(|Batch { setup, .. }| (setup.drivers == [Driver::C], setup.is_debug()));
+        batches.sort_by_key(|Batch { setup, .. }| setup.drivers == [Driver::C]);
         batches
     }
 }
