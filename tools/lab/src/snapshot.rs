@@ -10,7 +10,7 @@ use crate::process::{Health, Launch, STEP_TIMEOUT};
 use crate::qemu::{self, Machine, Start, TEMPLATE};
 use crate::run_dir::{INIT, LAB_UP};
 use crate::tail::{last_lines, Tail};
-use crate::{build, Stage};
+use crate::{build, Kernel, Stage};
 use anyhow::{Context, Result};
 use rustix::fs::{flock, FlockOperation};
 use std::cmp::Reverse;
@@ -44,7 +44,9 @@ fn is_wanted(machine: &Machine<'_>) -> bool {
         || config.iommu
         || config.gdb
         || config.passthrough.is_some();
+    // Lockdep objects to pciehp's own locks when a card is plugged in, and then turns itself off.
     !is_special
+        && config.kernel == Kernel::Stock
         && !config.cold_boot
         && config.until > Stage::Boot
         && config.memory_mib <= MAX_MEMORY_MIB

@@ -51,6 +51,13 @@ fn the_sample_runs_from_anywhere_on_a_kernel_of_ones_own() {
 }
 
 #[test]
+fn the_debug_kernel_finds_its_adapter_with_lockdep_still_on() {
+    let script = "grep 'debug_locks: *1' /proc/lockdep_stats && ls /sys/class/infiniband/mlx4_0";
+    let mut command = lab("--kernel debug --guests 1 --driver c --until driver");
+    expect_status(0, command.args(["--", "sh", "-c", script]));
+}
+
+#[test]
 fn tshark_decodes_what_is_recorded() {
     let directory = with_spaces();
     let file = directory.path().join("fabric.pcap");
