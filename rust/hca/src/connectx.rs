@@ -3,12 +3,20 @@
 //! What is particular to ConnectX.
 
 mod contexts;
+mod ethernet;
 mod firmware;
+mod phy;
 mod queues;
+mod statistics;
+mod steering;
 
 pub use contexts::*;
+pub use ethernet::*;
 pub use firmware::*;
+pub use phy::*;
 pub use queues::*;
+pub use statistics::*;
+pub use steering::*;
 
 /// Reads 0 to whoever takes the adapter, who writes 0 to give it back. In the control BAR.
 pub const OWNERSHIP: usize = 0x8_069c;
@@ -26,6 +34,9 @@ pub const EQS_PER_UAR: usize = 4;
 pub const EQ_UARS: usize = 128;
 /// Marks the number of an XRC target QP, so that its completions are known to name an SRQ.
 pub const XRC_TARGET_QPN: u32 = 1 << 23;
+/// The bits that must be clear in the number of an Ethernet QP that sends by BlueFlame, because
+/// they land on [`ControlSegment::insert_cvlan`] and [`ControlSegment::insert_svlan`].
+pub const BLUEFLAME_QPN_CLASH: u32 = 0xc0;
 
 /// The offset of an EQ's doorbell in the UAR BAR.
 #[inline]
@@ -51,4 +62,21 @@ pub mod modifier {
     pub const CONFIGURE_DEMUX: u8 = 0;
     /// MAD_DEMUX: read the [`MadDemux`](super::MadDemux) that firmware insists on.
     pub const QUERY_DEMUX_RESTRICTIONS: u8 = 2;
+    /// SET_PORT: the input modifier names a [`PortSetting`](super::PortSetting) of an Ethernet port.
+    pub const ETHERNET_PORT: u8 = 1;
+    /// SET_PORT: blink the port's LED for the seconds in the mailbox's first word.
+    pub const BEACON: u8 = 4;
+    /// SET_MCAST_FLTR: add the MAC in the immediate input. The input modifier is the port.
+    pub const ADD_TO_MULTICAST_FILTER: u8 = 0;
+    /// SET_MCAST_FLTR: let all multicast frames pass.
+    pub const DISABLE_MULTICAST_FILTER: u8 = 1;
+    /// SET_MCAST_FLTR: let only the addresses that were added pass.
+    pub const ENABLE_MULTICAST_FILTER: u8 = 2;
+    /// WRITE_MCG: the entry lists the QPs for frames that match no other. The input modifier is a
+    /// [`default_group`](super::default_group).
+    pub const DEFAULT_GROUP: u8 = 1;
+    /// MGID_HASH: the input is a [`SteeringGid`](super::SteeringGid).
+    pub const ETHERNET_HASH: u8 = 1;
+    /// CONFIG_DEV: read the [`DeviceConfig`](super::DeviceConfig).
+    pub const QUERY_CONFIG: u8 = 1;
 }

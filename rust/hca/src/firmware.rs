@@ -68,8 +68,16 @@ layout! {
         log_max_responder_depth, with_log_max_responder_depth: u8 = 0x28[5:0];
         /// ConnectX: 0 without large send offload.
         log_max_lso_size, with_log_max_lso_size: u8 = 0x2c[20:16];
+        /// ConnectX.
+        rss_xor, with_rss_xor: bool = 0x2c[13];
+        /// ConnectX.
+        rss_toeplitz, with_rss_toeplitz: bool = 0x2c[12];
+        /// ConnectX: log2 of the QPs that one RSS QP can spread frames over.
+        log_max_rss_qps, with_log_max_rss_qps: u8 = 0x2c[11:8];
         log_max_responder_total, with_log_max_responder_total: u8 = 0x2c[5:0];
         resize_srq, with_resize_srq: bool = 0x30[0];
+        /// ConnectX: SET_PORT can blink a port's LED.
+        beacon, with_beacon: bool = 0x34[31];
         ack_delay, with_ack_delay: u8 = 0x34[20:16];
         /// Without QUERY_PORT.
         max_mtu, with_max_mtu: u8 = 0x34[15:12];
@@ -96,19 +104,29 @@ layout! {
         port_management_events, with_port_management_events: bool = 0x40[27];
         /// ConnectX.
         sense_port, with_sense_port: bool = 0x40[23];
+        /// ConnectX: RSS can hash IP fragments by their addresses.
+        rss_ip_fragments, with_rss_ip_fragments: bool = 0x40[20];
         /// ConnectX.
         counters, with_counters: bool = 0x40[16];
         /// ConnectX: with [`Self::unicast_steering`], firmware offers B0 steering.
         multicast_steering, with_multicast_steering: bool = 0x40[10];
         /// ConnectX.
         unicast_steering, with_unicast_steering: bool = 0x40[9];
+        /// ConnectX: RSS can hash UDP ports.
+        udp_rss, with_udp_rss: bool = 0x40[8];
+        /// ConnectX: an Ethernet QP can keep the FCS of received frames.
+        keep_fcs, with_keep_fcs: bool = 0x40[2];
+        /// ConnectX: an Ethernet port can loop unicast frames back.
+        unicast_loopback, with_unicast_loopback: bool = 0x40[0];
+        /// ConnectX: RoCE v1.
+        roce, with_roce: bool = 0x44[30];
         multicast, with_multicast: bool = 0x44[21];
         address_vector_port_check, with_address_vector_port_check: bool = 0x44[20];
         raw_multicast, with_raw_multicast: bool = 0x44[19];
         atomics, with_atomics: bool = 0x44[18];
         path_migration, with_path_migration: bool = 0x44[17];
         windows, with_windows: bool = 0x44[16];
-        /// ConnectX: LSO headers may pass 64 bytes.
+        /// ConnectX: LSO headers may pass 64 bytes, which LSO on Ethernet needs.
         big_lso_headers, with_big_lso_headers: bool = 0x44[15];
         /// ConnectX: the two ports may run different protocols.
         mixed_ports, with_mixed_ports: bool = 0x44[12];
@@ -136,6 +154,8 @@ layout! {
         max_receive_segments, with_max_receive_segments: u8 = 0x54[23:16];
         /// Arbel and ConnectX.
         max_receive_wqe_size, with_max_receive_wqe_size: u16 = 0x54[15:0];
+        /// ConnectX: SET_PORT takes the interface's address.
+        user_mac, with_user_mac: bool = 0x5c[26];
         log_max_group_members, with_log_max_group_members: u8 = 0x60[23:16];
         reserved_groups, with_reserved_groups: u8 = 0x60[11:8];
         log_max_groups, with_log_max_groups: u8 = 0x60[7:0];
@@ -147,14 +167,24 @@ layout! {
         log_max_xrcds, with_log_max_xrcds: u8 = 0x64[4:0];
         /// ConnectX.
         max_counters, with_max_counters: u32 = 0x68;
+        /// ConnectX: DUMP_ETH_STATS can read the pause counters.
+        pause_counters, with_pause_counters: bool = 0x70[28];
         /// ConnectX: software may initialise a new CQ's ring.
         software_cq_init, with_software_cq_init: bool = 0x70[23];
+        /// ConnectX: device-managed rules can steer unicast IPoIB traffic.
+        managed_ipoib_steering, with_managed_ipoib_steering: bool = 0x74[31];
+        /// ConnectX: firmware offers device-managed steering.
+        managed_steering, with_managed_steering: bool = 0x74[15];
+        /// ConnectX: the QPs that can share one device-managed rule.
+        max_rule_qps, with_max_rule_qps: u8 = 0x74[7:0];
         /// ConnectX: a port management event reports a change of the SL-to-VL table.
         sl_to_vl_event, with_sl_to_vl_event: bool = 0x78[29];
         /// ConnectX.
         eqe_stride, with_eqe_stride: bool = 0x78[15];
         /// ConnectX.
         cqe_stride, with_cqe_stride: bool = 0x78[14];
+        /// ConnectX: ACCESS_REG has the register PTYS.
+        ptys, with_ptys: bool = 0x78[13];
         /// ConnectX. InfiniHost has the size of an end-to-end context here.
         responder_entry_size, with_responder_entry_size: u16 = 0x80[31:16];
         qp_entry_size, with_qp_entry_size: u16 = 0x80[15:0];
@@ -173,6 +203,12 @@ layout! {
         mtt_entry_size, with_mtt_entry_size: u16 = 0x90[31:16];
         /// Arbel and ConnectX.
         mpt_entry_size, with_mpt_entry_size: u16 = 0x90[15:0];
+        /// ConnectX: CONFIG_DEV can be read.
+        query_config, with_query_config: bool = 0x94[29];
+        /// ConnectX: a port can deliver frames whose FCS is wrong.
+        ignore_fcs, with_ignore_fcs: bool = 0x94[26];
+        /// ConnectX.
+        roce_v2, with_roce_v2: bool = 0x94[19];
         /// ConnectX.
         fast_registration, with_fast_registration: bool = 0x94[11];
         /// ConnectX.
@@ -186,6 +222,8 @@ layout! {
         /// ConnectX.
         type_2b_windows, with_type_2b_windows: bool = 0x94[1];
         reserved_lkey, with_reserved_lkey: u32 = 0x98;
+        /// ConnectX: a MAC may leave the MAC table while the port's QPs are in use.
+        reassign_mac, with_reassign_mac: bool = 0x9c[22];
         /// ConnectX.
         diagnostics_per_port, with_diagnostics_per_port: bool = 0x9c[17];
         /// ConnectX: firmware can report a bad cable by an event.
@@ -229,6 +267,10 @@ layout! {
         cache_line_valid, with_cache_line_valid: bool = 0x0c[12];
         /// Sinai: bit 23 of each MPT key repeats bit 3.
         sinai_keys, with_sinai_keys: bool = 0x0c[0];
+        /// ConnectX.
+        rss_ip_fragments, with_rss_ip_fragments: bool = 0x14[13];
+        /// ConnectX: selects device-managed steering, with the rule table in place of the groups'.
+        managed_steering, with_managed_steering: bool = 0x14[6];
         /// Arbel: all three bits turn checksum offload on.
         arbel_checksums, with_arbel_checksums: u8 = 0x14[5:3];
         /// ConnectX.
@@ -293,6 +335,19 @@ layout! {
         uar_scratch_base, with_uar_scratch_base: u64 = 0x130;
         /// Arbel: the doorbell records.
         uar_context_base, with_uar_context_base: u64 = 0x138;
+        /// ConnectX: the table of device-managed rules.
+        rule_base, with_rule_base: u64 = 0x1d0;
+        log_rule_entry_size, with_log_rule_entry_size: u8 = 0x1e0[4:0];
+        log_rules, with_log_rules: u8 = 0x1e8[4:0];
+        /// ConnectX: rules may match unicast TCP on Ethernet.
+        ethernet_tcp_rules, with_ethernet_tcp_rules: bool = 0x1f0[18];
+        ethernet_udp_rules, with_ethernet_udp_rules: bool = 0x1f0[17];
+        /// ConnectX: [`RULE_L2_ADDRESSES`](crate::connectx::RULE_L2_ADDRESSES).
+        ethernet_rule_addresses, with_ethernet_rule_addresses: u16 = 0x1f0[15:0];
+        /// ConnectX: the same three for IPoIB.
+        ipoib_tcp_rules, with_ipoib_tcp_rules: bool = 0x1f4[18];
+        ipoib_udp_rules, with_ipoib_udp_rules: bool = 0x1f4[17];
+        ipoib_rule_addresses, with_ipoib_rule_addresses: u16 = 0x1f4[15:0];
         /// ConnectX, in the output of QUERY_HCA.
         clock_mhz, with_clock_mhz: u16 = 0x0c[31:16];
     }

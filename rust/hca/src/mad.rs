@@ -282,6 +282,8 @@ codes! {
         /// Performance management.
         PORT_COUNTERS_EXTENDED = 0x001d,
         SM_INFO = 0x0020,
+        /// ConnectX: see [`ModuleInfo`](crate::connectx::ModuleInfo).
+        MODULE_INFO = 0xff60,
         EXTENDED_PORT_INFO = 0xff90,
     }
 

@@ -77,6 +77,7 @@ layout! {
         signaled, with_signaled: bool = 0x00[3];
         /// ConnectX drivers set this along with [`Self::signaled`].
         event, with_event: bool = 0x00[2];
+        /// On an Ethernet QP it means instead that the frame gets no ICRC, so it is always set.
         solicited, with_solicited: bool = 0x00[1];
         /// ConnectX: force loopback. InfiniHost drivers set it on all but MLX QPs.
         bit_0, with_bit_0: bool = 0x00[0];
@@ -84,6 +85,10 @@ layout! {
         immediate, with_immediate: u32 = 0x04;
         /// On an MLX QP.
         dlid, with_dlid: u16 = 0x04[31:16];
+        /// On an Ethernet QP, to let the port loop the frame back: the top of its destination MAC.
+        loopback_mac_high, with_loopback_mac_high: u16 = 0x00[31:16];
+        /// The rest of that MAC.
+        loopback_mac_low, with_loopback_mac_low: u32 = 0x04;
     }
 }
 

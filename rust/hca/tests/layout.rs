@@ -105,3 +105,36 @@ fn event_masks_do_not_overflow() {
     assert_eq!(EventType::COMMAND.mask(), 0x400);
     assert_eq!(EventType(0xff).mask(), 0);
 }
+
+#[test]
+fn the_vlan_filter_is_one_big_endian_number() {
+    let mut filter = connectx::VlanFilter::zeroed();
+    for vlan in [0, 9, 100, 4095] {
+        filter.set(vlan, true);
+    }
+    filter.set(100, false);
+
+    let bitmap = filter.bitmap();
+    assert_eq!((bitmap[0], bitmap[510], bitmap[511]), (0x80, 2, 1));
+    assert!(filter.accepts(9) && !filter.accepts(100));
+}
+
+#[test]
+fn a_steering_gid_ends_in_the_mac() {
+    let mac = [2, 3, 4, 5, 6, 7];
+    let gid = connectx::SteeringGid::zeroed()
+        .with_port(1)
+        .with_unicast(true)
+        .with_mac(connectx::mac_from_bytes(mac));
+
+    assert_eq!(gid.to_bytes()[4..], [0, 1, 0, 2, 0, 0, 2, 3, 4, 5, 6, 7]);
+    assert_eq!(connectx::mac_to_bytes(gid.mac()), mac);
+}
+
+#[test]
+fn a_timestamp_gets_the_carry_that_it_lacks() {
+    let cqe = connectx::Cqe::zeroed().with_timestamp_high(5);
+
+    assert_eq!(cqe.with_timestamp_low(0xffff).timestamp(), 0x5_ffff);
+    assert_eq!(cqe.timestamp(), 0x6_0000);
+}

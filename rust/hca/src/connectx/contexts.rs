@@ -12,6 +12,8 @@ pub const QP0_SCHEDULE_QUEUE: u8 = 0x3f;
 pub const DEFAULT_SCHEDULE_QUEUE: u8 = 0x83;
 /// What to add to a verbs rate to get a static rate.
 pub const STATIC_RATE_OFFSET: u8 = 5;
+/// [`Path::link_type`] of a QP that sends and receives Ethernet frames, with the MLX service.
+pub const LINK_TYPE_ETHERNET: u8 = 1;
 
 layout! {
     /// The pages of a ring.
@@ -86,6 +88,8 @@ layout! {
         pkey_index, with_pkey_index: u8 = 0x00[6:0];
         counter_index, with_counter_index: u8 = 0x04[31:24];
         ack_timeout, with_ack_timeout: u8 = 0x08[31:27];
+        /// 0 for InfiniBand, or [`LINK_TYPE_ETHERNET`].
+        link_type, with_link_type: u8 = 0x08[26:24];
         /// It overlaps the next two fields, so set it first.
         schedule_queue, with_schedule_queue: u8 = 0x20[31:24];
         second_port, with_second_port: bool = 0x20[30];
@@ -96,6 +100,8 @@ layout! {
     pub struct QpContext[0x100] {
         /// It spans the whole context: set it first, and get it to fill a mailbox.
         shared, with_shared: SharedQpContext = 0x00;
+        /// The context is an [`RssContext`](super::RssContext).
+        rss, with_rss: bool = 0x00[13];
         pd, with_pd: u32 = 0x04[23:0];
         no_prefetch, with_no_prefetch: bool = 0x08[15];
         primary_path, with_primary_path: Path = 0x18;
@@ -105,6 +111,10 @@ layout! {
         xrcd, with_xrcd: u16 = 0x98[15:0];
         /// The bus address of the [`ReceiveRecord`](super::ReceiveRecord).
         record, with_record: u64 = 0xa0;
+        /// Ethernet: leave VLAN tags in received frames.
+        keep_vlan, with_keep_vlan: bool = 0xc0[30];
+        /// Ethernet: leave the FCS on received frames.
+        keep_fcs, with_keep_fcs: bool = 0xc0[29];
         inline_receive, with_inline_receive: bool = 0xc0[25];
         /// In units of 64 bytes.
         page_offset, with_page_offset: u8 = 0xc0[11:6];

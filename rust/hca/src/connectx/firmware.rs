@@ -2,6 +2,8 @@
 
 //! Mailboxes of the commands that only ConnectX has.
 
+use super::EthernetSpeed;
+
 /// The value of [`InitHca::version`](crate::firmware::InitHca::version).
 pub const INIT_HCA_VERSION: u8 = 2;
 /// Log2 of the entries in each of the four parts of the cMPT, one for each [`CmptPart`].
@@ -37,20 +39,28 @@ layout! {
     /// The output of QUERY_PORT.
     pub struct QueryPort[0x100] {
         link_up, with_link_up: bool = 0x00[31];
+        autoneg_complete, with_autoneg_complete: bool = 0x00[30];
         /// Use SENSE_PORT to choose the protocol.
         sense_by_default, with_sense_by_default: bool = 0x00[28];
         suggests_ethernet, with_suggests_ethernet: bool = 0x00[27];
         ethernet, with_ethernet: bool = 0x00[25];
         infiniband, with_infiniband: bool = 0x00[24];
+        autoneg, with_autoneg: bool = 0x00[23];
         max_mtu, with_max_mtu: u8 = 0x00[19:16];
+        /// The largest MTU that an interface may have.
         ethernet_mtu, with_ethernet_mtu: u16 = 0x00[15:0];
+        speed, with_speed: EthernetSpeed = 0x04[22:16];
         widths, with_widths: u8 = 0x04[11:8];
         log_max_gids, with_log_max_gids: u8 = 0x04[7:4];
         log_max_pkeys, with_log_max_pkeys: u8 = 0x04[3:0];
         log_max_vlans, with_log_max_vlans: u8 = 0x08[15:12];
         log_max_macs, with_log_max_macs: u8 = 0x08[11:8];
+        /// 0 stands for 8.
+        traffic_classes, with_traffic_classes: u8 = 0x08[7:4];
         max_vls, with_max_vls: u8 = 0x08[3:0];
         mac, with_mac: u64 = 0x10[47:0];
+        transceiver, with_transceiver: u8 = 0x18[31:24];
+        transceiver_oui, with_transceiver_oui: u32 = 0x18[23:0];
     }
 
     /// The input of MOD_STAT_CFG with modifier 0.

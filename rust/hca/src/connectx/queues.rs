@@ -27,6 +27,12 @@ layout! {
         opcode, with_opcode: SendOpcode = 0x00[4:0];
         /// BlueFlame only.
         blueflame_qpn, with_blueflame_qpn: u32 = 0x04[31:8];
+        /// Ethernet, and not with BlueFlame: the tag to insert.
+        vlan_tag, with_vlan_tag: u16 = 0x04[31:16];
+        /// Insert it as an 802.1ad tag.
+        insert_svlan, with_insert_svlan: bool = 0x04[15];
+        /// Insert it as an 802.1Q tag.
+        insert_cvlan, with_insert_cvlan: bool = 0x04[14];
         fence, with_fence: bool = 0x04[6];
         /// Of the whole request, in units of 16 bytes.
         size, with_size: u8 = 0x04[5:0];
@@ -74,9 +80,15 @@ layout! {
 
     /// A completion. In a 64-byte entry it is the second half.
     pub struct Cqe[0x20] {
+        /// Ethernet: the frame came with an 802.1ad tag.
+        has_svlan, with_has_svlan: bool = 0x00[30];
+        /// Ethernet: the frame came with an 802.1Q tag, whether or not the QP has stripped it.
+        has_cvlan, with_has_cvlan: bool = 0x00[29];
         qpn, with_qpn: u32 = 0x00[23:0];
         /// Immediate data, or the key that was invalidated.
         immediate, with_immediate: u32 = 0x04;
+        /// Of a frame that came through an RSS QP.
+        rss_hash, with_rss_hash: u32 = 0x04;
         /// Of a datagram without immediate data.
         pkey_index, with_pkey_index: u8 = 0x04[6:0];
         has_grh, with_has_grh: bool = 0x08[31];
@@ -85,6 +97,8 @@ layout! {
         source_qpn, with_source_qpn: u32 = 0x08[23:0];
         service_level, with_service_level: u8 = 0x0c[31:28];
         slid, with_slid: u16 = 0x0c[15:0];
+        /// Ethernet, in a CQ without timestamps.
+        vlan_tag, with_vlan_tag: u16 = 0x0c[31:16];
         /// In a CQ with timestamps: bits 47:16 of the clock.
         timestamp_high, with_timestamp_high: u32 = 0x0c;
         ip_ok, with_ip_ok: bool = 0x10[28];
@@ -94,11 +108,15 @@ layout! {
         ipv6, with_ipv6: bool = 0x10[24];
         ipv4_fragment, with_ipv4_fragment: bool = 0x10[23];
         ipv4, with_ipv4: bool = 0x10[22];
+        /// Not 0 if the packet has IPv6 extension headers.
+        ipv6_extensions, with_ipv6_extensions: u8 = 0x10[15:8];
+        bad_fcs, with_bad_fcs: bool = 0x10[4];
         transport_checksum_ok, with_transport_checksum_ok: bool = 0x10[2];
         length, with_length: u32 = 0x14;
         /// The request's counter, or on an SRQ its slot.
         wqe_index, with_wqe_index: u16 = 0x18[31:16];
-        /// All ones if the TCP or UDP checksum is right.
+        /// All ones if the TCP or UDP checksum is right. See also
+        /// [`ChecksumMode`](super::ChecksumMode).
         checksum, with_checksum: u16 = 0x18[15:0];
         /// With [`CqeOpcode::ERROR`].
         vendor_syndrome, with_vendor_syndrome: u8 = 0x18[15:8];
@@ -146,6 +164,17 @@ layout! {
     pub struct ReceiveRecord[0x04] {
         /// Requests ever posted.
         counter, with_counter: u16 = 0x00[15:0];
+    }
+}
+
+impl Cqe {
+    /// The clock's low 48 bits, in a CQ with timestamps.
+    #[inline]
+    pub const fn timestamp(&self) -> u64 {
+        // When the low part has just wrapped to 0, its carry has not reached the high part yet.
+        let low = self.timestamp_low();
+        let high = self.timestamp_high().wrapping_add((low == 0) as u32);
+        (high as u64) << 16 | low as u64
     }
 }
 
