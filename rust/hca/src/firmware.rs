@@ -222,12 +222,14 @@ layout! {
         /// ConnectX.
         type_2b_windows, with_type_2b_windows: bool = 0x94[1];
         reserved_lkey, with_reserved_lkey: u32 = 0x98;
-        /// ConnectX: a MAC may leave the MAC table while the port's QPs are in use.
+        /// ConnectX: without it, a port's MAC must be set again after the other port has stopped.
         reassign_mac, with_reassign_mac: bool = 0x9c[22];
         /// ConnectX.
         diagnostics_per_port, with_diagnostics_per_port: bool = 0x9c[17];
         /// ConnectX: firmware can report a bad cable by an event.
         recoverable_error_events, with_recoverable_error_events: bool = 0x9c[7];
+        /// ConnectX: QUERY_PORT says whether an Ethernet port negotiates its speed.
+        reports_autoneg, with_reports_autoneg: bool = 0x9c[0];
         /// Arbel and ConnectX.
         max_icm_size, with_max_icm_size: u64 = 0xa0;
         /// ConnectX: firmware has the command MAD_DEMUX.
