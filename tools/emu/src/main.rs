@@ -6,6 +6,7 @@
 
 mod capture;
 mod control;
+mod ethernet_socket;
 mod memory_files;
 mod picture;
 mod report;
@@ -24,7 +25,7 @@ use topology::{Kind, Topology};
 use self::control::Labels;
 use self::server::Emulator;
 
-/// Emulates Mellanox InfiniBand adapters and their fabric, for QEMU's vfio-user-pci device.
+/// Emulates Mellanox InfiniBand and Ethernet adapters and their fabric, for QEMU's vfio-user-pci device.
 ///
 /// Prints `ready` once every socket listens. RUST_LOG=debug adds failed commands and requests to
 /// the log, and RUST_LOG=trace all that the trace option shows, and every packet.
@@ -60,6 +61,10 @@ struct Arguments {
     #[arg(long, value_name = "NAME")]
     label: Vec<String>,
 
+    /// Add a port to the Ethernet switch, for QEMU's `-netdev stream`, on a new Unix socket at PATH
+    #[arg(long, value_name = "PATH")]
+    ethernet_socket: Vec<PathBuf>,
+
     /// Only check the adapters, their options and the topology. A bad one gives status 2, as it does without this
     #[arg(long)]
     check: bool,
@@ -68,7 +73,7 @@ struct Arguments {
     #[arg(long, value_name = "FILE")]
     violations: Option<PathBuf>,
 
-    /// Record every packet in FILE, for Wireshark or tshark
+    /// Record every packet and frame in FILE, for Wireshark or tshark
     #[arg(long, value_name = "FILE")]
     pcap: Option<PathBuf>,
 }
@@ -139,8 +144,12 @@ fn main() -> Result<()> {
     });
     let emulator = Emulator::listen(fabric, &sockets, violations.transpose()?)?;
     if let Some(path) = &arguments.pcap {
-        let tap = capture::pcap(path);
-        emulator.set_tap(tap.with_context(|| format!("cannot write {}", path.display()))?);
+        let taps = capture::pcap(path);
+        emulator.set_taps(taps.with_context(|| format!("cannot write {}", path.display()))?);
+    }
+    for path in &arguments.ethernet_socket {
+        let listening = emulator.take_frames(path);
+        listening.with_context(|| format!("cannot listen on {}", path.display()))?;
     }
     if let Some(path) = &arguments.control {
         let mut labels = arguments.label;

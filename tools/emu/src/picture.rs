@@ -118,8 +118,8 @@ fn node_shape(node: &NodeStatus, (x, y): (f64, f64), room: f64) -> Group {
 /// `twin` counts the earlier cables between the same nodes.
 fn cable_shape(link: &LinkStatus, [from, to]: [(f64, f64); 2], twin: f64, busiest: u64) -> Element {
     let (colour, dashes) = match link.state {
-        LinkState::Active(_) if link.impairment.is_none() => (ACTIVE, "none"),
-        LinkState::Active(_) => (IMPAIRED, "none"),
+        LinkState::Active(_) | LinkState::Ethernet if link.impairment.is_none() => (ACTIVE, "none"),
+        LinkState::Active(_) | LinkState::Ethernet => (IMPAIRED, "none"),
         LinkState::Init(_) => (INIT, "none"),
         LinkState::Down => (DOWN, "4 4"),
         LinkState::Pulled => (BROKEN, "4 4"),

@@ -8,7 +8,8 @@ use crate::snapshot::Snapshot;
 
 /// A line of totals, and one for each guest's link and for all that is amiss.
 pub fn text(fabric: &Snapshot) -> String {
-    let is_active = |link: &&LinkStatus| matches!(link.state, LinkState::Active(_));
+    let is_active =
+        |link: &&LinkStatus| matches!(link.state, LinkState::Active(_) | LinkState::Ethernet);
     let switches = fabric.nodes.iter().filter(|node| node.is_switch).count();
     let mut lines = vec![format!(
         "switches: {switches}, end nodes: {}, links: {} active of {}",

@@ -17,6 +17,7 @@ use vfio_bindings::bindings::vfio::*;
 use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, Server, ServerBackend, ServerRegion};
 
 use crate::control::{self, Labels};
+use crate::ethernet_socket::{self, SharedFabric};
 use crate::memory_files::MemoryFiles;
 
 /// The timer thread's least sleep, in which register accesses get their turn at the lock.
@@ -87,6 +88,12 @@ impl Shared {
     }
 }
 
+impl SharedFabric for Shared {
+    fn access<T>(&self, action: impl FnOnce(&mut Fabric) -> T) -> T {
+        self.with(action)
+    }
+}
+
 /// A fabric whose sockets are listening.
 pub struct Emulator {
     shared: Arc<Shared>,
@@ -120,9 +127,18 @@ impl Emulator {
         Ok(Self { shared, servers })
     }
 
-    /// Shows `tap` every packet.
-    pub fn set_tap(&self, tap: Tap) {
-        self.shared.lock().fabric.set_tap(tap);
+    /// Shows the first tap every packet, and the second every frame.
+    pub fn set_taps(&self, [packets, frames]: [Tap; 2]) {
+        let fabric = &mut self.shared.lock().fabric;
+        fabric.set_tap(packets);
+        fabric.set_frame_tap(frames);
+    }
+
+    /// Adds a port to the Ethernet switch, on a new socket at `path`.
+    pub fn take_frames(&self, path: &Path) -> Result<()> {
+        remove_if_stale(path)?;
+        ethernet_socket::serve(UnixListener::bind(path)?, self.shared.clone());
+        Ok(())
     }
 
     /// Takes commands on a new socket at `path`.

@@ -50,6 +50,7 @@ impl Snapshot {
             LinkState::Down => "down".into(),
             LinkState::Init(rate) => format!("init {rate}"),
             LinkState::Active(rate) => format!("active {rate}"),
+            LinkState::Ethernet => "active Ethernet".into(),
         };
         let [there, back] = link.sent.map(ByteSize);
         let mut text = format!("{a} - {b}: {state}, {there} there, {back} back");

@@ -7,9 +7,11 @@ use std::time::Instant;
 use adapter::{Adapter, Bus, Config, Function, Violation};
 use anyhow::{ensure, Context, Result};
 use topology::{End, Kind, Topology};
+use wire::Frame;
 
-use crate::link::{Impairment, LinkStatus};
-use crate::network::{Network, Tap};
+use crate::link::{Impairment, LinkStatus, Tap};
+use crate::network::Network;
+use crate::outlet::{Notifier, Outlet};
 
 /// The work that one call of [`Fabric::run`] may do, in bytes copied.
 const BUDGET: usize = 32 << 20;
@@ -56,6 +58,33 @@ impl Fabric {
     /// Shows `tap` what each node sends, even if it is lost or stays in its adapter.
     pub fn set_tap(&mut self, tap: Tap) {
         self.0.tap = Some(tap);
+    }
+
+    /// Likewise for Ethernet frames.
+    pub fn set_frame_tap(&mut self, tap: Tap) {
+        self.0.ethernet.tap = Some(tap);
+    }
+
+    /// Adds a port to the Ethernet switch for a peer that is no adapter, and returns its number.
+    pub fn add_outlet(&mut self, notify: Notifier) -> usize {
+        self.0.ethernet.outlets.push(Outlet::new(notify));
+        self.0.ethernet.outlets.len() - 1
+    }
+
+    /// Says whether an outlet has a peer. Until it does, its frames are dropped.
+    pub fn connect_outlet(&mut self, outlet: usize, connected: bool) {
+        self.0.ethernet.set_connected(outlet, connected);
+    }
+
+    /// Takes a frame from an outlet's peer. Returns `false` if it must be offered again later.
+    pub fn offer_frame(&mut self, outlet: usize, bytes: &[u8]) -> bool {
+        let (switch, mut around) = self.0.switch();
+        switch.offer(outlet, Frame::new(bytes.into(), None), &mut around)
+    }
+
+    /// Takes the frames for an outlet's peer.
+    pub fn take_frames(&mut self, outlet: usize) -> Vec<Frame> {
+        self.0.ethernet.outlets[outlet].take()
     }
 
     /// The PCI function of an adapter.
@@ -133,6 +162,10 @@ impl Fabric {
     pub fn impair(&mut self, end: End, impairment: Impairment) -> Result<()> {
         let link = self.link(end)?;
         self.0.links[link].impair(impairment);
+        let attachments = self.0.ethernet.attachments.iter_mut();
+        attachments
+            .filter(|it| it.cable == link)
+            .for_each(|it| it.link.impair(impairment));
         Ok(())
     }
 
@@ -208,6 +241,9 @@ impl Fabric {
             for adapter in 0..self.0.adapters.len() {
                 spent += self.take_turn(adapter);
             }
+            let (switch, mut around) = self.0.switch();
+            let (frames, bytes) = switch.run(&mut around);
+            spent += frames * OVERHEAD + bytes;
         }
         self.0.train_links();
     }

@@ -14,6 +14,9 @@ const HIGH_WATER: usize = 16 << 20;
 /// Beyond this, packets are discarded, as when they outlive their time at the head of a queue.
 const CAPACITY: usize = 64 << 20;
 
+/// A callback that is shown each packet from its LRH to its VCRC, or each frame with its FCS.
+pub type Tap = Box<dyn FnMut(&[u8]) + Send>;
+
 /// What a link does to each packet, in each direction. The default is nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Impairment {
@@ -38,6 +41,8 @@ pub enum LinkState {
     /// Up, but no subnet manager has made it active.
     Init(Rate),
     Active(Rate),
+    /// Up, and joined to the Ethernet switch.
+    Ethernet,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -113,16 +118,22 @@ impl Link {
         self.impairment.is_none() && self.lanes[side].backlog == 0
     }
 
-    /// Takes one packet, unless there is no room. [`Self::release`] must follow.
-    pub(crate) fn admit(&mut self, side: usize, packet: &Burst, now: Instant) -> Option<Passage> {
+    /// Takes one packet of `bytes`, unless there is no room. [`Self::release`] must follow.
+    pub(crate) fn admit(
+        &mut self,
+        side: usize,
+        bytes: usize,
+        is_management: bool,
+        now: Instant,
+    ) -> Option<Passage> {
         let (impairment, lane) = (&self.impairment, &mut self.lanes[side]);
         let mut arrival = now + impairment.delay;
         // VL15 goes before all data.
-        if !packet.management {
+        if !is_management {
             if lane.backlog >= CAPACITY {
                 return None;
             }
-            let bits = 8 * bytes(packet) as u64;
+            let bits = 8 * bytes as u64;
             let time = impairment
                 .bits_per_second
                 .map_or(0, |rate| bits * 1_000_000_000 / rate.max(1));
@@ -130,7 +141,7 @@ impl Link {
             arrival = lane.last_arrival.max(lane.free_at + impairment.delay);
             lane.last_arrival = arrival;
         }
-        lane.backlog += bytes(packet);
+        lane.backlog += bytes;
         Some(Passage {
             arrival,
             damaged: lane.random.f64() < impairment.loss,
@@ -141,8 +152,8 @@ impl Link {
         })
     }
 
-    pub(crate) fn release(&mut self, side: usize, packet: &Burst) {
-        self.lanes[side].backlog -= bytes(packet);
+    pub(crate) fn release(&mut self, side: usize, bytes: usize) {
+        self.lanes[side].backlog -= bytes;
     }
 
     /// Forgets the packets on their way, and says whether there were any.

@@ -12,14 +12,12 @@ use adapter::Adapter;
 use topology::{End, Rate, Topology};
 use wire::{Burst, Port};
 
-use crate::link::{self, Link, LinkState, LinkStatus};
+use crate::link::{self, Link, LinkState, LinkStatus, Tap};
 use crate::node::{Forwarding, Node};
+use crate::switch::{Surroundings, Switch};
 
 /// The longest directed route, there and back. A packet that goes further is in a loop.
 const MAX_HOPS: u8 = 128;
-
-/// A callback that is shown each packet, from its LRH to its VCRC.
-pub type Tap = Box<dyn FnMut(&[u8]) + Send>;
 
 enum Station {
     Guest(usize),
@@ -53,6 +51,7 @@ pub(crate) struct Network {
     pub(crate) links: Vec<Link>,
     pub(crate) now: Instant,
     pub(crate) tap: Option<Tap>,
+    pub(crate) ethernet: Switch,
     stations: Vec<Station>,
     /// By node and port.
     ways: Vec<Vec<Option<Way>>>,
@@ -92,6 +91,7 @@ impl Network {
             places,
             now,
             tap: None,
+            ethernet: Switch::default(),
             ways,
             flights: BTreeMap::new(),
             serial: 0,
@@ -101,9 +101,28 @@ impl Network {
         for (adapter, &node) in network.places.iter().enumerate() {
             network.stations[node] = Station::Guest(adapter);
         }
+        network.attach_ethernet_ports();
         (0..network.stations.len()).for_each(|node| network.power(node, true));
         network.train_links();
         network
+    }
+
+    /// Leads the cable of each port that can run Ethernet to the Ethernet switch too.
+    fn attach_ethernet_ports(&mut self) {
+        for (adapter, &node) in self.places.iter().enumerate() {
+            for (port, way) in (0..=u8::MAX).zip(&self.ways[node]) {
+                if let Some(way) = way.filter(|_| self.adapters[adapter].can_be_ethernet(port)) {
+                    let link = Link::new(self.links[way.0].cable, self.now);
+                    self.ethernet.attach(adapter, port, link, way);
+                }
+            }
+        }
+    }
+
+    /// The Ethernet switch, and what it needs to move frames.
+    pub(crate) fn switch(&mut self) -> (&mut Switch, Surroundings<'_>) {
+        let (adapters, now) = (&mut self.adapters[..], self.now);
+        (&mut self.ethernet, Surroundings { adapters, now })
     }
 
     /// Turns a node without a guest off, or on with nothing configured.
@@ -141,14 +160,25 @@ impl Network {
         let Link {
             cable,
             pulled,
-            sent,
+            mut sent,
             ..
         } = self.links[link];
+        let mut is_ethernet = false;
+        for it in self
+            .ethernet
+            .attachments
+            .iter()
+            .filter(|it| it.cable == link)
+        {
+            is_ethernet |= it.is_up;
+            sent = [0, 1].map(|side| sent[side] + it.link.sent[side]);
+        }
         let is_active = cable
             .ends
             .map(|end| self.port(end).is_some_and(|it| it.is_active()));
         let state = match self.port(cable.ends[0]).and_then(|port| port.rate()) {
             _ if pulled => LinkState::Pulled,
+            None if is_ethernet => LinkState::Ethernet,
             None => LinkState::Down,
             Some(rate) if is_active == [true; 2] => LinkState::Active(rate),
             Some(rate) => LinkState::Init(rate),
@@ -211,7 +241,9 @@ impl Network {
             return self.enter(self.links[link].cable.ends[1 - side], burst, trip);
         }
         for packet in burst.packets() {
-            let Some(passage) = self.links[link].admit(side, &packet, self.now) else {
+            let bytes = link::bytes(&packet);
+            let Some(passage) = self.links[link].admit(side, bytes, packet.management, self.now)
+            else {
                 if let Some(port) = self.port(from) {
                     port.counters.discarded(packet.traffic());
                 }
@@ -268,7 +300,7 @@ impl Network {
             .filter(|it| it.key().0 <= self.now)?
             .remove();
         let (link, side) = flight.way;
-        self.links[link].release(side, &flight.packet);
+        self.links[link].release(side, link::bytes(&flight.packet));
         let at = self.links[link].cable.ends[1 - side];
         if !flight.damaged {
             self.enter(at, &flight.packet, flight.trip);
@@ -308,7 +340,8 @@ impl Network {
             });
         let arrival = self.flights.first_key_value().map(|(key, _)| key.0);
         let adapters = self.adapters.iter().filter_map(Adapter::next_deadline);
-        adapters.chain(traps).chain(arrival).min()
+        let frames = self.ethernet.next_deadline();
+        adapters.chain(traps).chain(arrival).chain(frames).min()
     }
 
     /// Brings links up or down as their ends wish, and tells the drivers.
@@ -322,6 +355,16 @@ impl Network {
         self.adapters
             .iter_mut()
             .for_each(Adapter::report_port_changes);
+        (0..self.ethernet.attachments.len()).for_each(|it| self.train_ethernet(it));
+    }
+
+    fn train_ethernet(&mut self, attachment: usize) {
+        let it = &self.ethernet.attachments[attachment];
+        let Link { cable, pulled, .. } = self.links[it.cable];
+        let is_whole = !pulled && !self.has_failed(cable.ends[1 - it.side].node);
+        let adapter = &mut self.adapters[it.adapter];
+        let is_up = adapter.train_ethernet(it.port, is_whole && !adapter.is_cable_cut(it.port));
+        self.ethernet.set_link(attachment, is_up, self.now);
     }
 
     fn train_node(&mut self, node: usize) {

@@ -2,12 +2,13 @@
 
 //! The adapter as its owner sees it.
 //!
-//! `lifecycle` has the type. Each of its three faces has a file that builds on `lifecycle` alone:
-//! `bars` and `config_space` face the host, and `link` faces the fabric.
+//! `lifecycle` has the type. Each of its faces has a file that builds on `lifecycle` alone:
+//! `bars` and `config_space` face the host, and `link` and `frames` face the fabric.
 
 mod activity;
 mod bars;
 mod config_space;
+mod frames;
 mod lifecycle;
 mod link;
 mod warnings;

@@ -27,9 +27,10 @@ use crate::injection::{Effect, Injection, Occasion};
 /// The protocols of a port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct PortType {
-    /// Whether the other end of the cable is InfiniBand, not Ethernet.
+    /// Whether the port starts as InfiniBand, not Ethernet.
     pub(crate) infiniband: bool,
     pub(crate) dual_protocol: bool,
+    /// Whether the other end of the cable runs only that protocol, which firmware senses.
     pub(crate) sensed: bool,
 }
 
@@ -41,6 +42,24 @@ impl PortType {
             sensed,
         }
     }
+
+    pub(crate) fn can_be_ethernet(self) -> bool {
+        self.dual_protocol || !self.infiniband
+    }
+
+    /// Whether the port gets a link when it runs `ethernet`, or else InfiniBand.
+    pub(crate) fn links_as(self, ethernet: bool) -> bool {
+        !self.sensed || self.infiniband != ethernet
+    }
+}
+
+/// How frames and multicast datagrams find their QPs. Firmware that offers one mode offers the
+/// earlier ones too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum SteeringMode {
+    A0,
+    B0,
+    Managed,
 }
 
 const PORT_TYPES: [(&str, PortType); 6] = [
@@ -50,6 +69,11 @@ const PORT_TYPES: [(&str, PortType); 6] = [
     ("vpi-eth", PortType::new(false, true, false)),
     ("sense-ib", PortType::new(true, true, true)),
     ("sense-eth", PortType::new(false, true, true)),
+];
+const STEERING_MODES: [(&str, SteeringMode); 3] = [
+    ("a0", SteeringMode::A0),
+    ("b0", SteeringMode::B0),
+    ("managed", SteeringMode::Managed),
 ];
 const SWITCH: [(&str, bool); 2] = [("on", true), ("off", false)];
 const RESERVED: [(&str, Level); 3] = [
@@ -70,6 +94,7 @@ pub struct Config {
     pub(crate) model: &'static Model,
     pub(crate) ports: u8,
     pub(crate) port_types: [PortType; 2],
+    steering: Option<SteeringMode>,
     pub(crate) msix: bool,
     pub(crate) cqe_64: bool,
     pub(crate) eqe_64: bool,
@@ -101,6 +126,19 @@ impl Config {
         self.quirks.contains(&quirk)
     }
 
+    pub(crate) fn can_be_ethernet(&self) -> bool {
+        let mut kinds = self.port_types.iter().take(self.ports.into());
+        kinds.any(|kind| kind.can_be_ethernet())
+    }
+
+    /// The last steering mode that firmware offers.
+    pub(crate) fn steering(&self) -> SteeringMode {
+        self.steering.unwrap_or(match self.can_be_ethernet() {
+            true => SteeringMode::Managed,
+            false => SteeringMode::A0,
+        })
+    }
+
     pub(crate) fn firmware_version(&self) -> [u16; 3] {
         self.firmware.unwrap_or(self.model.firmware)
     }
@@ -121,6 +159,10 @@ impl Config {
         ensure!(
             !fault.is_event() || self.family() == Family::ConnectX,
             "only connectx3 has this event"
+        );
+        ensure!(
+            !fault.needs_ethernet() || self.can_be_ethernet(),
+            "this fault needs an Ethernet port"
         );
         if let Effect::BadCable(port) = fault.effect {
             ensure!(
@@ -180,6 +222,7 @@ impl Config {
             ("eqe-size", Family::ConnectX) => self.eqe_64 = choose(value, &ENTRY_SIZES)?,
             ("port1", Family::ConnectX) => self.port_types[0] = choose(value, &PORT_TYPES)?,
             ("port2", Family::ConnectX) => self.port_types[1] = choose(value, &PORT_TYPES)?,
+            ("steering", Family::ConnectX) => self.steering = Some(choose(value, &STEERING_MODES)?),
             ("ddr", Family::Tavor) => {
                 self.hidden_ddr = choose(value, &[("visible", false), ("hidden", true)])?
             }
@@ -231,6 +274,7 @@ impl FromStr for Config {
             model: family.default_model(),
             ports: 2,
             port_types: [PORT_TYPES[0].1; 2],
+            steering: None,
             msix: true,
             cqe_64: family == Family::ConnectX,
             eqe_64: family == Family::ConnectX,

@@ -11,6 +11,7 @@ use topology::Node;
 use wire::Port;
 
 use crate::config::{Config, Quirk};
+use crate::ethernet::{EthernetPorts, Steering};
 use crate::memory::{AccessError, IcmLayout, Memory};
 use crate::monitor::Monitor;
 use crate::pci::Function;
@@ -45,6 +46,7 @@ pub(crate) struct Device {
     pub(crate) memory: Memory,
     pub(crate) queues: Queues,
     pub(crate) ports: Ports,
+    pub(crate) ethernet: EthernetPorts,
     pub(crate) monitor: Monitor,
 }
 
@@ -65,6 +67,7 @@ impl Device {
             memory,
             queues: Queues::default(),
             ports: Ports::new(&params.config, &params.node, index, params.caps.max_mtu()),
+            ethernet: EthernetPorts::new(&params.config),
             monitor: Monitor::new(&params.config, index),
             params,
         }
@@ -77,6 +80,7 @@ impl Device {
         } = &self.params;
         self.queues = Queues::default();
         self.ports = Ports::new(config, node, self.monitor.index, caps.max_mtu());
+        self.ethernet = EthernetPorts::new(config);
         self.pci.drop_pending_interrupts();
         self.memory.configure(IcmLayout::default(), None);
     }
@@ -87,6 +91,10 @@ impl Device {
 
     pub(crate) fn port(&self, number: u8) -> Option<&Port> {
         self.ports.agent.port(number)
+    }
+
+    pub(crate) fn steering(&self) -> Steering<'_> {
+        Steering::new(&self.params.init, &self.ports.mcgs, &self.ethernet.rules)
     }
 
     /// The clock's ticks since power-on, if firmware offers timestamps.

@@ -77,15 +77,19 @@ pub(crate) fn report_port_changes(device: &mut Device) {
                 device.monitor.index,
                 port.info.state()
             );
-            let change = if active {
-                PortChange::ACTIVE
-            } else {
-                PortChange::DOWN
-            };
-            let event = Eqe::zeroed().with_kind(EventType::PORT_CHANGE);
-            device.raise(event.with_port_change(change).with_port(number));
+            raise_port_change(device, number, active);
         }
     }
+}
+
+pub(crate) fn raise_port_change(device: &mut Device, port: u8, active: bool) {
+    let change = if active {
+        PortChange::ACTIVE
+    } else {
+        PortChange::DOWN
+    };
+    let event = Eqe::zeroed().with_kind(EventType::PORT_CHANGE);
+    device.raise(event.with_port_change(change).with_port(port));
 }
 
 /// The event for a Set that came in by `port`, given its response and that to a Get just before.

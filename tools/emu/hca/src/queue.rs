@@ -11,7 +11,7 @@ mod table;
 mod wq;
 
 pub(crate) use self::cq::{Arm, Consumer, Cq, Moderation, Notification};
-pub(crate) use self::cqe::{Completion, Outcome, ReceiveInfo};
+pub(crate) use self::cqe::{Completion, FrameInfo, Outcome, ReceiveInfo};
 pub(crate) use self::entry_ring::{EntryRing, Ownership};
 pub(crate) use self::eq::Eq;
 use self::eq::EqTable;

@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The transport engine for RC, UC, UD, XRC, QP0 and QP1, which is the same for every chip.
+//! The transport engine for RC, UC, UD, XRC, QP0, QP1 and Ethernet, which is the same for every chip.
 
 mod acknowledgement;
 pub(crate) mod arrival;
 mod data_list;
 mod delivery;
+pub(crate) mod frame_receiver;
+pub(crate) mod frame_sender;
 mod hal;
 mod headers;
 mod inbound;

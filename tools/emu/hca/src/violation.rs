@@ -35,7 +35,8 @@ pub enum Rule {
     BadRing,
     /// More events than an EQ holds.
     EqOverflow,
-    /// Headers that software built for QP0 or QP1 and that are not valid.
+    /// Headers that software built for QP0 or QP1 and that are not valid, or a frame that asks
+    /// for an ICRC.
     BadHeader,
     /// Firmware that outlived its driver, and reached memory under the next one.
     LeftRunning,

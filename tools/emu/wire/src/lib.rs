@@ -2,7 +2,7 @@
 
 //! What passes between the nodes of an emulated fabric, and the ports that it passes through.
 //!
-//! This crate follows the InfiniBand and IP specifications, and knows no adapter's programming
+//! This crate follows the InfiniBand, Ethernet and IP specifications, and knows no adapter's programming
 //! interface. Adapters and switches both build on it.
 
 #![forbid(unsafe_code)]
@@ -11,6 +11,7 @@ pub mod agent;
 mod buffer;
 mod burst;
 mod counters;
+mod frame;
 pub mod offload;
 mod packet;
 mod payload;
@@ -20,5 +21,6 @@ pub use agent::Agent;
 pub use buffer::Buffer;
 pub use burst::{mtu_bytes, Atomic, Burst, Extra, Operation, Psn, Verdict};
 pub use counters::{Counters, Traffic};
+pub use frame::{Frame, VlanTag};
 pub use payload::Payload;
 pub use port::{Offer, Port, GIDS};

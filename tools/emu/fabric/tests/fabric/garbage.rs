@@ -58,6 +58,11 @@ fn connectx_survives_damage() {
 }
 
 #[test]
+fn ethernet_survives_damage() {
+    survives_damage(session::ETHERNET);
+}
+
+#[test]
 fn tavor_survives_damage() {
     survives_damage("tavor");
 }

@@ -8,6 +8,10 @@
 mod cards;
 mod completions;
 mod diagnostics;
+mod ethernet_flow;
+mod ethernet_offload;
+mod ethernet_ports;
+mod ethernet_steering;
 mod faults;
 mod firmware;
 mod garbage;

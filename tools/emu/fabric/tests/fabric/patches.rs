@@ -11,7 +11,8 @@ use crate::{
     session,
 };
 
-static SESSIONS: LazyLock<[Vec<Action>; 3]> = LazyLock::new(|| CHIPS.map(session::record));
+const CONFIGS: [&str; 4] = [CHIPS[0], CHIPS[1], CHIPS[2], session::ETHERNET];
+static SESSIONS: LazyLock<[Vec<Action>; 4]> = LazyLock::new(|| CONFIGS.map(session::record));
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
@@ -36,7 +37,7 @@ impl Target {
         let Some((&chip, patches)) = input.split_first() else {
             return;
         };
-        let chip = usize::from(chip) % CHIPS.len();
+        let chip = usize::from(chip) % CONFIGS.len();
         let mut actions = SESSIONS[chip].clone();
         let is_own = |&at: &usize| Self::of(&actions[at], actions.get(at + 1)) == self;
         let own: Vec<_> = (0..actions.len()).filter(is_own).collect();
@@ -58,6 +59,6 @@ impl Target {
                 _ => bytes.for_each(|(byte, flip)| *byte ^= flip),
             }
         }
-        session::replay(CHIPS[chip], actions);
+        session::replay(CONFIGS[chip], actions);
     }
 }

@@ -6,6 +6,7 @@ use std::{cell::RefCell, rc::Rc, time::Duration};
 
 use hca::{
     command::Opcode,
+    connectx::{FlowRule, FrameCounter, SpecHeader, SpecType, TransportSpec},
     packet::MULTICAST_QPN,
     qp::{AddressVector, QpContext, Service},
     wqe::{AtomicSegment, BindSegment, SendFlags, SendOpcode as Op},
@@ -13,9 +14,35 @@ use hca::{
 use mlxrs_emu_fabric::Rule;
 
 use crate::{
-    host::{Action, Chip, Host, World, GROUP_GID, GROUP_LID, PD},
+    host::{
+        addressed, raw, tagged, tcp, Action, Chip, Host, Mode, Nic, World, GROUP, GROUP_GID,
+        GROUP_LID, PD,
+    },
     offload::{hex, lso, TCP_IPV4},
 };
+
+/// Stands for a chip, to choose the session that sends frames.
+pub const ETHERNET: &str = "connectx3,port1=eth";
+
+/// Uses both steering modes that have tables, RSS and the offloads.
+fn ethernet_session(world: &Rc<RefCell<World>>) {
+    let mut a = Nic::new(world, 0, ETHERNET, Mode::B0);
+    let mut b = Nic::new(world, 1, ETHERNET, Mode::Managed);
+    let (rss, mut queues) = b.create_rss(1, |rss| rss.with_ipv4(true).with_tcp_ipv4(true));
+    let any_tcp = TransportSpec::zeroed().with_header(SpecHeader::new(SpecType::TCP));
+    b.host
+        .attach(FlowRule::zeroed().with_qpn(rss), &any_tcp.to_bytes());
+    a.set_promiscuous(true);
+    let headers = addressed(b.mac, a.mac, tcp("192.0.2.1:1", "192.0.2.2:2", &[]));
+    for _ in 0..3 {
+        a.send_large(&headers, 100, &[7; 250]);
+        let spread = queues.iter_mut().flat_map(|queue| b.receive_on(queue));
+        assert_eq!(spread.count(), 3);
+        b.send(&tagged(5, raw(GROUP, b.mac, 100)));
+        assert_eq!(a.receive().len(), 1);
+    }
+    assert_eq!(b.count(FrameCounter::RX_FRAMES), 9);
+}
 
 /// Uses most of the adapter, and checks that it worked.
 fn session(world: &Rc<RefCell<World>>, chip: &str) {
@@ -85,7 +112,10 @@ fn session(world: &Rc<RefCell<World>>, chip: &str) {
 /// All that two guests write in a good session.
 pub fn record(chip: &str) -> Vec<Action> {
     let world = World::new(&[chip, chip]);
-    session(&world, chip);
+    match chip {
+        ETHERNET => ethernet_session(&world),
+        _ => session(&world, chip),
+    }
     let history = world.borrow().history.clone();
     history
 }

@@ -16,6 +16,7 @@ use crate::firmware::{CommandQueue, Firmware, Hca, Stage};
 use crate::injection::{Effect, Injector, Occasion};
 use crate::memory::{Bus, Icm, Memory};
 use crate::pci::Function;
+use crate::transport::frame_receiver;
 use crate::violation::Violation;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -110,6 +111,7 @@ impl Adapter {
             clock,
             queues,
             ports,
+            ethernet,
             monitor,
             ..
         } = &self.hca.device;
@@ -118,15 +120,22 @@ impl Adapter {
             .into_iter()
             .chain(queues.qp_timers.next_deadline())
             .chain(queues.cq_timers.next_deadline())
+            .chain(ethernet.next_deadline())
             .chain(monitor.violations.next_deadline(clock.now))
             .chain(ports.outbox.front().map(|_| clock.now))
             .min()
     }
 
-    /// Does the work that is due and sends no packet: commands, and moderated CQ events.
+    /// Does the work that is due and sends no packet: commands, moderated CQ events, and frames
+    /// that have waited for a receive WQE.
     pub fn run(&mut self) {
         self.commands.run_due(&mut self.hca, self.chip.commands);
-        completion::release_held_events(&mut self.hca.device);
+        let Hca { qps, device, .. } = &mut self.hca;
+        completion::release_held_events(device);
+        if device.ethernet.next_deadline().is_some() {
+            (1..=device.params.config.ports)
+                .for_each(|port| frame_receiver::drain(qps, device, port));
+        }
     }
 
     /// Resets the adapter as a reboot of its host does.

@@ -7,11 +7,14 @@ mod commands;
 mod contexts;
 mod cqe;
 mod diagnostics;
+mod ethernet;
 mod fast_register;
+mod phy;
 mod qp;
 mod registers;
 mod send_queue;
 mod start;
+mod steering;
 mod uar;
 
 use hca::memory::{key_to_index, Mpt};

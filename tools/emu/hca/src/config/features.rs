@@ -8,9 +8,17 @@ use super::model::Family::{self, Arbel, ConnectX, Tavor};
 pub(crate) enum Feature {
     Atomics,
     BlueFlame,
+    /// CONFIG_DEV, and the sum of any IP packet in its CQE.
+    ChecksumModes,
     Checksums,
+    /// QUERY_IF_STAT, and the pause counters.
+    Counters,
     /// Fast registration, with local and remote invalidation.
     FastRegistration,
+    KeepFcs,
+    /// The register PTYS.
+    LinkModes,
+    Loopback,
     Lso,
     ManagementEvents,
     Migration,
@@ -18,6 +26,7 @@ pub(crate) enum Feature {
     ReservedLkey,
     SrqResize,
     Timestamps,
+    UdpRss,
     Windows,
     Xrc,
 }
@@ -28,8 +37,13 @@ const ALL: &[Family] = &[ConnectX, Tavor, Arbel];
 const FEATURES: &[(&str, Feature, &[Family])] = &[
     ("atomics", Feature::Atomics, ALL),
     ("blueflame", Feature::BlueFlame, &[ConnectX]),
+    ("checksum-modes", Feature::ChecksumModes, &[ConnectX]),
     ("checksums", Feature::Checksums, &[ConnectX, Arbel]),
+    ("counters", Feature::Counters, &[ConnectX]),
     ("fast-registration", Feature::FastRegistration, &[ConnectX]),
+    ("keep-fcs", Feature::KeepFcs, &[ConnectX]),
+    ("link-modes", Feature::LinkModes, &[ConnectX]),
+    ("loopback", Feature::Loopback, &[ConnectX]),
     ("lso", Feature::Lso, &[ConnectX]),
     ("management-events", Feature::ManagementEvents, &[ConnectX]),
     ("migration", Feature::Migration, ALL),
@@ -37,6 +51,7 @@ const FEATURES: &[(&str, Feature, &[Family])] = &[
     ("reserved-lkey", Feature::ReservedLkey, &[ConnectX]),
     ("srq-resize", Feature::SrqResize, &[ConnectX]),
     ("timestamps", Feature::Timestamps, &[ConnectX]),
+    ("udp-rss", Feature::UdpRss, &[ConnectX]),
     ("windows", Feature::Windows, ALL),
     ("xrc", Feature::Xrc, &[ConnectX]),
 ];

@@ -29,10 +29,11 @@ connectx3:
   cqe-size=64|32          Largest completion entry offered
   eqe-size=64|32          Largest event entry offered
   port1=TYPE, port2=TYPE  ib or eth: that protocol only
-                          vpi-ib or vpi-eth: both, and firmware suggests that one
-                          sense-ib or sense-eth: both; firmware senses that one and
-                          suggests the other
-                          Only a port that ends up as InfiniBand gets a link.
+                          vpi-ib or vpi-eth: both get a link; firmware suggests that one
+                          sense-ib or sense-eth: both, but only that one gets a link;
+                          firmware senses it, and suggests the other
+  steering=managed|b0|a0  The most that firmware offers. The default is a0 if no port can
+                          be Ethernet.
 
 tavor:
   ddr=visible|hidden      Whether the card's memory has a BAR
@@ -45,13 +46,20 @@ Optional capabilities are on|off. optional=off turns all of them off.
 Those of connectx3 alone:
   blueflame               Requests written straight to the adapter
   fast-registration       Fast registration, and local and remote invalidation
-  lso                     IPoIB large send offload, which needs checksums too
+  lso                     Large send offload, which needs checksums too
   management-events       Events for what the subnet manager changes
   port-diagnostics        Error counters for each port
   reserved-lkey           The L_Key that stands for bus addresses
   srq-resize              SRQs that grow
   timestamps              Completion timestamps, and the clock
   xrc                     Extended reliable connections
+Those that connectx3 offers only if a port can be Ethernet:
+  checksum-modes          The sum of any IP packet in its completion
+  counters                Counters for sets of QPs, and for pause frames
+  keep-fcs                Receive queues that keep the FCS
+  link-modes              The register that lists and limits a port's speeds
+  loopback                Unicast frames for a port's own addresses can be looped back
+  udp-rss                 RSS by UDP ports
 
 PROFILE is one of these:
   generic                 The emulator's own firmware, and the default

@@ -57,6 +57,13 @@ static PROFILES: [Profile; 5] = [
         options: &[
             "device=673c",
             "firmware=2.6.900",
+            "steering=a0",
+            "checksum-modes=off",
+            "counters=off",
+            "keep-fcs=off",
+            "link-modes=off",
+            "loopback=off",
+            "udp-rss=off",
             "cqe-size=32",
             "eqe-size=32",
             "management-events=off",
@@ -73,6 +80,11 @@ static PROFILES: [Profile; 5] = [
             "device=6746",
             "firmware=2.8.0",
             "port2=eth",
+            "steering=b0",
+            "checksum-modes=off",
+            "counters=off",
+            "keep-fcs=off",
+            "link-modes=off",
             "cqe-size=32",
             "eqe-size=32",
             "management-events=off",
@@ -80,7 +92,7 @@ static PROFILES: [Profile; 5] = [
             "timestamps=off",
             "windows=off",
         ],
-        caps: |caps| with_b0_steering(connectx(caps)).with_reserved_uars(2),
+        caps: |caps| connectx(caps).with_reserved_uars(2),
         clear_interrupt: (UAR_BAR, 0x1000),
         ..CONNECTX
     },
@@ -88,13 +100,16 @@ static PROFILES: [Profile; 5] = [
         name: "connectx3-2.11",
         options: &[
             "firmware=2.11.500",
+            "steering=b0",
+            "checksum-modes=off",
+            "link-modes=off",
             "port-diagnostics=off",
             "timestamps=off",
             "windows=off",
         ],
         caps: |caps| {
             // The doorbells of 28 of the 32 EQs lie in the reserved UARs.
-            with_b0_steering(connectx(caps))
+            connectx(caps)
                 .with_log_max_eqs(5)
                 .with_reserved_uars(7)
                 .with_log_reserved_mpts(8)
@@ -130,11 +145,6 @@ fn connectx(caps: DeviceCaps) -> DeviceCaps {
         .with_log_min_page_size(9)
         .with_max_icm_size(1 << 52)
         .with_sense_port(false)
-}
-
-fn with_b0_steering(caps: DeviceCaps) -> DeviceCaps {
-    caps.with_unicast_steering(true)
-        .with_multicast_steering(true)
 }
 
 impl Profile {

@@ -108,6 +108,33 @@ impl Mailbox {
         self.tracer.input(self.memory.load())
     }
 
+    /// Like [`Self::get`], but without a trace.
+    pub(crate) fn peek<T: Layout>(&self) -> T {
+        self.memory.load()
+    }
+
+    /// What lies beyond the mailbox reads as zero.
+    fn load_at<T: Layout>(&self, offset: usize) -> T {
+        let mut bytes = vec![0; T::SIZE];
+        self.memory.read(offset, &mut bytes);
+        T::read_from(&bytes)
+    }
+
+    pub(crate) fn get_at<T: Layout>(&self, offset: usize) -> T {
+        self.tracer.input(self.load_at(offset))
+    }
+
+    /// `count` entries from `offset` on. The trace leaves out those that are zero.
+    pub(crate) fn get_table<T: Layout + PartialEq>(&self, offset: usize, count: usize) -> Vec<T> {
+        let entries = (0..count).map(|index| self.load_at::<T>(offset + index * T::SIZE));
+        let trace = |entry| self.tracer.only_if(entry != T::default()).input(entry);
+        entries.map(trace).collect()
+    }
+
+    pub(crate) fn put_bytes(&self, bytes: &[u8]) {
+        self.memory.write(0, bytes);
+    }
+
     pub(crate) fn put<T: Layout>(&self, value: &T) -> Reply {
         self.tracer.output(value);
         self.memory.store(value);

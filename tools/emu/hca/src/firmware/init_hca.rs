@@ -16,6 +16,9 @@ use crate::ports::McgTable;
 use crate::queue::ObjectTable;
 use crate::violation::Checked;
 
+/// The size of the rule table that mlx4 asks for, which no capability limits.
+const LOG_MAX_RULES: u8 = 17;
+
 pub(super) fn init_hca(hca: &mut Hca, command: &Command) -> Reply {
     let init: InitHca = command.inbox(&hca.device)?.get();
     let layout = lay_out(hca, &init)?;
@@ -41,6 +44,12 @@ pub(super) fn init_hca(hca: &mut Hca, command: &Command) -> Reply {
             "steering modes",
             init.unicast_steering(),
             caps.unicast_steering(),
+        ),
+        ("rules", init.managed_steering(), caps.managed_steering()),
+        (
+            "hashes of fragments",
+            init.rss_ip_fragments(),
+            caps.rss_ip_fragments(),
         ),
         (
             "cable events",
@@ -80,7 +89,22 @@ pub(super) fn close_hca(hca: &mut Hca, _: &Command) -> Reply {
 fn lay_out(hca: &Hca, init: &InitHca) -> Checked<IcmLayout> {
     let (device, hal) = (&hca.device, hca.hal.start);
     let caps = &device.params.caps;
-    let group_size = 1u64 << init.log_group_entry_size();
+    // Device-managed rules take the place of the multicast groups.
+    let (group_base, log_group_size, log_groups, log_max_groups) = match init.managed_steering() {
+        true => (
+            init.rule_base(),
+            init.log_rule_entry_size(),
+            init.log_rules(),
+            LOG_MAX_RULES,
+        ),
+        false => (
+            init.group_base(),
+            init.log_group_entry_size(),
+            init.log_groups(),
+            caps.log_max_groups(),
+        ),
+    };
+    let group_size = 1u64 << log_group_size;
     let group_sizes = 2 * Group::SIZE as u64..=MAILBOX_SIZE as u64;
     require!(
         group_sizes.contains(&group_size),
@@ -142,10 +166,10 @@ fn lay_out(hca: &Hca, init: &InitHca) -> Checked<IcmLayout> {
         ),
         (
             ObjectKind::Group,
-            init.group_base(),
+            group_base,
             group_size,
-            init.log_groups(),
-            caps.log_max_groups(),
+            log_groups,
+            log_max_groups,
         ),
     ] {
         require!(

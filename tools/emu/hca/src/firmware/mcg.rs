@@ -18,6 +18,11 @@ pub(super) fn mgid_hash(hca: &mut Hca, command: &Command) -> Reply {
 pub(super) fn read_or_write_mcg(hca: &mut Hca, command: &Command) -> Reply {
     let (device, index) = (&mut hca.device, command.input_modifier);
     require!(
+        !device.params.init.managed_steering(),
+        CommandOrder,
+        "steering is device-managed"
+    );
+    require!(
         index >> device.params.init.log_groups() == 0,
         BadParameter,
         "the table is not that long"

@@ -16,15 +16,19 @@ const MTU_4096: u8 = 5;
 const VLS_AT_MTU_4096: u8 = 4;
 
 pub(crate) fn init_or_close_port(hca: &mut Hca, command: &Command) -> Reply {
-    let number = usize::from(command.input_modifier as u8);
-    let config = &hca.device.params.config;
-    let port_type = config.port_types.get(number.wrapping_sub(1));
-    let open = command.opcode == Opcode::INIT_PORT && port_type.is_some_and(|port| port.infiniband);
-    hca.port_of(command)?.open = open;
+    let kind = hca.port_type(command)?;
+    let port = hca.device.ethernet.port_mut(command.input_modifier as u8);
+    let is_ethernet = port.as_ref().is_some_and(|port| port.selected);
+    let open = command.opcode == Opcode::INIT_PORT && kind.links_as(is_ethernet);
+    if let Some(port) = port {
+        port.open = open && is_ethernet;
+        port.negotiated_modes = port.advertised_modes;
+    }
+    hca.port_of(command)?.open = open && !is_ethernet;
     Ok(0)
 }
 
-pub(super) fn set_port(hca: &mut Hca, command: &Command) -> Reply {
+pub(crate) fn set_port(hca: &mut Hca, command: &Command) -> Reply {
     command.check_modifier(&[0])?;
     let request: SetPort = command.inbox(&hca.device)?.get();
     let max_mtu = hca.device.params.caps.max_mtu();

@@ -45,7 +45,10 @@ pub(super) fn query_fw(hca: &mut Hca, command: &Command) -> Reply {
 
 pub(super) fn query_hca(hca: &mut Hca, command: &Command) -> Reply {
     let device = &hca.device;
-    let is_open = |number| device.port(number).is_some_and(|port| port.open);
+    let is_open = |number| {
+        device.port(number).is_some_and(|port| port.open)
+            || device.ethernet.port(number).is_some_and(|port| port.open)
+    };
     let rate = if !device.params.caps.timestamps() || device.has_quirk(Quirk::NoClockRate) {
         0
     } else if device.has_quirk(Quirk::LateClockRate) && !(1..=2).any(is_open) {

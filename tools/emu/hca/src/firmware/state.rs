@@ -9,7 +9,7 @@ use wire::Port;
 
 use super::command::{Command, CommandError, Reply};
 use super::hal::Hal;
-use crate::config::Quirk;
+use crate::config::{PortType, Quirk};
 use crate::device::Device;
 use crate::memory::ObjectKind;
 use crate::queue::ObjectTable;
@@ -115,6 +115,12 @@ impl Hca {
         let number = command.input_modifier as u8;
         let port = self.device.ports.agent.port_mut(number);
         port.ok_or_else(|| violation!(BadParameter, "there is no port {number}"))
+    }
+
+    /// The protocols of that port.
+    pub(crate) fn port_type(&mut self, command: &Command) -> Checked<PortType> {
+        self.port_of(command)?;
+        Ok(self.device.params.config.port_types[usize::from(command.input_modifier as u8) - 1])
     }
 
     /// Whether the adapter owns an object in the slot of `number`.

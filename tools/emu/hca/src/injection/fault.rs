@@ -7,7 +7,7 @@ use std::time::Duration;
 use hca::command::{Opcode, Status};
 
 /// The commands that take something back from the adapter.
-const TEARDOWN: [Opcode; 12] = [
+const TEARDOWN: [Opcode; 13] = [
     Opcode::SYS_DIS,
     Opcode::DISABLE_LAM,
     Opcode::CLOSE_HCA,
@@ -17,6 +17,7 @@ const TEARDOWN: [Opcode; 12] = [
     Opcode::HW2SW_CQ,
     Opcode::HW2SW_SRQ,
     Opcode::TO_RST_QP,
+    Opcode::DETACH_FLOW,
     Opcode::UNMAP_ICM,
     Opcode::UNMAP_ICM_AUX,
     Opcode::UNMAP_FA,
@@ -43,6 +44,10 @@ pub(crate) enum Effect {
     LoseMessage,
     StrayQp,
     StrayIndex,
+    /// The CQE of a received frame gives this length.
+    FrameLength(u32),
+    GarbleCqe,
+    StallQueue,
     SlowReset(Duration),
     CutCable(u8),
     LoseInterrupts,
@@ -64,6 +69,10 @@ pub(crate) enum Occasion {
     Marker,
     Message,
     Completion,
+    /// The CQE of a received frame is about to be written.
+    FrameCompletion,
+    /// An Ethernet QP is about to start a send WQE.
+    FrameRequest,
     Reset,
     /// The guest has asked for the fault.
     Request,
@@ -89,6 +98,13 @@ impl Injection {
     /// Whether the fault raises an event, which nobody would hear before a driver has started.
     pub(crate) fn is_event(&self) -> bool {
         matches!(self.effect, Effect::Overheat | Effect::BadCable(_))
+    }
+
+    pub(crate) fn needs_ethernet(&self) -> bool {
+        matches!(
+            self.occasion,
+            Occasion::FrameCompletion | Occasion::FrameRequest
+        )
     }
 
     /// Counts an occasion, and says whether the fault strikes on it.

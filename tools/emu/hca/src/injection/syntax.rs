@@ -11,6 +11,11 @@ use hca::command::{Opcode, Status, MAILBOX_SIZE};
 
 use super::fault::{Effect, Garble, Injection, Occasion};
 
+/// Shorter than an Ethernet header.
+const RUNT: u32 = 10;
+/// Longer than any receive buffer.
+const GIANT: u32 = 0xffff;
+
 /// The settings that nothing has taken yet.
 struct Settings<'a>(BTreeMap<&'a str, &'a str>);
 
@@ -86,6 +91,11 @@ impl Settings<'_> {
             "lose-message" => Effect::LoseMessage,
             "stray-qp" => Effect::StrayQp,
             "stray-index" => Effect::StrayIndex,
+            "runt" => Effect::FrameLength(RUNT),
+            "giant" => Effect::FrameLength(GIANT),
+            "frame-length" => Effect::FrameLength(self.need("bytes", "a whole number", whole)?),
+            "garble-cqe" => Effect::GarbleCqe,
+            "stall-queue" => Effect::StallQueue,
             "slow-reset" => Effect::SlowReset(self.time()?),
             "cut-cable" => Effect::CutCable(self.port()?),
             "lose-interrupts" => Effect::LoseInterrupts,
@@ -113,6 +123,8 @@ impl Settings<'_> {
             Effect::NoMarker => Occasion::Marker,
             Effect::LoseMessage => Occasion::Message,
             Effect::StrayQp | Effect::StrayIndex => Occasion::Completion,
+            Effect::FrameLength(_) | Effect::GarbleCqe => Occasion::FrameCompletion,
+            Effect::StallQueue => Occasion::FrameRequest,
             Effect::SlowReset(_) => Occasion::Reset,
             Effect::CutCable(_) | Effect::LoseInterrupts | Effect::FewObjects => Occasion::Always,
         })

@@ -145,7 +145,7 @@ impl Cq {
         let (completion, timestamp) = (completion(), timestamp.filter(|_| self.timestamps));
         (self.write_cqe)(&entry, &completion, timestamp, owner);
         self.count_entry(match completion.outcome {
-            Outcome::Sent { .. } => false,
+            Outcome::Sent { .. } | Outcome::Frame(_) => false,
             Outcome::Received(info) => info.solicited,
             Outcome::Failed { .. } => true,
         });

@@ -4,7 +4,7 @@
 
 use hca::wqe::{SendOpcode, Syndrome};
 use wire::offload::IpReport;
-use wire::Extra;
+use wire::{Extra, VlanTag};
 
 /// What a receive CQE says about its message.
 #[derive(Clone, Copy)]
@@ -23,6 +23,17 @@ pub(crate) struct ReceiveInfo {
     pub(crate) ip: IpReport,
 }
 
+/// What a receive CQE says about an Ethernet frame.
+#[derive(Clone, Copy)]
+pub(crate) struct FrameInfo {
+    pub(crate) length: u32,
+    pub(crate) hash: u32,
+    pub(crate) tag: Option<VlanTag>,
+    pub(crate) ip: IpReport,
+    /// Whether the `garble-cqe` fault has struck.
+    pub(crate) garbled: bool,
+}
+
 #[derive(Clone, Copy)]
 pub(crate) enum Outcome {
     Sent {
@@ -30,6 +41,7 @@ pub(crate) enum Outcome {
         length: u32,
     },
     Received(ReceiveInfo),
+    Frame(FrameInfo),
     Failed {
         is_send: bool,
         syndrome: Syndrome,

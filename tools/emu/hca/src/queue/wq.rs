@@ -3,6 +3,7 @@
 //! Send queues, receive queues and SRQs, whatever the chip's format.
 
 use hca::wqe::{SendFlags, SendOpcode};
+use wire::VlanTag;
 
 use crate::memory::{AccessError, Memory, Ring};
 use crate::violation::Checked;
@@ -18,6 +19,10 @@ pub(crate) struct Wqe {
     pub(crate) fence: bool,
     /// Whether the WQE says that its LSO header is longer than one unit of prefetch.
     pub(crate) big_header: bool,
+    /// Whether the WQE is an Ethernet QP's.
+    pub(crate) is_frame: bool,
+    /// The tag to insert in its frames.
+    pub(crate) vlan: Option<VlanTag>,
     /// The segments that follow the chip's own header.
     pub(crate) body: Vec<u8>,
 }

@@ -28,7 +28,7 @@ pub(crate) fn receive(
     };
 
     if let (Some(grh), true, MULTICAST_QPN) = (burst.grh, burst.is_multicast(), burst.qpn) {
-        for member in device.ports.mcgs.members(grh.dgid()) {
+        for member in device.steering().group(port, grh.dgid()) {
             let blocked = looped && member.block_loopback() && member.qpn() == burst.source_qpn;
             if let Some(qp) = qps
                 .get_mut(member.qpn())
@@ -72,7 +72,7 @@ fn take(qp: &mut Qp, device: &mut Device, port: u8, burst: &Burst) {
 
 /// Checks the headers. Returns the index of the P_Key that lets the burst in.
 fn admit(qp: &mut Qp, device: &mut Device, port: u8, burst: &Burst) -> Option<u8> {
-    let listening = !matches!(qp.state(), QpState::INIT | QpState::ERROR);
+    let listening = !matches!(qp.state(), QpState::INIT | QpState::ERROR) && !qp.is_ethernet();
     let service = if qp.is_datagram() {
         Service::UD
     } else {

@@ -8,7 +8,7 @@ use hca::event::EventType;
 use hca::packet::Grh;
 use hca::qp::Service;
 use hca::wqe::{RemoteSegment, Syndrome};
-use wire::offload::{self, IpReport};
+use wire::offload::{self, Framing, IpReport};
 use wire::{Buffer, Burst, Extra, Operation};
 
 use super::inbound::{Answer, Taken, Unfinished};
@@ -305,7 +305,7 @@ fn deliver(
         .port(qp.port())
         .map_or(0, |port| port.path_bits(burst.dlid));
     let ip = match qp.offloads_checksums(device) {
-        true => offload::inspect(&burst.payload.to_vec()),
+        true => offload::inspect(&burst.payload.to_vec(), Framing::Ipoib),
         false => IpReport::default(),
     };
     let rq = qp.resources.rq.as_mut().filter(|_| target.srqn.is_none());

@@ -9,6 +9,7 @@ use wire::Atomic;
 
 use super::segments::Segments;
 use crate::device::Device;
+use crate::ethernet::EthernetQp;
 use crate::memory::{AccessError, Accessor, Memory};
 use crate::queue::{WorkQueue, Wqe};
 use crate::trace::Tracer;
@@ -39,13 +40,15 @@ pub(crate) struct QpResources {
     /// For `quirk=receive-underflow`: the address of a receive WQE, and the wrong address that its
     /// error CQE gives.
     pub(crate) misnamed_receive: Option<(u32, u32)>,
+    /// Only a QP that sends and receives frames has this.
+    pub(crate) ethernet: Option<Box<EthernetQp>>,
     pub(crate) sq: Option<Box<dyn WorkQueue>>,
     pub(crate) rq: Option<Box<dyn WorkQueue>>,
 }
 
 /// The LSO segment of a WQE.
 pub(crate) struct Lso {
-    /// The IPoIB, IP and TCP headers that each frame starts with.
+    /// The link, IP and TCP headers that each frame starts with.
     pub(crate) headers: Vec<u8>,
     /// The TCP payload of each frame but the last.
     pub(crate) mss: usize,

@@ -41,7 +41,7 @@ pub(crate) fn modify(
     match (qp.state(), to) {
         (QpState::INIT, QpState::RTR) => {
             require!(
-                (1..=device.params.caps.max_mtu()).contains(&new.mtu()),
+                (1..=device.params.caps.max_mtu()).contains(&new.mtu()) || qp.is_ethernet(),
                 BadParameter,
                 "MTU code {}",
                 new.mtu()
@@ -79,6 +79,11 @@ pub(crate) fn modify(
         to == QpState::INIT || device.port(port).is_some(),
         BadParameter,
         "there is no port {port}"
+    );
+    require!(
+        to == QpState::INIT || !qp.is_ethernet() || device.ethernet.port(port).is_some(),
+        BadParameter,
+        "port {port} cannot be Ethernet"
     );
     for path in [paths.primary, paths.alternate] {
         let code = path.address.static_rate();

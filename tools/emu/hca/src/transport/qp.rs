@@ -60,10 +60,11 @@ impl Qp {
         require!(offered, BadParameter, "service type {service}");
         let special =
             (0..2).find(|&kind| device.ports.special_qps[kind as usize] == Some(number & !1));
+        let resources = hal.decode_resources(device, &context, number)?;
         require!(
-            special.is_some() == (service == Service::MLX),
+            special.is_some() == (service == Service::MLX && resources.ethernet.is_none()),
             BadParameter,
-            "only QP0 and QP1 are of type MLX"
+            "only QP0, QP1 and Ethernet QPs are of type MLX"
         );
 
         let mut paths = hal.decode_paths(&context);
@@ -77,7 +78,7 @@ impl Qp {
                 .with_state(QpState::INIT)
                 .with_migration_state(MigrationState::MIGRATED),
             paths,
-            resources: hal.decode_resources(device, &context, number)?,
+            resources,
             special,
             outstanding: Outstanding::default(),
             inbound: Inbound::default(),
@@ -112,6 +113,10 @@ impl Qp {
 
     pub(super) fn is_datagram(&self) -> bool {
         matches!(self.context.service(), Service::UD | Service::MLX)
+    }
+
+    pub(super) fn is_ethernet(&self) -> bool {
+        self.resources.ethernet.is_some()
     }
 
     pub(super) fn is_migrated(&self) -> bool {

@@ -8,7 +8,7 @@ use wire::{Burst, Psn};
 use super::acknowledgement::{abort, ack_timeout, acknowledge, retry, succeed};
 use super::outstanding::{fetches, Request, Timer};
 use super::qp::Qp;
-use super::send_wqe;
+use super::{frame_sender, send_wqe};
 use crate::device::Device;
 use crate::memory::AccessError;
 use crate::ports::TransportError;
@@ -39,6 +39,7 @@ pub(super) fn next_burst(qp: &mut Qp, device: &mut Device) -> Result<Option<Burs
         QpState::SQ_ERROR | QpState::ERROR => return qp.flush(device).map(|()| None),
         _ if !is_sending(qp) => qp.has_work = false,
         _ if !qp.has_work || qp.may_send_at(device) > device.clock.now => {}
+        _ if qp.is_ethernet() => frame_sender::send(qp, device)?,
         _ => return send(qp, device),
     }
     Ok(None)

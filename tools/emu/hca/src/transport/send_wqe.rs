@@ -5,7 +5,7 @@
 use hca::packet;
 use hca::qp::Service;
 use hca::wqe::{AtomicSegment, DatagramSegment, SendOpcode, Syndrome, UNIT};
-use wire::offload::{self, TcpSegment};
+use wire::offload::{self, Framing, TcpSegment};
 use wire::{Atomic, Burst, Extra, Operation, Payload};
 
 use super::data_list::DataList;
@@ -199,7 +199,7 @@ pub(super) fn burst(
     let (ip, transport) = (flags.ip_checksum(), flags.transport_checksum());
     if (ip || transport) && qp.offloads_checksums(device) {
         let mut frame = payload.to_vec();
-        offload::fill_checksums(&mut frame, ip, transport);
+        offload::fill_checksums(&mut frame, Framing::Ipoib, ip, transport);
         payload = Payload::Bytes(frame);
     }
 
@@ -233,7 +233,8 @@ fn frame(
         offset,
         is_last: end == data.len(),
     };
-    offload::adapt_headers(&mut frame, &segment).ok_or(Syndrome::LOCAL_QP_OPERATION)?;
+    offload::adapt_headers(&mut frame, Framing::Ipoib, &segment)
+        .ok_or(Syndrome::LOCAL_QP_OPERATION)?;
     Ok(Payload::Bytes(frame))
 }
 

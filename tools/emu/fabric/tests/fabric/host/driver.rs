@@ -391,9 +391,13 @@ impl Host {
             .with_windows(caps.windows() && self.chip == Chip::ConnectX)
     }
 
-    pub fn boot(mut self) -> Self {
+    pub fn boot(self) -> Self {
+        self.boot_with(|init| init)
+    }
+
+    pub fn boot_with(mut self, adjust: impl FnOnce(InitHca) -> InitHca) -> Self {
         self.start_firmware();
-        let (caps, init) = (self.caps(), self.init_hca());
+        let (caps, init) = (self.caps(), adjust(self.init_hca()));
         self.must(Opcode::INIT_HCA, 0, &init.to_bytes());
         self.eqn = caps.reserved_uars() * cx::EQS_PER_UAR as u8;
         if init.system_eqs() != 0 {

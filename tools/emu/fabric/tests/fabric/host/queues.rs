@@ -41,7 +41,7 @@ pub struct Wc {
 }
 
 impl Host {
-    fn record(&mut self, kind: RecordKind, queue: u32) -> DoorbellRecord {
+    pub(super) fn record(&mut self, kind: RecordKind, queue: u32) -> DoorbellRecord {
         let index = self.number() % 512;
         let address = RAM + RECORDS + u64::from(UAR) * PAGE_SIZE as u64 + u64::from(index) * 8;
         self.poke(

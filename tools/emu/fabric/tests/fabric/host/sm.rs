@@ -40,8 +40,13 @@ pub fn pair(chip: &str) -> [Host; 2] {
 impl Host {
     /// Boots the adapters of `world`, and makes port 1 of each active.
     pub fn bring_up<const N: usize>(world: &Rc<RefCell<World>>, configs: [&str; N]) -> [Host; N] {
-        let mut hosts: [Host; N] =
-            std::array::from_fn(|index| Host::new(world, index, configs[index]).boot());
+        Self::form_subnet(std::array::from_fn(|index| {
+            Host::new(world, index, configs[index]).boot()
+        }))
+    }
+
+    /// Makes port 1 of each adapter active.
+    pub fn form_subnet<const N: usize>(mut hosts: [Host; N]) -> [Host; N] {
         hosts.iter_mut().for_each(Host::demultiplex_mads);
         hosts[0].open_port(1);
         hosts[0].open_qp0();

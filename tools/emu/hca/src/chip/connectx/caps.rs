@@ -9,7 +9,7 @@ use hca::PAGE_SHIFT;
 
 use super::uar::{LOG_BLUEFLAME_REGISTER, LOG_UAR_AREA_MIB};
 use crate::chip::caps::common_caps;
-use crate::config::{Config, Feature, Quirk};
+use crate::config::{Config, Feature, Quirk, SteeringMode};
 
 /// The MTU code for 4096 bytes.
 const MAX_MTU: u8 = 5;
@@ -19,6 +19,41 @@ const LOG_MAX_LSO_SIZE: u8 = 17;
 /// For `quirk=system-eqs`: the EQs of all PCI functions, and the share of the physical function.
 const SYSTEM_EQS: u16 = 1024;
 pub(super) const FUNCTION_EQS: Range<u32> = 36..100;
+const LOG_MAX_RSS_QPS: u8 = 7;
+const COUNTERS: u32 = 128;
+/// As many as fit the smallest entry that mlx4 gives the rule table.
+const MAX_RULE_QPS: u8 = 24;
+
+fn with_steering(config: &Config, caps: DeviceCaps) -> DeviceCaps {
+    let b0 = config.steering() >= SteeringMode::B0;
+    let managed = config.steering() == SteeringMode::Managed;
+    caps.with_unicast_steering(b0)
+        .with_multicast_steering(b0)
+        .with_managed_steering(managed)
+        .with_max_rule_qps(if managed { MAX_RULE_QPS } else { 0 })
+}
+
+/// Some of these change what mlx4 does on InfiniBand, so a card without Ethernet has none of them.
+fn with_ethernet(config: &Config, caps: DeviceCaps) -> DeviceCaps {
+    if !config.can_be_ethernet() {
+        return caps;
+    }
+    let has = |feature| config.has(feature);
+    caps.with_rss_toeplitz(true)
+        .with_rss_xor(true)
+        .with_log_max_rss_qps(LOG_MAX_RSS_QPS)
+        .with_rss_ip_fragments(true)
+        .with_udp_rss(has(Feature::UdpRss))
+        .with_keep_fcs(has(Feature::KeepFcs))
+        .with_unicast_loopback(has(Feature::Loopback))
+        .with_counters(has(Feature::Counters))
+        .with_max_counters(if has(Feature::Counters) { COUNTERS } else { 0 })
+        .with_pause_counters(has(Feature::Counters))
+        .with_ptys(has(Feature::LinkModes))
+        .with_reports_autoneg(has(Feature::LinkModes))
+        .with_query_config(has(Feature::ChecksumModes))
+        .with_reassign_mac(true)
+}
 
 pub(super) fn caps(config: &Config) -> DeviceCaps {
     let has = |feature| config.has(feature);
@@ -27,7 +62,7 @@ pub(super) fn caps(config: &Config) -> DeviceCaps {
     let lso = has(Feature::Lso) && has(Feature::Checksums);
     let log_blueflame_registers = PAGE_SHIFT - LOG_BLUEFLAME_REGISTER;
     let quirk = |quirk| config.has_quirk(quirk);
-    common_caps(config)
+    with_ethernet(config, with_steering(config, common_caps(config)))
         .with_max_mtu(MAX_MTU)
         .with_system_eqs(if quirk(Quirk::SystemEqs) {
             SYSTEM_EQS

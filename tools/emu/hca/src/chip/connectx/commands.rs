@@ -9,14 +9,13 @@ use hca::connectx::{
 use hca::mad::{Attribute, Class, Mad};
 
 use super::caps::FUNCTION_EQS;
-use super::{contexts, diagnostics};
-use crate::config::{PortType, Quirk};
+use super::{contexts, diagnostics, ethernet, phy, steering};
+use crate::config::Quirk;
 use crate::device::Device;
 use crate::firmware::{
     icm, ports, qp, Command, Handler, Hca, Reply, ANY_STAGE, OPEN, RUNNING_OR_OPEN,
 };
 use crate::management::is_subnet;
-use crate::violation::Checked;
 
 /// The MADs that secure-host firmware keeps from the driver, which only compares these masks with
 /// zero and hands them back.
@@ -31,6 +30,7 @@ pub(super) fn handler(device: &Device, command: &Command) -> Option<Handler> {
     let is_recent = command.opcode == Opcode::SET_NODE
         || (command.opcode, command.modifier) == (Opcode::MOD_STAT_CFG, modifier::QUERY_PORT_ID);
     let is_refused = is_recent && device.has_quirk(Quirk::OldCommands);
+    let has_ethernet = device.params.config.can_be_ethernet();
     let handler: Handler = match command.opcode {
         _ if is_refused => (ANY_STAGE, |_, _| Err(Status::BAD_OP.into())),
         Opcode::QUERY_PORT => (RUNNING_OR_OPEN, query_port),
@@ -41,10 +41,23 @@ pub(super) fn handler(device: &Device, command: &Command) -> Option<Handler> {
         Opcode::DIAG_RPRT => (RUNNING_OR_OPEN, diagnostics::diag_rprt),
         Opcode::RESIZE_SRQ if caps.resize_srq() => (RUNNING_OR_OPEN, contexts::resize_srq),
         Opcode::MODIFY_CQ => (OPEN, contexts::modify_cq),
-        Opcode::MAD_IFC => (OPEN, |hca, command| ports::mad_ifc(hca, command, has_agent)),
+        Opcode::MAD_IFC => (OPEN, mad_ifc),
         Opcode::MAD_DEMUX if caps.mad_demux() => (OPEN, mad_demux),
         Opcode::CONF_SPECIAL_QP => (OPEN, conf_special_qp),
         Opcode::TO_RST_QP => (OPEN, |hca, command| qp::to_rst_qp(hca, command, false)),
+        Opcode::SET_PORT if has_ethernet => (OPEN, ethernet::set_port),
+        Opcode::SET_VLAN_FLTR if has_ethernet => (OPEN, ethernet::set_vlan_fltr),
+        Opcode::SET_MCAST_FLTR if has_ethernet => (OPEN, ethernet::set_mcast_fltr),
+        Opcode::DUMP_ETH_STATS if has_ethernet => (OPEN, ethernet::dump_eth_stats),
+        Opcode::HW_HEALTH_CHECK if has_ethernet => (OPEN, |_, _| Ok(0)),
+        Opcode::QUERY_IF_STAT if caps.counters() => (OPEN, ethernet::query_if_stat),
+        Opcode::CONFIG_DEV if caps.query_config() => (OPEN, ethernet::config_dev),
+        Opcode::ACCESS_REG if caps.ptys() => (OPEN, phy::access_reg),
+        Opcode::WRITE_MCG if command.modifier == modifier::DEFAULT_GROUP => {
+            (OPEN, steering::write_default_group)
+        }
+        Opcode::ATTACH_FLOW if caps.managed_steering() => (OPEN, steering::attach_flow),
+        Opcode::DETACH_FLOW if caps.managed_steering() => (OPEN, steering::detach_flow),
         opcode => return icm::handler(opcode),
     };
     Some(handler)
@@ -63,35 +76,38 @@ fn query_func(hca: &mut Hca, command: &Command) -> Reply {
     command.outbox(&hca.device)?.put(&function)
 }
 
-fn port_type(hca: &mut Hca, command: &Command) -> Checked<PortType> {
-    hca.port_of(command)?;
-    Ok(hca.device.params.config.port_types[usize::from(command.input_modifier as u8) - 1])
+/// A port's MAC is its GUID without the two bytes in the middle, and is never a group's.
+fn mac(guid: u64) -> u64 {
+    const GROUP: u64 = 1 << 40;
+    ((guid >> 40) << 24 | guid & 0xff_ffff) & !GROUP
 }
 
 fn query_port(hca: &mut Hca, command: &Command) -> Reply {
-    let kind = port_type(hca, command)?;
+    let kind = hca.port_type(command)?;
     let guid = hca.port_of(command)?.guid();
     let caps = &hca.device.params.caps;
     let port = QueryPort::zeroed()
         .with_infiniband(kind.dual_protocol || kind.infiniband)
-        .with_ethernet(kind.dual_protocol || !kind.infiniband)
+        .with_ethernet(kind.can_be_ethernet())
         // A port that is sensed suggests the wrong protocol, to catch a driver that does not sense.
         .with_suggests_ethernet(kind.infiniband == kind.sensed)
         .with_sense_by_default(kind.sensed)
         .with_max_mtu(caps.max_mtu())
-        .with_ethernet_mtu(9600)
+        .with_ethernet_mtu(ethernet::MAX_MTU)
         .with_widths(caps.port_widths())
         .with_max_vls(caps.max_vls())
         .with_log_max_gids(caps.log_max_gids())
         .with_log_max_pkeys(caps.log_max_pkeys())
         .with_log_max_macs(7)
         .with_log_max_vlans(7)
-        .with_mac(((guid >> 40) << 24) | (guid & 0xff_ffff));
+        .with_mac(mac(guid));
+    let ethernet = hca.device.ethernet.port(command.input_modifier as u8);
+    let port = ethernet.map_or(port, |ethernet| phy::describe_link(ethernet, port));
     command.outbox(&hca.device)?.put(&port)
 }
 
 fn sense_port(hca: &mut Hca, command: &Command) -> Reply {
-    let infiniband = port_type(hca, command)?.infiniband;
+    let infiniband = hca.port_type(command)?.infiniband;
     let sensed = match infiniband {
         true => SensedProtocol::INFINIBAND,
         false => SensedProtocol::ETHERNET,
@@ -133,6 +149,18 @@ fn has_agent(mad: &Mad) -> bool {
         Class::PERFORMANCE | Class::CONGESTION | Class::MELLANOX_1 | Class::MELLANOX_2 => true,
         _ => is_subnet(mad) && mad.attribute() != Attribute::SM_INFO,
     }
+}
+
+fn mad_ifc(hca: &mut Hca, command: &Command) -> Reply {
+    let device = &hca.device;
+    if let Some(port) = device.ethernet.port(command.input_modifier as u8) {
+        let mad: Mad = command.inbox(device)?.peek();
+        if is_subnet(&mad) && mad.attribute() == Attribute::MODULE_INFO {
+            let response = phy::module_info(port, &device.monitor.tracer.input(mad));
+            return command.outbox(device)?.put(&response);
+        }
+    }
+    ports::mad_ifc(hca, command, has_agent)
 }
 
 fn mad_demux(hca: &mut Hca, command: &Command) -> Reply {

@@ -3,9 +3,21 @@
 //! ConnectX's CQE.
 
 use hca::connectx::{Cqe, CqeOpcode};
+use wire::offload::IpReport;
 use wire::{Buffer, Extra};
 
 use crate::queue::{Completion, Outcome};
+
+fn with_ip(cqe: Cqe, ip: IpReport) -> Cqe {
+    cqe.with_ipv4(ip.ipv4)
+        .with_ipv6(ip.ipv6)
+        .with_ipv4_options(ip.options)
+        .with_ipv4_fragment(ip.fragment)
+        .with_tcp(ip.tcp)
+        .with_udp(ip.udp)
+        .with_ip_ok(ip.header_ok)
+        .with_transport_checksum_ok(ip.all_ok)
+}
 
 pub(super) fn write(entry: &Buffer, completion: &Completion, timestamp: Option<u64>, owner: bool) {
     let cqe = Cqe::zeroed()
@@ -34,7 +46,8 @@ pub(super) fn write(entry: &Buffer, completion: &Completion, timestamp: Option<u
                 Extra::Immediate(data) => (CqeOpcode::SEND_IMMEDIATE, data),
                 Extra::Invalidate(key) => (CqeOpcode::SEND_INVALIDATE, key),
             };
-            cqe.with_opcode(opcode)
+            with_ip(cqe, info.ip)
+                .with_opcode(opcode)
                 .with_immediate(word)
                 .with_length(info.length)
                 .with_source_qpn(info.source_qpn)
@@ -42,21 +55,24 @@ pub(super) fn write(entry: &Buffer, completion: &Completion, timestamp: Option<u
                 .with_service_level(info.service_level)
                 .with_path_bits(info.path_bits)
                 .with_has_grh(info.has_grh)
-                .with_ipv4(info.ip.ipv4)
-                .with_ipv6(info.ip.ipv6)
-                .with_ipv4_options(info.ip.options)
-                .with_ipv4_fragment(info.ip.fragment)
-                .with_tcp(info.ip.tcp)
-                .with_udp(info.ip.udp)
-                .with_ip_ok(info.ip.header_ok)
-                .with_transport_checksum_ok(info.ip.all_ok)
                 .with_checksum(if info.ip.all_ok { u16::MAX } else { 0 })
         }
+        Outcome::Frame(info) if info.garbled => Cqe::from_words([u32::MAX; 8]).with_owner(owner),
+        Outcome::Frame(info) => with_ip(cqe, info.ip)
+            .with_opcode(CqeOpcode::SEND)
+            .with_length(info.length)
+            .with_rss_hash(info.hash)
+            .with_has_cvlan(info.tag.is_some_and(|tag| !tag.is_service))
+            .with_has_svlan(info.tag.is_some_and(|tag| tag.is_service))
+            .with_vlan_tag(info.tag.map_or(0, |tag| tag.control))
+            .with_ipv6_extensions(info.ip.ipv6_extensions.into())
+            .with_checksum(info.ip.sum),
     };
-    // A timestamp takes the place of the source LID and the service level.
+    // A timestamp takes the place of the source LID and the service level, or of the VLAN tag.
+    // Drivers disagree about one whose low part is 0, so that one is a tick late.
     entry.store(&timestamp.map_or(cqe, |time| {
         cqe.with_timestamp_high((time >> 16) as u32)
-            .with_timestamp_low(time as u16)
+            .with_timestamp_low((time as u16).max(1))
     }));
 }
 

@@ -18,6 +18,7 @@ use crate::chip::receive_queue::{Format, ReceiveQueue};
 use crate::chip::wq_layout::{check_queue_size, WqLayout};
 use crate::config::Quirk;
 use crate::device::Device;
+use crate::ethernet::EthernetQp;
 use crate::memory::Accessor;
 use crate::queue::Wqe;
 use crate::trace::Tracer;
@@ -46,6 +47,38 @@ fn encode_path(path: &Path) -> cx::Path {
         .with_service_level(path.address.service_level())
 }
 
+/// What the QP has to do with frames, if it is an Ethernet QP.
+fn decode_ethernet(device: &Device, context: cx::QpContext) -> Checked<Option<Box<EthernetQp>>> {
+    let is_ethernet = context.shared().service() == Service::MLX
+        && context.primary_path().link_type() == cx::LINK_TYPE_ETHERNET
+        && device.params.config.can_be_ethernet();
+    if !is_ethernet {
+        return Ok(None);
+    }
+    let (caps, qp) = (&device.params.caps, EthernetQp::new(context));
+    require!(
+        caps.keep_fcs() || !qp.keep_fcs,
+        BadParameter,
+        "keeping the FCS was not offered"
+    );
+    if let Some(rss) = qp.rss {
+        let hashes_udp = rss.udp_ipv4() || rss.udp_ipv6();
+        let bases = rss.base_qpn() | if hashes_udp { rss.udp_base_qpn() } else { 0 };
+        require!(
+            rss.log_qps() <= caps.log_max_rss_qps() && bases % (1 << rss.log_qps()) == 0,
+            BadParameter,
+            "RSS over 2^{} QPs, which are too many or not aligned",
+            rss.log_qps()
+        );
+        require!(
+            rss.function().name().is_some() && (caps.udp_rss() || !hashes_udp),
+            BadParameter,
+            "this hash was not offered"
+        );
+    }
+    Ok(Some(Box::new(qp)))
+}
+
 pub(super) struct Qps;
 
 impl QpHal for Qps {
@@ -67,8 +100,14 @@ impl QpHal for Qps {
         let mut sq = WqLayout::new(ring, 0, shared.log_sq_size(), shared.log_sq_stride());
         let mut rq = WqLayout::new(ring, 0, shared.log_rq_size(), shared.log_rq_stride());
 
-        // Without a receive queue, mlx4 leaves nonsense in its size and stride.
-        let has_rq = !shared.has_srq() && shared.service() != Service::XRC && context.record() != 0;
+        let ethernet = decode_ethernet(device, context)?;
+        let has_sq = ethernet.as_ref().is_none_or(|it| it.rss.is_none());
+        // Without a receive queue, mlx4_ib leaves nonsense in its size and stride, and mlx4_en in
+        // the address of its record.
+        let has_rq = !shared.has_srq()
+            && shared.service() != Service::XRC
+            && context.record() != 0
+            && (ethernet.is_none() || has_sq && rq.log_size != 0);
         if has_rq {
             check_queue_size(rq.log_size, device.params.caps.log_max_qp_size())?;
             if rq.stride() > sq.stride() {
@@ -77,7 +116,7 @@ impl QpHal for Qps {
                 rq.start = sq.size() * sq.stride();
             }
         }
-        if device.has_quirk(Quirk::Prefetch) && !context.no_prefetch() {
+        if has_sq && device.has_quirk(Quirk::Prefetch) && !context.no_prefetch() {
             send_queue::check_stamps(&device.memory, &sq)?;
         }
         Ok(QpResources {
@@ -86,7 +125,8 @@ impl QpHal for Qps {
             fast_registration: context.fast_registration(),
             signal_all: false,
             misnamed_receive: None,
-            sq: Some(Box::new(SendQueue::new(sq))),
+            sq: has_sq.then(|| SendQueue::boxed(sq, ethernet.is_some())),
+            ethernet,
             rq: has_rq.then(|| {
                 ReceiveQueue::boxed(
                     Format::ConnectXRq,
@@ -98,7 +138,12 @@ impl QpHal for Qps {
     }
 
     fn trace_context(&self, tracer: Tracer, shared: QpContext) {
-        tracer.input(cx::QpContext::zeroed().with_shared(shared));
+        let context = cx::QpContext::zeroed().with_shared(shared);
+        if context.rss() {
+            tracer.input(cx::RssContext::zeroed().with_qp(context));
+        } else {
+            tracer.input(context);
+        }
     }
 
     fn decode_paths(&self, shared: &QpContext) -> Paths {
@@ -152,7 +197,10 @@ impl QpHal for Qps {
             usize::from(lso.segment_size()),
         );
         let headers = segments.bytes(end.next_multiple_of(UNIT))?[LsoSegment::SIZE..end].to_vec();
-        if mss == 0 || wqe.big_header != (end > PREFETCH_SIZE) {
+        // mlx4_en calls every header big.
+        let is_misflagged =
+            wqe.big_header != (end > PREFETCH_SIZE) && !(wqe.is_frame && wqe.big_header);
+        if mss == 0 || is_misflagged {
             return Err(Syndrome::LOCAL_QP_OPERATION);
         }
         Ok(Lso { headers, mss })

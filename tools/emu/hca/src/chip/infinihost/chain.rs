@@ -170,8 +170,8 @@ impl WorkQueue for Chain {
             opcode: self.next.opcode(),
             flags: request.load::<NextSegment>().flags(),
             fence: self.next.fence(),
-            big_header: false,
             body: request.to_vec().split_off(NextSegment::SIZE),
+            ..Wqe::default()
         }))
     }
 

@@ -30,6 +30,8 @@ pub(super) fn write(entry: &Buffer, completion: &Completion, _: Option<u64>, own
             })
             .with_syndrome(syndrome)
             .with_doorbell_count(doorbells),
+        // InfiniHost has no Ethernet port.
+        Outcome::Frame(_) => cqe,
         Outcome::Received(info) => {
             let cqe = match info.extra {
                 Extra::Immediate(data) if info.is_write => cqe

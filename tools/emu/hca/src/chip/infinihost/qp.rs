@@ -100,6 +100,7 @@ impl QpHal for Qps {
             )
         };
         Ok(QpResources {
+            ethernet: None,
             pd: context.pd(),
             xrcd: 0,
             fast_registration: false,
