@@ -157,7 +157,7 @@ impl PortSetting {
     /// The input modifier of SET_PORT that makes this setting on `port`.
     #[inline]
     pub const fn input_modifier(self, port: u8) -> u32 {
-        self.bits() << 8 | port as u32
+        (self.bits() << 8) | port as u32
     }
 }
 

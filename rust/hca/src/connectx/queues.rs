@@ -174,7 +174,7 @@ impl Cqe {
         // When the low part has just wrapped to 0, its carry has not reached the high part yet.
         let low = self.timestamp_low();
         let high = self.timestamp_high().wrapping_add((low == 0) as u32);
-        (high as u64) << 16 | low as u64
+        ((high as u64) << 16) | low as u64
     }
 }
 

@@ -29,7 +29,7 @@ pub mod rule_priority {
 /// The input modifier of WRITE_MCG with [`DEFAULT_GROUP`](super::modifier::DEFAULT_GROUP).
 #[inline]
 pub const fn default_group(port: u8, unicast: bool) -> u32 {
-    (port as u32) << 16 | (unicast as u32) << 1
+    ((port as u32) << 16) | ((unicast as u32) << 1)
 }
 
 layout! {

@@ -80,7 +80,7 @@ impl Frame {
 
     fn number(&self, start: usize, length: usize) -> u64 {
         let bytes = self.0[start..start + length].iter();
-        bytes.fold(0, |number, &byte| number << 8 | u64::from(byte))
+        bytes.fold(0, |number, &byte| (number << 8) | u64::from(byte))
     }
 
     pub fn destination(&self) -> u64 {

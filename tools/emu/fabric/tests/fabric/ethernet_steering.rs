@@ -85,7 +85,7 @@ fn the_vlan_filter_applies_once_it_is_set_unless_the_port_is_promiscuous() {
         let [mut a, mut b] = Nic::several("", mode);
         let mut taken = |b: &mut Nic| {
             [0, 7, 8].map(|vlan| {
-                let frame = tagged(3 << 13 | vlan, raw(b.mac, a.mac, 60));
+                let frame = tagged((3 << 13) | vlan, raw(b.mac, a.mac, 60));
                 passes(&mut a, b, frame)
             })
         };

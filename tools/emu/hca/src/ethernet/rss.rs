@@ -9,7 +9,7 @@ use wire::offload::Flow;
 fn toeplitz(key: &[u8; RSS_KEY_SIZE], input: &[u8]) -> u32 {
     let mut hash = 0;
     for (byte, key) in input.iter().zip(key.windows(5)) {
-        let window = key.iter().fold(0, |bits, &it| bits << 8 | u64::from(it));
+        let window = key.iter().fold(0, |bits, &it| (bits << 8) | u64::from(it));
         for bit in (0..8).filter(|bit| byte & (0x80 >> bit) != 0) {
             hash ^= (window >> (8 - bit)) as u32;
         }
@@ -22,7 +22,7 @@ fn toeplitz(key: &[u8; RSS_KEY_SIZE], input: &[u8]) -> u32 {
 fn xor(input: &[u8]) -> u32 {
     let halves = input.chunks_exact(2);
     let sum = halves.fold(0, |sum, it| sum ^ u16::from_be_bytes([it[0], it[1]]));
-    u32::from(sum) << 16 | u32::from(sum ^ sum >> 8)
+    (u32::from(sum) << 16) | u32::from(sum ^ (sum >> 8))
 }
 
 /// The QPN for a frame that holds `flow`, and its hash.

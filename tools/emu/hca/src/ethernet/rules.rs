@@ -84,7 +84,7 @@ impl RuleTable {
     pub(crate) fn attach(&mut self, rule: Rule) -> Option<u64> {
         (self.rules.len() < MAX_RULES).then(|| {
             // Both halves of a handle differ from the last one's, so that a driver must keep both.
-            self.last_handle = self.last_handle.wrapping_add(1 << 32 | 1);
+            self.last_handle = self.last_handle.wrapping_add((1 << 32) | 1);
             self.rules.insert(self.last_handle, rule);
             self.last_handle
         })

@@ -141,7 +141,7 @@ fn cut(Lso { headers, mss }: &Lso, data: &[u8]) -> Result<Vec<Vec<u8>>, Syndrome
 
 fn route(device: &Device, port: u8, wqe: &Wqe, frame: &Frame) -> Route {
     let named =
-        u64::from(wqe.flags.loopback_mac_high()) << 32 | u64::from(wqe.flags.loopback_mac_low());
+        (u64::from(wqe.flags.loopback_mac_high()) << 32) | u64::from(wqe.flags.loopback_mac_low());
     let is_own = || {
         let (filters, flow) = (device.ethernet.port(port), offload::flow(frame.bytes()));
         let filters = filters.map(|it| (port, &it.filters));

@@ -269,7 +269,7 @@ impl Nic {
             self.host.attach(rule.with_qpn(qpn), &spec.to_bytes());
             return;
         }
-        let is_unicast = mac >> 40 & 1 == 0;
+        let is_unicast = (mac >> 40) & 1 == 0;
         let gid = SteeringGid::zeroed().with_port(1).with_unicast(is_unicast);
         let gid = gid.with_mac(mac).to_bytes();
         let mut index = self.host.must(Opcode::MGID_HASH, 0, &gid) as u32;

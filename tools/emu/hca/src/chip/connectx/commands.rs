@@ -79,7 +79,7 @@ fn query_func(hca: &mut Hca, command: &Command) -> Reply {
 /// A port's MAC is its GUID without the two bytes in the middle, and is never a group's.
 fn mac(guid: u64) -> u64 {
     const GROUP: u64 = 1 << 40;
-    ((guid >> 40) << 24 | guid & 0xff_ffff) & !GROUP
+    (((guid >> 40) << 24) | guid & 0xff_ffff) & !GROUP
 }
 
 fn query_port(hca: &mut Hca, command: &Command) -> Reply {
