@@ -2,7 +2,7 @@
 
 //! Mailboxes of the commands that only ConnectX has.
 
-use super::EthernetSpeed;
+use super::phy::EthernetSpeed;
 
 /// The value of [`InitHca::version`](crate::firmware::InitHca::version).
 pub const INIT_HCA_VERSION: u8 = 2;

@@ -2,7 +2,7 @@
 
 //! How a received frame finds its QP: B0 entries, device-managed rules and receive-side scaling.
 
-use super::QpContext;
+use super::contexts::QpContext;
 
 /// [`Group::protocol`](crate::multicast::Group::protocol) of an InfiniBand group.
 pub const PROTOCOL_INFINIBAND: u8 = 0;
