@@ -3,7 +3,7 @@
 //! What a lab consists of.
 
 use crate::PciAddress;
-use anyhow::{ensure, Context, Result};
+use anyhow::{bail, ensure, Context, Result};
 use clap::ValueEnum;
 use rustix::fs::{access, Access};
 use std::collections::HashSet;
@@ -54,6 +54,14 @@ pub enum Provider {
     Stock,
 }
 
+/// The protocol of an adapter's port.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, ValueEnum)]
+pub enum Link {
+    #[default]
+    Infiniband,
+    Ethernet,
+}
+
 /// The kernel that the guests boot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, ValueEnum)]
 pub enum Kernel {
@@ -85,7 +93,7 @@ macro_rules! display_as_on_the_command_line {
         }
     )*};
 }
-display_as_on_the_command_line!(Chip, Driver, Provider, Kernel, Stage);
+display_as_on_the_command_line!(Chip, Driver, Provider, Link, Kernel, Stage);
 
 /// What differs from guest to guest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -149,6 +157,10 @@ pub struct Config {
     pub until: Stage,
     /// Whether the guests have adapters. Without them there is no [`Stage::Fabric`].
     pub hca: bool,
+    /// The protocols of each adapter's ports. The first port has the guest's address.
+    pub links: [Link; 2],
+    /// The guests that have virtio-net and Soft-RoCE, in place of their chip and driver.
+    pub rxe_guests: Vec<usize>,
     /// The emulator's `OPTION[=VALUE]` words, for every adapter.
     pub hca_options: Vec<String>,
     pub module_params: Vec<ModuleParam>,
@@ -199,6 +211,8 @@ impl Default for Config {
             kernel: Kernel::default(),
             until: Stage::default(),
             hca: true,
+            links: Default::default(),
+            rxe_guests: Vec::new(),
             hca_options: Vec::new(),
             module_params: Vec::new(),
             cpus: 2,
@@ -255,6 +269,7 @@ impl Config {
             self.hca || self.passthrough.is_some() || self.until < Stage::Fabric,
             "guests without adapters have no fabric"
         );
+        self.validate_links()?;
         let directories = [
             ("share", &self.share),
             ("share", &self.share_rw),
@@ -326,6 +341,39 @@ impl Config {
         Ok(())
     }
 
+    fn validate_links(&self) -> Result<()> {
+        let has_ethernet = self.links.contains(&Link::Ethernet);
+        ensure!(
+            self.hca || !has_ethernet,
+            "only an emulated adapter's ports can be chosen"
+        );
+        let mut adapters = self.guests_with_adapters().map(|it| self.guests[it].chip);
+        if let Some(chip) = adapters.find(|&chip| has_ethernet && chip != Chip::Connectx3) {
+            bail!("{chip} has no Ethernet ports");
+        }
+        if !self.rxe_guests.is_empty() {
+            ensure!(self.links[0] == Link::Ethernet, "an rxe guest needs --link ethernet");
+            ensure!(self.topology.is_none(), "a topology has no place for an rxe guest");
+            ensure!(
+                self.guests_with_adapters().next().is_some(),
+                "at least one guest must have an adapter"
+            );
+        }
+        Ok(())
+    }
+
+    /// As `--chip` has it.
+    pub(crate) fn chip_name(&self, guest: usize) -> String {
+        match self.rxe_guests.contains(&guest) {
+            true => "rxe".into(),
+            false => self.guests[guest].chip.to_string(),
+        }
+    }
+
+    pub(crate) fn guests_with_adapters(&self) -> impl Iterator<Item = usize> + '_ {
+        (0..self.guests.len()).filter(|guest| !self.rxe_guests.contains(guest))
+    }
+
     /// For `insmod`, which does not read the kernel's command line.
     pub(crate) fn params_of<'a>(
         &'a self,
@@ -341,7 +389,7 @@ impl Config {
     }
 
     pub(crate) fn uses_mlxrs(&self) -> bool {
-        self.guests.iter().any(|guest| guest.driver == Driver::Rust)
+        self.guests_with_adapters().any(|guest| self.guests[guest].driver == Driver::Rust)
     }
 }
 
@@ -354,7 +402,7 @@ fn try_writing(path: &Path) -> io::Result<()> {
     fs::remove_file(fs::canonicalize(path)?)
 }
 
-/// The address of a guest's `ib0`.
+/// The address of a guest's first interface.
 pub fn address(guest: usize) -> Ipv4Addr {
     Ipv4Addr::from_bits(Ipv4Addr::new(192, 0, 2, 1).to_bits() + guest as u32)
 }

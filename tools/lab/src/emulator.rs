@@ -6,7 +6,7 @@ use crate::process::{Health, Launch, Process};
 use crate::run_dir::SCRATCH;
 use crate::tail::Tail;
 use crate::wiring::Wiring;
-use crate::{build, BadOption, Config, Finding, Source};
+use crate::{build, BadOption, Config, Finding, Link, Source};
 use anyhow::{anyhow, Context, Result};
 use std::ffi::OsString;
 use std::fs;
@@ -28,6 +28,11 @@ pub(crate) fn socket(adapter: usize) -> String {
     format!("{SCRATCH}/hca{adapter}.sock")
 }
 
+/// The same for the port of the Ethernet switch to which a guest's virtio-net leads.
+pub(crate) fn ethernet_socket(guest: usize) -> String {
+    format!("{SCRATCH}/ethernet{guest}.sock")
+}
+
 /// Builds the emulator.
 pub(crate) fn program() -> Result<PathBuf> {
     build::program("mlxrs-emu", "mlxrs-emu")
@@ -41,10 +46,15 @@ pub(crate) fn fabric(config: &Config, wiring: &Wiring) -> Result<Vec<OsString>> 
     }
     for (index, adapter) in wiring.adapters.iter().enumerate() {
         let mut words = vec![config.guests[adapter.guest].chip.to_string()];
+        let ethernet = (1..).zip(config.links).filter(|it| it.1 == Link::Ethernet);
+        words.extend(ethernet.map(|(port, _)| format!("port{port}=eth")));
         words.extend_from_slice(&config.hca_options);
         words.push(format!("socket={}", socket(index)));
         arguments.extend(["--hca", &words.join(","), "--label", &adapter.label].map(Into::into));
         arguments.extend(adapter.node.iter().map(|id| format!("--node={id}").into()));
+    }
+    for &guest in &config.rxe_guests {
+        arguments.extend(["--ethernet-socket".into(), ethernet_socket(guest).into()]);
     }
     Ok(arguments)
 }

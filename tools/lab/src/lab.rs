@@ -230,7 +230,7 @@ impl Lab {
         })?;
         // Only now, so that opensm's first sweep finds every port.
         if config.until >= Stage::Fabric {
-            announce("starting opensm and IPoIB");
+            announce("joining the fabric");
             self.run_everywhere(&["lab-up", "fabric"])?;
         }
         Ok(())

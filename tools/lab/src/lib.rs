@@ -45,7 +45,7 @@ mod wiring;
 pub use bad_option::BadOption;
 pub use check::check;
 pub use config::{
-    address, Chip, Config, Driver, GuestConfig, Kernel, ModuleParam, Provider, Stage,
+    address, Chip, Config, Driver, GuestConfig, Kernel, Link, ModuleParam, Provider, Stage,
 };
 pub use emulator::Usage;
 pub use job::{Job, JobControl, Output, Status};

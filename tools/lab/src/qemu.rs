@@ -141,6 +141,13 @@ impl Machine<'_> {
                 monitor::socket(&name)
             );
         }
+        if config.rxe_guests.contains(&guest) {
+            words += &format!(
+                " -netdev stream,id=lan,server=off,addr.type=unix,addr.path={} \
+                 -device virtio-net-pci,netdev=lan,mac=52:54:00:00:00:{guest:02x},romfile=",
+                emulator::ethernet_socket(guest)
+            );
+        }
         if let Some(address) = &config.passthrough {
             words += &format!(" -device vfio-pci,id=hca,bus=root-port0,host={address}");
         }

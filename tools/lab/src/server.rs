@@ -180,7 +180,7 @@ impl Server {
             lines.push(format!(
                 "guest{index}: {}, {}, driver {}, provider {}",
                 address(index),
-                guest.chip,
+                self.config.chip_name(index),
                 guest.driver,
                 guest.provider
             ));

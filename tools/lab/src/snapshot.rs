@@ -35,7 +35,7 @@ pub(crate) struct Snapshot {
     pub console: Vec<u8>,
 }
 
-fn is_wanted(machine: &Machine<'_>) -> bool {
+fn is_wanted(machine: &Machine<'_>, guest: usize) -> bool {
     let config = machine.config;
     // KVM boots quickly. The others change too often, or hold state that is QEMU's or a debugger's.
     let is_special = machine.kvm
@@ -43,6 +43,7 @@ fn is_wanted(machine: &Machine<'_>) -> bool {
         || config.icount
         || config.iommu
         || config.gdb
+        || config.rxe_guests.contains(&guest)
         || config.passthrough.is_some();
     // Lockdep objects to pciehp's own locks when a card is plugged in, and then turns itself off.
     !is_special
@@ -70,7 +71,7 @@ fn name(machine: &Machine<'_>, guest: usize) -> Result<String> {
 
 /// The snapshot that `guest` is to start from, if any. One that is missing is made in `run`.
 pub(crate) fn obtain(machine: &Machine<'_>, guest: usize, run: &Path) -> Result<Option<Snapshot>> {
-    if !is_wanted(machine) {
+    if !is_wanted(machine, guest) {
         return Ok(None);
     }
     let directory = Path::new(DIRECTORY).join(name(machine, guest)?);

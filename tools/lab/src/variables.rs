@@ -4,17 +4,27 @@
 
 use crate::build::Build;
 use crate::wiring::Wiring;
-use crate::{Config, Provider};
+use crate::{Config, Link, Provider};
 use std::time::UNIX_EPOCH;
 
 /// A line of `NAME=VALUE` for each variable, and then an empty one.
 pub(crate) fn of_guest(config: &Config, wiring: &Wiring, index: usize) -> String {
     let guest = config.guests[index];
     let now = UNIX_EPOCH.elapsed().unwrap_or_default();
+    let [first, second] = match config.rxe_guests.contains(&index) {
+        true => [Link::Ethernet; 2],
+        false => config.links,
+    };
+    let interface = match first {
+        Link::Infiniband => "ib0",
+        Link::Ethernet => "eth0",
+    };
     let mut lines = vec![
         format!("LAB_GUEST={index}"),
         format!("LAB_GUESTS={}", config.guests.len()),
-        format!("LAB_CHIP={}", guest.chip),
+        format!("LAB_CHIP={}", config.chip_name(index)),
+ format!("LAB_LINKS={first},{second}"),
+ format!("LAB_INTERFACE={interface}"),
         format!("LAB_DRIVER={}", guest.driver),
         format!("LAB_KERNEL={}", Build::of(config)),
         // These are for init alone.

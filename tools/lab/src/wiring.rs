@@ -37,7 +37,7 @@ pub(crate) struct Wiring {
 impl Wiring {
     pub fn of(config: &Config) -> Result<Self> {
         let Some(path) = &config.topology else {
-            let guests = (0..config.guests.len()).filter(|_| config.hca);
+            let guests = config.guests_with_adapters().filter(|_| config.hca);
             let adapters = guests.map(|guest| Adapter {
                 guest,
                 label: format!("guest{guest}"),

@@ -3,14 +3,37 @@
 //! The options that describe a lab.
 
 use anyhow::{bail, ensure, Context, Result};
-use clap::Args;
+use clap::{Args, ValueEnum};
 use mlxrs_lab::{
-    BadOption, Chip, Config, Driver, GuestConfig, Kernel, ModuleParam, PciAddress, Provider, Stage,
+    BadOption, Chip, Config, Driver, GuestConfig, Kernel, Link, ModuleParam, PciAddress, Provider, Stage,
 };
 use std::path::{Path, PathBuf};
 
 /// Where `scripts/env` keeps the host's directories that it hides.
 const HIDDEN_HOST: &str = "/.mlxrs/host";
+
+/// What `--chip` takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Nic {
+    /// ConnectX-3
+    Connectx3,
+    /// InfiniHost
+    Tavor,
+    /// InfiniHost III
+    Arbel,
+    /// No adapter, but virtio-net and Soft-RoCE. It needs --link ethernet
+    Rxe,
+}
+
+impl Nic {
+    fn chip(self) -> Chip {
+        match self {
+            Self::Connectx3 | Self::Rxe => Chip::Connectx3,
+            Self::Tavor => Chip::Tavor,
+            Self::Arbel => Chip::Arbel,
+        }
+    }
+}
 
 #[derive(Debug, Args)]
 pub struct Setup {
@@ -21,7 +44,11 @@ pub struct Setup {
         default_value = "connectx3",
         ignore_case = true
     )]
-    chip: Vec<Chip>,
+    chip: Vec<Nic>,
+
+    /// The protocol of both ports, or a comma list with one for each
+    #[arg(long, value_delimiter = ',', default_value = "infiniband", ignore_case = true)]
+    link: Vec<Link>,
 
     /// The driver: one for all guests, or a comma list with one for each
     #[arg(
@@ -154,9 +181,15 @@ impl Setup {
             None if !self.host.is_empty() => self.host.len(),
             None => listed.max(Config::default().guests.len()),
         };
+        let nics = one_per_guest("--chip", &self.chip, count)?;
+        let links = match self.link[..] {
+            [both] => [both; 2],
+            [first, second] => [first, second],
+            _ => bail!("--link has {} values, but an adapter has 2 ports", self.link.len()),
+        };
         let chips = match &self.passthrough {
             Some(address) => vec![address.chip()?],
-            None => one_per_guest("--chip", &self.chip, count)?,
+            None => nics.iter().map(|it| it.chip()).collect(),
         };
         let emulated = !self.no_hca && self.passthrough.is_none();
         let drivers = one_per_guest("--driver", &self.driver, count)?;
@@ -178,6 +211,8 @@ impl Setup {
             kernel: self.kernel,
             until: self.until.unwrap_or(furthest),
             hca: emulated,
+            links,
+ rxe_guests: (0..count).filter(|&it| nics[it] == Nic::Rxe).collect(),
             hca_options: self.hca_option.clone(),
             module_params: self.module_param.clone(),
             cpus: self.cpus,
@@ -291,6 +326,12 @@ mod tests {
                 "--guests 3 --provider rust,stock",
                 "--provider has 2 values",
             ),
+            ("--link roce", "infiniband, ethernet"),
+            ("--link ethernet,ethernet,ethernet", "has 2 ports"),
+            ("--link ethernet --chip arbel", "arbel has no Ethernet"),
+            ("--link ethernet --no-hca", "only an emulated adapter"),
+            ("--chip connectx3,rxe", "needs --link ethernet"),
+            ("--chip rxe --link ethernet", "must have an adapter"),
             ("--provider c", "rust, stock"),
             ("--guests 0", "1 to 254 guests"),
             ("--cpus 0", "1 to 255 CPUs"),
