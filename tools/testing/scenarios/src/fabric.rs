@@ -62,11 +62,13 @@ impl Fabric {
         let mut config = Config {
             guests: setup.guests(),
             kernel: setup.kernel,
-            until: match setup.has_infiniband() {
+            until: match setup.has_infiniband() || setup.has_interfaces() {
                 true => Stage::Fabric,
                 false => Stage::Driver,
             },
             hca_options: setup.hca_options(),
+            links: setup.links(),
+            module_params: setup.module_params()?,
             high_memory: setup.has_option(HIGH_MEMORY),
             iommu: setup.has_option(IOMMU),
             files: test_programs(setup.kernel)?,
@@ -275,6 +277,10 @@ impl Guest<'_> {
         let output = self.start_write(file, format)?.wait()?.output;
         ensure!(!output.status.success(), "{file} accepted {format:?}");
         Ok(output.stderr.trim_end().to_owned())
+    }
+
+    pub fn index(&self) -> usize {
+        self.index
     }
 
     pub fn address(&self) -> String {

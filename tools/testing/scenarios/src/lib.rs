@@ -4,6 +4,7 @@
 
 pub mod bench;
 pub mod counts;
+pub mod ethernet;
 pub mod fabric;
 pub mod parity;
 pub mod plan;

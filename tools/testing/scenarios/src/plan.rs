@@ -8,7 +8,7 @@ use mlxrs_lab::Kernel::{Debug, Stock};
 
 use mlxrs_lab::Provider;
 
-use crate::setup::{Setup, HIGH_MEMORY, IOMMU};
+use crate::setup::{Setup, BOTH_LINKS, ETHERNET, FLOW_RULES, HIGH_MEMORY, IOMMU};
 use crate::suite::{Scenario, Tier};
 
 const CHIPS: [Chip; 3] = [Connectx3, Tavor, Arbel];
@@ -167,6 +167,13 @@ const PROVIDER_VARIANTS: &[(Chip, &[&str])] = &[
     ),
 ];
 
+/// Ethernet in other steering modes, on other firmware, and beside InfiniBand.
+const ETHERNET_VARIANTS: &[&[&str]] = &[
+    &[BOTH_LINKS, "cqe-size=32"],
+    &[BOTH_LINKS, FLOW_RULES, HIGH_MEMORY],
+    &[ETHERNET, "steering=a0", "optional=off", IOMMU],
+];
+
 /// Scenarios beyond the core list that a quirk needs, to have any effect.
 const FOR_QUIRKS: &[(&str, &str)] = &[
     ("gid-without-grh", "ud_pingpong"),
@@ -243,6 +250,17 @@ pub fn setups() -> Vec<Setup> {
         ..Setup::new(&[chip], &[Rust], Debug)
     }));
     setups.extend(provider_setups());
+    setups.extend(ethernet_setups());
+    setups
+}
+
+fn ethernet_setups() -> Vec<Setup> {
+    let setup = |options, drivers: &[_]| Setup {
+        options,
+        ..Setup::new(&[Connectx3], drivers, Stock)
+    };
+    let mut setups = vec![setup(&[ETHERNET], &[C])];
+    setups.extend(ETHERNET_VARIANTS.iter().map(|it| setup(it, &[C])));
     setups
 }
 
@@ -285,6 +303,11 @@ pub fn runs(tier: Tier, setup: &Setup, scenario: &Scenario) -> bool {
 fn in_matrix(setup: &Setup, scenario: &Scenario) -> bool {
     if setup.has_our_provider() && !scenario.uses_provider {
         return false;
+    }
+    if setup.has_interfaces() {
+        let is_for_it = scenario.name.starts_with("net_") || scenario.name == "load";
+        let wanted = scenario.core || setup.options == [ETHERNET];
+        return is_for_it && wanted && scenario.applies(setup);
     }
     // The debug kernel is slow, and what it finds in a C driver says little about the emulator.
     let core_only = !setup.options.is_empty() || setup.is_debug() && !setup.all_run_mlxrs();
@@ -349,6 +372,7 @@ fn has_its_turn(setup: &Setup, scenario: &Scenario) -> bool {
     let needs_debug = !in_matrix(&with(Stock), scenario);
     let chosen = chosen_chips(setup, scenario);
     match (&setup.chips[..], &setup.drivers[..], setup.kernel) {
+        _ if setup.has_interfaces() => true,
         _ if !setup.options.is_empty() => {
             let place = UNDER_TRAFFIC.iter().position(|it| *it == scenario.name);
             let own = turn(&setup.options.concat(), 2);

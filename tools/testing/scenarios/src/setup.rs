@@ -4,14 +4,22 @@
 
 use std::fmt;
 
-use mlxrs_lab::{Chip, Driver, GuestConfig, Kernel, Provider};
+use anyhow::Result;
+use mlxrs_lab::{Chip, Driver, GuestConfig, Kernel, Link, ModuleParam, Provider};
 
 // The options that are the lab's, and not the emulator's.
 pub const HIGH_MEMORY: &str = "high-memory";
 pub const IOMMU: &str = "iommu";
+pub const ETHERNET: &str = "link=ethernet";
+pub const BOTH_LINKS: &str = "link=ethernet,infiniband";
+/// Has the driver use device-managed steering.
+pub const FLOW_RULES: &str = "flow-rules";
+const OF_THE_LAB: [&str; 5] = [HIGH_MEMORY, IOMMU, ETHERNET, BOTH_LINKS, FLOW_RULES];
 
-/// What each of the emulator's profiles implies, as far as scenarios depend on it.
+/// What a link or one of the emulator's profiles implies, as far as scenarios depend on it.
 const PROFILES: &[(&str, &[&str])] = &[
+    (ETHERNET, &["port1=eth", "port2=eth"]),
+    (BOTH_LINKS, &["port1=eth"]),
     ("profile=connectx-2.6", &["firmware=2.6.900"]),
     ("profile=connectx2-2.8", &["firmware=2.8.0", "port2=eth"]),
     ("profile=connectx3-2.11", &["firmware=2.11.500"]),
@@ -103,7 +111,7 @@ impl Setup {
         let options = self
             .options
             .iter()
-            .filter(|option| ![HIGH_MEMORY, IOMMU].contains(option));
+            .filter(|option| !OF_THE_LAB.contains(option));
         options.map(ToString::to_string).collect()
     }
 
@@ -120,6 +128,27 @@ impl Setup {
     pub fn is_ethernet(&self, port: u8) -> bool {
         let kind = self.value_of(&format!("port{port}"));
         kind.is_some_and(|kind| kind.ends_with("eth"))
+    }
+
+    /// Whether the lab sets Ethernet interfaces up.
+    pub fn has_interfaces(&self) -> bool {
+        self.value_of("link").is_some()
+    }
+
+    pub fn links(&self) -> [Link; 2] {
+        [1, 2].map(
+            |port| match self.has_interfaces() && self.is_ethernet(port) {
+                true => Link::Ethernet,
+                false => Link::Infiniband,
+            },
+        )
+    }
+
+    pub fn module_params(&self) -> Result<Vec<ModuleParam>> {
+        let rules = self
+            .has_option(FLOW_RULES)
+            .then_some("log_num_mgm_entry_size=-1");
+        rules.into_iter().map(str::parse).collect()
     }
 
     pub fn infiniband_ports(&self) -> Vec<u8> {

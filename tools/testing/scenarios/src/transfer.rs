@@ -90,7 +90,7 @@ pub struct Echo<'a> {
 pub struct Route<'a> {
     pub client: &'a str,
     pub server: &'a str,
-    /// A multicast group on `ib0`, through which the server is reached.
+    /// A multicast group on the guests' first interface, through which the server is reached.
     pub group: Option<&'a str>,
 }
 
@@ -105,7 +105,7 @@ impl<'a> Echo<'a> {
     ) -> Result<Self> {
         let (interface, join) = match route.group {
             Some(group) => (
-                "--interface $(cat /sys/class/net/ib0/ifindex)",
+                "--interface $(cat /sys/class/net/$LAB_INTERFACE/ifindex)",
                 format!("--group {group}"),
             ),
             None => ("", String::new()),

@@ -68,14 +68,14 @@ impl<'a> Churn<'a> {
     }
 }
 
-/// The most calls of [`ipoib_traffic`] that anything may take.
+/// The most calls of [`iperf_and_ping`] that anything may take.
 pub const MAX_ROUNDS: u32 = 12;
 
-/// How often [`ipoib_traffic`] pings each target.
-const PINGS: u32 = 50;
+/// How often [`iperf_and_ping`] pings each target.
+pub const PINGS: u32 = 50;
 
 /// Runs some seconds of iperf3 and lossless ping. Returns the bytes moved.
-pub fn ipoib_traffic(client: Guest<'_>, server: Guest<'_>, targets: &[String]) -> Result<u64> {
+pub fn iperf_and_ping(client: Guest<'_>, server: Guest<'_>, targets: &[String]) -> Result<u64> {
     for target in targets {
         await_reachable(client, target)?;
     }
@@ -150,7 +150,7 @@ pub fn ipoib_under_resize(fabric: &Fabric, resizes: u64) -> Result<IpoibRun> {
     let churns = guests.map(|guest| Churn::start(guest, "ib_ipoib", options));
     let (mut bytes, mut pings) = (0, 0);
     for _ in 0..MAX_ROUNDS {
-        bytes += ipoib_traffic(client, server, &targets)?;
+        bytes += iperf_and_ping(client, server, &targets)?;
         pings += PINGS * u32::try_from(targets.len())?;
 
         let now = read_counts()?;

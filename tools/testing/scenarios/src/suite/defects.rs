@@ -70,6 +70,7 @@ const DEFECTS: &[Defect] = &[
     defect("user_resize_bad_lkey", MTHCA, "bad-ring: MODIFY_CQ"),
     defect("kernel_empty_entries", MLX4, "wc->status is 1, not 0"),
     defect("kernel_inline_refused", BOTH, "is 0, not -22"),
+    defect("net_rings_under_traffic", MLX4, "the link went down"),
     defect("card_after_kexec", MTHCA, "left-running"),
     defect(
         "reload",

@@ -8,7 +8,7 @@ use mlxrs_lab::Chip;
 use super::{kernel, Scenario};
 use crate::fabric::{Fabric, Guest};
 use crate::setup::Setup;
-use crate::workload::{in_connected_mode, ipoib_traffic, ping, ulp_case, MAX_ROUNDS};
+use crate::workload::{in_connected_mode, iperf_and_ping, ping, ulp_case, MAX_ROUNDS};
 
 const EINVAL: u64 = 22;
 const EOPNOTSUPP: u64 = 95;
@@ -86,7 +86,7 @@ fn ipoib(fabric: &Fabric) -> Result<()> {
     ensure!(all_have(fabric, IPOIB_SIZE)?, "sizes: {}", sizes(client)?);
     let growers = guests.map(|guest| guest.spawn(&format!("{FIND_FILES}{GROW_WHILE_BUSY}")));
     for round in 1.. {
-        ipoib_traffic(client, server, &[server.address()])?;
+        iperf_and_ping(client, server, &[server.address()])?;
         if all_have(fabric, 4095)? {
             break;
         }
@@ -96,7 +96,7 @@ fn ipoib(fabric: &Fabric) -> Result<()> {
         .into_iter()
         .try_for_each(|job| job?.finish().map(drop))?;
     // The traffic may have ended with the last step.
-    ipoib_traffic(client, server, &[server.address()])?;
+    iperf_and_ping(client, server, &[server.address()])?;
 
     let file = client.run(&format!("{FIND_FILES}; set -- $files; echo $1"))?;
     for text in ["4094", "0", "32768", "4294971391", "-1", "many", r"\n"] {

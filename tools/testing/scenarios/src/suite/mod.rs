@@ -7,6 +7,7 @@ mod admin;
 mod cards;
 mod debugfs;
 mod defects;
+mod ethernet;
 mod exhaustion;
 mod fabric_faults;
 mod firmware_faults;
@@ -215,6 +216,7 @@ pub fn all() -> Vec<Scenario> {
     [
         ports::scenarios(),
         network::scenarios(),
+        ethernet::scenarios(),
         programs::scenarios(),
         provider::scenarios(),
         user::scenarios(),

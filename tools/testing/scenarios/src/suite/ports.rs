@@ -11,7 +11,9 @@ use crate::setup::HIGH_MEMORY;
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
-        Scenario::new("load", load).core().on_either_port(),
+        Scenario::new("load", load)
+            .core()
+            .protocols(|setup| setup.has_infiniband() || setup.has_interfaces()),
         Scenario::new("ports", ports).core().on_either_port(),
         Scenario::new("topology", topology),
         Scenario::new("interrupts", interrupts)

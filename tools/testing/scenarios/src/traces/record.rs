@@ -11,7 +11,7 @@ use mlxrs_lab::{Chip, Driver, Kernel};
 use crate::fabric::Fabric;
 use crate::setup::Setup;
 use crate::suite;
-use crate::workload::{in_connected_mode, ipoib_traffic, ping};
+use crate::workload::{in_connected_mode, iperf_and_ping, ping};
 
 /// Those that a chip's C driver can run follow IPoIB, and come before the driver is unloaded.
 const SCENARIOS: &[&str] = &[
@@ -52,7 +52,7 @@ fn setup(chip: Chip, driver: Driver) -> Setup {
 fn use_ipoib(fabric: &Fabric) -> Result<()> {
     let [traced, peer] = fabric.pair();
     ping(traced, peer, 56)?;
-    ipoib_traffic(traced, peer, &[])?;
+    iperf_and_ping(traced, peer, &[])?;
     in_connected_mode(fabric, |fabric| ping(fabric.guest(0), fabric.guest(1), 56))?;
     // Its timers would otherwise send during later steps.
     fabric

@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The steps that the Ethernet scenarios and the demonstration share.
+
+use anyhow::{ensure, Context, Result};
+
+use crate::fabric::{Fabric, Guest};
+use crate::transfer::{Echo, Route};
+use crate::workload::{await_reachable, iperf_and_ping, MAX_ROUNDS, PINGS};
+
+pub type Pair<'a> = [Guest<'a>; 2];
+
+/// Reads a number from `eth0`'s directory in sysfs.
+pub fn attribute(guest: Guest<'_>, file: &str) -> Result<u64> {
+    Ok(guest
+        .run(&format!("cat /sys/class/net/eth0/{file}"))?
+        .parse()?)
+}
+
+/// Waits until both ends have carrier and reach each other, after a change that restarts a port.
+pub fn settle([near, far]: Pair<'_>) -> Result<()> {
+    await_reachable(near, &far.address())?;
+    await_reachable(far, &near.address())
+}
+
+/// Echoes TCP and UDP messages between `addresses`, and compares every byte.
+pub fn exchange_between(pair: Pair<'_>, [client, server]: &[String; 2]) -> Result<()> {
+    await_reachable(pair[0], server)?;
+    let route = Route {
+        client,
+        server,
+        group: None,
+    };
+    Echo::start(pair, "tcp", route, 200_000)?.exchange(10, 1)?;
+    Echo::start(pair, "udp", route, 4000)?.exchange(60, 1)
+}
+
+pub fn exchange(pair: Pair<'_>) -> Result<()> {
+    exchange_between(pair, &pair.map(|guest| guest.address()))
+}
+
+/// Runs `change` in each guest, then `body`, and then `undo` in each.
+pub fn changed(
+    pair: Pair<'_>,
+    [change, undo]: [&str; 2],
+    body: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let in_both = |script| pair.iter().try_for_each(|it| it.run(script).map(drop));
+    in_both(change)?;
+    body()?;
+    in_both(undo)?;
+    settle(pair)
+}
+
+pub struct RingRun {
+    pub bytes: u64,
+    pub pings: u32,
+    pub datagrams: u32,
+    pub resizes: [u64; 2],
+}
+
+/// Resizes the rings of two guests under iperf3, until each has done so `resizes` times. A lost
+/// ping or datagram fails the run, as does a change of carrier.
+pub fn rings_under_traffic(fabric: &Fabric, resizes: u64) -> Result<RingRun> {
+    const DATAGRAMS: u32 = 400;
+    const CHURN: &str = "while [ ! -e /tmp/stop-rings ]; do for size in 256 2048 512 1024; do
+        ethtool -G eth0 rx $size tx $size && ethtool -g eth0 | grep -q \"^RX:.$size\\|^RX:..$size\" || exit
+        echo >>/tmp/resizes; done; done";
+    let pair @ [client, server] = fabric.pair();
+    settle(pair)?;
+    let in_each =
+        |read: &dyn Fn(Guest<'_>) -> Result<u64>| anyhow::Ok([read(client)?, read(server)?]);
+    let carrier = || in_each(&|guest| attribute(guest, "carrier_changes"));
+    let before = carrier()?;
+    let mut churns = Vec::new();
+    for guest in pair {
+        guest.run("rm -f /tmp/stop-rings && : >/tmp/resizes")?;
+        churns.push(guest.spawn(CHURN)?);
+    }
+
+    let (near, far) = (client.address(), server.address());
+    let route = Route {
+        client: &near,
+        server: &far,
+        group: None,
+    };
+    let echo = Echo::start(pair, "udp", route, 1400)?;
+    let mut run = RingRun {
+        bytes: 0,
+        pings: 0,
+        datagrams: 0,
+        resizes: [0; 2],
+    };
+    let mut traffic = || {
+        for round in 0..MAX_ROUNDS {
+            run.bytes += iperf_and_ping(client, server, &[far.clone()])?;
+            echo.exchange(DATAGRAMS, round)?;
+            (run.pings, run.datagrams) = (run.pings + PINGS, run.datagrams + DATAGRAMS);
+            run.resizes = in_each(&|guest| Ok(guest.run("wc -l </tmp/resizes")?.parse()?))?;
+            if run.resizes.iter().all(|&done| done >= resizes) {
+                return Ok(());
+            }
+        }
+        None.with_context(|| format!("only {:?} resizes", run.resizes))
+    };
+    let outcome = traffic();
+    for (guest, churn) in pair.iter().zip(churns) {
+        guest.run("touch /tmp/stop-rings")?;
+        churn.finish()?;
+    }
+    ensure!(carrier()? == before, "the link went down");
+    outcome.map(|()| run)
+}
