@@ -104,9 +104,13 @@ pub(crate) fn arm(
     cqn: u32,
     arm: impl FnOnce(&mut Cq) -> Option<u32>,
 ) -> Checked {
+    // mlx4_en's handler may arm a CQ between HW2SW_CQ and the driver's wait for that handler.
+    if device.queues.cqs.get(cqn).is_none() && device.queues.retired_cqs.contains(&cqn) {
+        return Ok(());
+    }
     let cq = cq_for_doorbell(device, uar, cqn)?;
     if let Some(pending) = arm(cq) {
-        let notification = cq.notification(pending);
+        let notification = cq.notification_on_arming(pending);
         notify(device, cqn, notification);
     }
     Ok(())

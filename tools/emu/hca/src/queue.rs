@@ -10,6 +10,8 @@ mod schedule;
 mod table;
 mod wq;
 
+use std::collections::VecDeque;
+
 pub(crate) use self::cq::{Arm, Consumer, Cq, Moderation, Notification};
 pub(crate) use self::cqe::{Completion, FrameInfo, Outcome, ReceiveInfo};
 pub(crate) use self::entry_ring::{EntryRing, Ownership};
@@ -30,6 +32,24 @@ pub(crate) struct Queues {
     pub(crate) qp_timers: Schedule,
     /// When each CQ whose moderation holds an event back must raise it.
     pub(crate) cq_timers: Schedule,
+    /// The CQNs of the Ethernet CQs that were destroyed last.
+    pub(crate) retired_cqs: VecDeque<u32>,
+}
+
+impl Queues {
+    /// More than two ports destroy while one interrupt is being handled.
+    const RETIRED_CQS: usize = 64;
+
+    /// Destroys a CQ, and says whether it existed.
+    pub(crate) fn remove_cq(&mut self, cqn: u32) -> bool {
+        self.cq_timers.cancel(cqn);
+        let removed = self.cqs.remove(cqn);
+        if removed.as_ref().is_some_and(|cq| cq.is_ethernet) {
+            self.retired_cqs.push_front(cqn);
+            self.retired_cqs.truncate(Self::RETIRED_CQS);
+        }
+        removed.is_some()
+    }
 }
 
 /// Checks that a doorbell for object `number` came through the UAR that the object belongs to.

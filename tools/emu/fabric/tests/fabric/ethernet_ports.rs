@@ -296,3 +296,32 @@ fn a_stalled_send_queue_stays_so_until_it_is_reset() {
     a.send(&frame);
     assert_eq!(b.frames(), [frame]);
 }
+
+/// As mlx4_en does while its port is stopped.
+#[test]
+fn arming_without_consuming_raises_events_slowly_and_may_outlast_the_cq() {
+    let [mut a, mut b] = Nic::several("", Mode::B0);
+    b.host.events();
+    b.host.arm(&b.rx.cq, 1, false);
+    a.send(&raw(b.mac, a.mac, 60));
+    assert_eq!(b.host.events().len(), 1);
+
+    b.host.arm(&b.rx.cq, 2, false);
+    assert_eq!(b.host.events().len(), 0);
+    b.host.wait(Duration::from_millis(10));
+    assert_eq!(b.host.events().len(), 1);
+
+    // A new CQE does not wait, and its event stands for the one that was held back.
+    b.host.arm(&b.rx.cq, 3, false);
+    a.send(&raw(b.mac, a.mac, 60));
+    assert_eq!(b.host.events().len(), 1);
+    b.host.wait(Duration::from_millis(10));
+    assert_eq!(b.host.events().len(), 0);
+
+    let other = b.host.create_cq(4);
+    for (cq, rules) in [(&b.rx.cq, vec![]), (&other, vec![Rule::BadDoorbell])] {
+        b.host.must(Opcode::HW2SW_CQ, cq.number, &[]);
+        b.host.arm(cq, 0, false);
+        assert_eq!(b.host.violations(), rules);
+    }
+}

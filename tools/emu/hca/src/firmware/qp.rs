@@ -32,8 +32,13 @@ pub(super) fn rst2init_qp(hca: &mut Hca, command: &Command) -> Reply {
     if context.has_srq() {
         existing(ObjectKind::Srq, queues.srqs.get(context.srqn()))?;
     }
-    hca.qps
-        .insert(qpn, Qp::new(&hca.device, hca.hal.qp, qpn, context)?);
+    let qp = Qp::new(&hca.device, hca.hal.qp, qpn, context)?;
+    for cqn in [context.send_cqn(), context.receive_cqn()] {
+        if let Some(cq) = hca.device.queues.cqs.get_mut(cqn) {
+            cq.is_ethernet |= qp.is_ethernet();
+        }
+    }
+    hca.qps.insert(qpn, qp);
     Ok(0)
 }
 

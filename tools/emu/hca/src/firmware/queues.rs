@@ -43,10 +43,7 @@ pub(super) fn hw2sw_queue(hca: &mut Hca, command: &Command) -> Reply {
     }
     let (device, number) = (&mut hca.device, command.number());
     let existed = match command.opcode {
-        Opcode::HW2SW_CQ => {
-            device.queues.cq_timers.cancel(number);
-            device.queues.cqs.remove(number).is_some()
-        }
+        Opcode::HW2SW_CQ => device.queues.remove_cq(number),
         Opcode::HW2SW_SRQ => device.queues.srqs.remove(number).is_some(),
         _ => {
             device.queues.eqs.route(u64::MAX, number, false);

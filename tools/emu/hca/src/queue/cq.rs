@@ -13,6 +13,9 @@ use crate::violation::Checked;
 
 /// A consumer index has 24 bits.
 const INDEX_MASK: u32 = 0xff_ffff;
+/// While its port is stopped, mlx4_en answers each event by arming the CQ again, and consumes
+/// nothing. A real CPU gets time between those events. An emulated one needs this much.
+const REPEAT_DELAY: Duration = Duration::from_millis(5);
 
 /// Stores a CQE in the chip's format, given its slot, any timestamp and its owner bit.
 type WriteCqe = fn(&Buffer, &Completion, Option<u64>, bool);
@@ -46,7 +49,7 @@ pub(crate) struct Moderation {
 pub(crate) enum Notification {
     None,
     Now,
-    /// Moderation has begun to hold the event back, for at most this long.
+    /// The event is held back from now on, for at most this long.
     After(Duration),
 }
 
@@ -56,6 +59,8 @@ pub(crate) struct Cq {
     pub(crate) uar: u32,
     pub(crate) timestamps: bool,
     pub(crate) moderation: Moderation,
+    /// Whether an Ethernet QP has been given this CQ.
+    pub(crate) is_ethernet: bool,
     /// Whether the CQ has overrun or lost its ring. It then takes no more CQEs.
     pub(crate) failed: bool,
     write_cqe: WriteCqe,
@@ -66,6 +71,10 @@ pub(crate) struct Cq {
     /// The CQEs written since the last one that was solicited or an error.
     since_solicited: u32,
     arm: Arm,
+    /// The consumer index in the last arm doorbell that counted.
+    armed_at: Option<u32>,
+    /// Whether an event for CQEs that software has left unconsumed is being held back.
+    repeats: bool,
     events_raised: u32,
     /// Whether the last event still awaits its disarm doorbell, on a chip that has one.
     awaits_disarm: bool,
@@ -85,6 +94,7 @@ impl Cq {
             uar,
             timestamps: false,
             moderation: Moderation::default(),
+            is_ethernet: false,
             failed: false,
             write_cqe,
             held: 0,
@@ -92,6 +102,8 @@ impl Cq {
             producer: 0,
             since_solicited: u32::MAX,
             arm: Arm::None,
+            armed_at: None,
+            repeats: false,
             events_raised: 0,
             awaits_disarm: false,
         }
@@ -152,6 +164,17 @@ impl Cq {
         Ok(self.held + 1)
     }
 
+    /// Like [`Self::notification`], for the `pending` CQEs that an arm doorbell has found.
+    pub(crate) fn notification_on_arming(&mut self, pending: u32) -> Notification {
+        let consumer = self.producer.wrapping_sub(pending) & INDEX_MASK;
+        let has_consumed = self.armed_at.replace(consumer) != Some(consumer);
+        if has_consumed || pending == 0 || !self.is_ethernet || self.arm != Arm::Next {
+            return self.notification(pending);
+        }
+        self.repeats = true;
+        Notification::After(REPEAT_DELAY)
+    }
+
     /// Decides whether the last `fresh` CQEs raise an event, given the arm state and moderation.
     pub(crate) fn notification(&mut self, fresh: u32) -> Notification {
         let due = match self.arm {
@@ -173,12 +196,12 @@ impl Cq {
         }
     }
 
-    /// Counts a completion event, which disarms the CQ. Says whether moderation had held it back.
+    /// Counts a completion event, which disarms the CQ. Says whether it had been held back.
     pub(crate) fn count_event(&mut self) -> bool {
         self.arm = Arm::None;
         self.events_raised = self.events_raised.wrapping_add(1);
         self.awaits_disarm = true;
-        std::mem::take(&mut self.held) > 0
+        (std::mem::take(&mut self.held) > 0) | std::mem::take(&mut self.repeats)
     }
 
     /// Arms the CQ, and returns the number of CQEs beyond `consumer`.

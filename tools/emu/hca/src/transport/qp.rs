@@ -115,7 +115,7 @@ impl Qp {
         matches!(self.context.service(), Service::UD | Service::MLX)
     }
 
-    pub(super) fn is_ethernet(&self) -> bool {
+    pub(crate) fn is_ethernet(&self) -> bool {
         self.resources.ethernet.is_some()
     }
 
