@@ -32,7 +32,10 @@ pub fn exchange_between(pair: Pair<'_>, [client, server]: &[String; 2]) -> Resul
         group: None,
     };
     Echo::start(pair, "tcp", route, 200_000)?.exchange(10, 1)?;
-    Echo::start(pair, "udp", route, 4000)?.exchange(60, 1)
+    // RSS may send fragments to another ring than whole datagrams, which would then overtake them.
+    Echo::start(pair, "udp", route, 1400)?.exchange(60, 1)?;
+    let fragmented = format!("ping -n -c 3 -i 0.1 -w 120 -s 4000 {server}");
+    pair[0].run(&fragmented).map(drop)
 }
 
 pub fn exchange(pair: Pair<'_>) -> Result<()> {
@@ -64,7 +67,7 @@ pub struct RingRun {
 pub fn rings_under_traffic(fabric: &Fabric, resizes: u64) -> Result<RingRun> {
     const DATAGRAMS: u32 = 400;
     const CHURN: &str = "while [ ! -e /tmp/stop-rings ]; do for size in 256 2048 512 1024; do
-        ethtool -G eth0 rx $size tx $size && ethtool -g eth0 | grep -q \"^RX:.$size\\|^RX:..$size\" || exit
+        ethtool -G eth0 rx $size tx $size && ethtool -g eth0 | grep -q \"^RX:[[:space:]]*$size$\" || exit
         echo >>/tmp/resizes; done; done";
     let pair @ [client, server] = fabric.pair();
     settle(pair)?;

@@ -19,6 +19,9 @@ pub fn scenarios() -> Vec<Scenario> {
         xdp::scenarios(),
         faults::scenarios(),
     ];
-    let on_ethernet = |scenario: Scenario| scenario.protocols(Setup::has_interfaces).disruptive();
+    let on_ethernet = |scenario: Scenario| {
+        let scenario = scenario.protocols(Setup::has_interfaces);
+        scenario.packages("ethernet").disruptive()
+    };
     groups.into_iter().flatten().map(on_ethernet).collect()
 }

@@ -39,16 +39,18 @@ fn watchdog(fabric: &Fabric) -> Result<()> {
     const REPORT: &str = "NETDEV WATCHDOG";
     let pair @ [near, far] = fabric.pair();
     let before = logged(far, REPORT)?;
-    // The watchdog looks only at a queue that has filled up.
-    far.run("lab-fault stall-queue")?;
-    let traffic = far.spawn(&format!(
-        "bash -c 'while sleep 0.2; do for n in {{1..200}}; do printf %1400s >/dev/udp/{}/9; done; done'",
+    // The watchdog looks only at a queue that has filled up, and each CPU may have its own.
+    let traffic = format!(
+        "exec bash -c 'while sleep 0.2; do taskset -pc $((round++ % $(nproc --all))) $$ >/dev/null
+         for n in {{1..200}}; do printf %1400s >/dev/udp/{}/9; done; done'",
         near.address()
-    ))?;
-    hurried(far, || {
-        far.wait_slowly_for(&format!("[ $(dmesg | grep -c '{REPORT}') -gt {before} ]"))
+    );
+    with_fault(far, "stall-queue", || {
+        let _traffic = far.spawn(&traffic)?;
+        hurried(far, || {
+            far.wait_slowly_for(&format!("[ $(dmesg | grep -c '{REPORT}') -gt {before} ]"))
+        })
     })?;
-    drop(traffic);
     settle(pair)?;
     exchange(pair)
 }

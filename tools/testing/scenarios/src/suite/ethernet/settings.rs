@@ -141,7 +141,7 @@ fn rss(fabric: &Fabric) -> Result<()> {
     ensure!(busy_rings()? == 2, "the flows were not spread");
     far.run("ethtool -X eth0 equal 1")?;
     ensure!(busy_rings()? == 1, "the table had no effect");
-    far.run("ethtool -X eth0 equal 2")?;
+    far.run("ethtool -X eth0 default")?;
     settle(pair)
 }
 

@@ -62,12 +62,18 @@ fn promiscuous(fabric: &Fabric) -> Result<()> {
 fn through(fabric: &Fabric, make: &str, body: impl FnOnce() -> Result<()>) -> Result<()> {
     let pair @ [near, far] = fabric.pair();
     let address = far.address();
+    // Otherwise `eth0` would answer ARP for `upper`, and the traffic would go round that.
+    let arp_ignore = "/proc/sys/net/ipv4/conf/eth0/arp_ignore";
+    far.write(arp_ignore, "1")?;
     far.run(&format!(
         "ip address flush dev eth0 scope global && {make} && ip address add {address}/24 dev upper && ip link set upper up"
     ))?;
     near.run("ip neighbour flush dev eth0")?;
     exchange(pair)?;
+    let mac = far.run("cat /sys/class/net/upper/address")?;
+    near.run(&format!("ip neighbour show {address} | grep {mac}"))?;
     body()?;
+    far.write(arp_ignore, "0")?;
     far.run("ip link delete upper && lab-up fabric")?;
     near.run("ip neighbour flush dev eth0")?;
     settle(pair)

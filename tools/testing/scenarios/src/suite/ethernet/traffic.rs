@@ -146,11 +146,10 @@ fn beside_infiniband(fabric: &Fabric) -> Result<()> {
 
 /// virtio-net has no offloads here, so Linux's own stack judges each checksum and segment.
 fn against_virtio(shared: &Fabric) -> Result<()> {
+    let files = crate::suite::guest_files()?;
     let fabric = Fabric::boot_as(&shared.setup, |config| {
         config.rxe_guests = vec![1];
-        config
-            .files
-            .extend(crate::suite::guest_files().into_iter().flatten());
+        config.files.extend(files);
     })?;
     let pair @ [card, virtio] = fabric.pair();
     settle(pair)?;
