@@ -21,7 +21,7 @@ pub fn scenarios() -> Vec<Scenario> {
     ];
     let on_ethernet = |scenario: Scenario| {
         let scenario = scenario.protocols(Setup::has_interfaces);
-        scenario.packages("ethernet").disruptive()
+        scenario.disruptive()
     };
     groups.into_iter().flatten().map(on_ethernet).collect()
 }
