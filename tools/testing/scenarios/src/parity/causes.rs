@@ -53,8 +53,8 @@ impl Cause {
 pub const CAUSES: &[Cause] = &[
     Cause::new(
         "Ethernet",
-        "The test needs an Ethernet port. A ConnectX can have one, but the emulator carries no \
-         Ethernet traffic.",
+        "The test needs an Ethernet port. These runs have InfiniBand on both ports, and the \
+         emulator has no RoCE.",
     )
     .skips(&[("", "on Ethernet link layer"), ("", "skip RoCE test")]),
     Cause::new(
