@@ -20,9 +20,11 @@ bindgen-c-flags = -Wp,-MMD,$(depfile) -w -fno-builtin -D__BINDGEN__ -DMODULE \
 	$(filter -D% -std=% -m32 -m64 -m%-endian -fms-% -fshort-wchar -funsigned-char, \
 		$(KBUILD_CPPFLAGS) $(KBUILD_CFLAGS))
 
+bindgen-parameters := $(rust-dir)/bindings/bindgen_parameters
+
 quiet_cmd_bindgen = BINDGEN $@
       cmd_bindgen = \
-	$(BINDGEN) $< $(shell grep -Ev '^$(pound)|^$$' $(rust-dir)/bindings/bindgen_parameters) \
+	$(BINDGEN) $< $(shell grep -Ev '^$(pound)|^$$' $(bindgen-parameters)) \
 		-o $@ -- $(bindgen-c-flags); \
 	sed -Ei -e 's/pub const RUST_CONST_HELPER_/pub const /g' \
 		-e 's/pub fn rust_helper_(\w+)/$(pound)[link_name = "rust_helper_\1"] pub fn \1/g' $@
@@ -34,8 +36,10 @@ $(obj)/$(bindings-generated): $(rust-dir)/bindings/helpers/helpers.c \
 $(obj)/$(bindings-dir)/lib.o: export BINDINGS_GENERATED := $(abspath $(obj)/$(bindings-generated))
 $(obj)/$(bindings-dir)/lib.o: $(obj)/$(bindings-generated)
 
+layout-structs := (ib|rdma|uverbs)_[a-z0-9_]+
+
 quiet_cmd_layout = GEN     $@
-      cmd_layout = $(AWK) -f $(real-prereqs) > $@
+      cmd_layout = $(AWK) -v structs='$(layout-structs)' -f $(real-prereqs) > $@
 
 $(obj)/$(layout-generated): $(rust-dir)/bindings/layout.awk $(obj)/$(bindings-generated) FORCE
 	$(call if_changed,layout)

@@ -1,12 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0
 #
-# Turns bindgen's layout assertions for the RDMA structures into C ones.
+# Turns bindgen's layout assertions into C ones, for the structures whose names
+# match the variable `structs`.
 
 BEGIN { RS = ";" }
 
 { gsub(/[ \t\n]+/, " ") }
 
-match($0, /pub struct (ib|rdma|uverbs)_[a-z0-9_]+ /) {
+match($0, "pub struct (" structs ") ") {
 	name = substr($0, RSTART + 11, RLENGTH - 12)
 	# Anonymous and nested types have no such name in C.
 	if (name !~ /__bindgen|^uverbs_attr_bundle_/)
