@@ -19,6 +19,7 @@ pub mod connectx;
 pub mod cq;
 pub mod cqe;
 mod error;
+pub mod ethernet;
 pub mod infinihost;
 pub mod inline;
 pub mod layout;

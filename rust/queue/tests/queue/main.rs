@@ -4,6 +4,7 @@
 
 mod barriers;
 mod cq;
+mod ethernet;
 mod inline;
 mod layout;
 mod mock;
