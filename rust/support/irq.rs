@@ -73,6 +73,11 @@ impl Vectors {
         self.registration.len()
     }
 
+    /// The number by which Linux knows vector `index`.
+    pub fn irq(&self, index: usize) -> Result<u32> {
+        Ok(irq::IrqRequest::from(self.registration.index(index)?).irq())
+    }
+
     /// Whether this is the legacy line, which other devices may share.
     pub fn is_intx(&self) -> bool {
         matches!(self.registration.irq_type(), IrqType::Intx)

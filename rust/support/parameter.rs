@@ -10,9 +10,14 @@
 use core::cell::UnsafeCell;
 use kernel::{
     bindings,
+    error::from_result,
+    fmt::Write,
     module_param::KernelParam,
     prelude::*,
-    str::as_char_ptr_in_const_context, //
+    str::{
+        as_char_ptr_in_const_context,
+        Formatter, //
+    }, //
 };
 
 /// Declares a static [`Parameter`] for each entry.
@@ -62,6 +67,60 @@ unsafe impl Value for bool {
 // SAFETY: These are the operations of an `unsigned char`.
 unsafe impl Value for u8 {
     const OPERATIONS: *const bindings::kernel_param_ops = &raw const bindings::param_ops_byte;
+}
+
+/// Two bytes, given as `1,2`. If only one is given, the second keeps its default.
+// SAFETY: The operations below store a byte in each element of the array at `arg`.
+unsafe impl Value for [u8; 2] {
+    const OPERATIONS: *const bindings::kernel_param_ops = &bindings::kernel_param_ops {
+        flags: 0,
+        set: Some(set_pair),
+        get: Some(get_pair),
+        free: None,
+    };
+}
+
+/// # Safety
+///
+/// `text` is null or a C string, and the `arg` of `parameter` is a `[u8; 2]` that nothing else uses.
+unsafe extern "C" fn set_pair(
+    text: *const c_char,
+    parameter: *const bindings::kernel_param,
+) -> c_int {
+    if text.is_null() {
+        return EINVAL.to_errno();
+    }
+    // SAFETY: By the safety requirements.
+    let (text, pair) = unsafe {
+        let pair = (*parameter).__bindgen_anon_1.arg.cast::<[u8; 2]>();
+        (CStr::from_char_ptr(text), &mut *pair)
+    };
+    from_result(|| {
+        let mut places = pair.iter_mut();
+        for number in text.to_str()?.split(',') {
+            *places.next().ok_or(EINVAL)? = number.trim().parse().map_err(|_| EINVAL)?;
+        }
+        Ok(0)
+    })
+}
+
+/// # Safety
+///
+/// `page` is a zeroed page, and the `arg` of `parameter` is a `[u8; 2]` that nothing writes.
+unsafe extern "C" fn get_pair(
+    page: *mut c_char,
+    parameter: *const bindings::kernel_param,
+) -> c_int {
+    // SAFETY: By the safety requirements.
+    let (text, [first, second]) = unsafe {
+        let pair = (*parameter).__bindgen_anon_1.arg.cast::<[u8; 2]>();
+        (&mut *page.cast::<[u8; 16]>(), *pair)
+    };
+    let mut text = Formatter::new(text);
+    from_result(|| {
+        text.write_fmt(fmt!("{},{}\n", first, second))?;
+        Ok(text.bytes_written().try_into()?)
+    })
 }
 
 /// A parameter that is set at load, and read-only in sysfs. See [`module_parameters!`].

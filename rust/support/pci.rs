@@ -12,6 +12,7 @@ mod power;
 mod recovery;
 mod registers;
 mod registration;
+mod write_combining;
 
 pub use config::{
     Capability,
@@ -22,3 +23,4 @@ pub use driver::Driver;
 pub use function::Function;
 pub use registers::Registers;
 pub use registration::Registration;
+pub use write_combining::WriteCombining;

@@ -7,6 +7,10 @@ use kernel::{
     sync::atomic::{
         atomic_load,
         Relaxed, //
+    },
+    time::{
+        ClockSource,
+        RealTime, //
     }, //
 };
 
@@ -35,6 +39,11 @@ pub fn ram_pages() -> usize {
     // SAFETY: `info` is valid for writes.
     unsafe { bindings::si_meminfo(&mut info) };
     info.totalram
+}
+
+/// The time of day, in nanoseconds since 1970.
+pub fn wall_clock() -> i64 {
+    <RealTime as ClockSource>::ktime_get()
 }
 
 /// Lets other tasks run, in a loop that could otherwise keep a CPU for long.

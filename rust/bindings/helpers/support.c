@@ -2,6 +2,7 @@
 
 #include <linux/cache.h>
 #include <linux/device.h>
+#include <linux/io.h>
 #include <linux/processor.h>
 #include <linux/spinlock.h>
 
@@ -26,4 +27,16 @@ unsigned long rust_helper_spin_lock_saving_irq(spinlock_t *lock)
 void rust_helper_spin_unlock_restoring_irq(spinlock_t *lock, unsigned long flags)
 {
 	spin_unlock_irqrestore(lock, flags);
+}
+
+void rust_helper_iowrite64_copy(void __iomem *to, const void *from, size_t count)
+{
+	__iowrite64_copy(to, from, count);
+}
+
+/* lockdep needs a static key for an attribute that is not static itself. */
+int rust_helper_device_create_dynamic_file(struct device *dev, struct device_attribute *attr)
+{
+	sysfs_attr_init(&attr->attr);
+	return device_create_file(dev, attr);
 }

@@ -59,6 +59,17 @@ impl Registers {
     ///
     /// `ENODEV` if there is no such range, and `EINVAL` if it is not 8-aligned.
     pub fn map(function: &Function, bar: u32, offset: usize, len: usize) -> Result<Self> {
+        Self::map_with(bindings::pci_iomap_range, function, bar, offset, len)
+    }
+
+    /// The same, by `pci_iomap_range()` or its write-combining twin.
+    pub(super) fn map_with(
+        map: unsafe extern "C" fn(*mut bindings::pci_dev, c_int, c_ulong, c_ulong) -> *mut c_void,
+        function: &Function,
+        bar: u32,
+        offset: usize,
+        len: usize,
+    ) -> Result<Self> {
         if len == 0 || (offset | len) % 8 != 0 {
             return Err(EINVAL);
         }
@@ -72,8 +83,7 @@ impl Registers {
         }
 
         // SAFETY: The device is valid, and has that BAR.
-        let base =
-            unsafe { bindings::pci_iomap_range(function.as_raw(), bar.try_into()?, offset, len) };
+        let base = unsafe { map(function.as_raw(), bar.try_into()?, offset, len) };
         // INVARIANT: A memory BAR is at least 16-aligned, and the range was checked above.
         Ok(Self {
             base: NonNull::new(base).ok_or(ENOMEM)?,
