@@ -16,13 +16,27 @@ $(call rust-crate,hca,rust/hca/src/lib)
 $(call rust-crate,queue,rust/queue/lib,hca ring)
 $(call rust-crate,mlxrs_core,drivers/mlxrs/core/lib,hca queue ring support trace)
 $(call rust-crate,mlxrs_ib,drivers/infiniband/hw/mlxrs/lib,hca mlxrs_core queue rdma ring support trace)
-$(call rust-crate,mlxrs,drivers/mlxrs/mlxrs,mlxrs_core mlxrs_ib support)
 
-# Renders rust/rdma, and compiles the example that it shows.
+# Without page pools, which have no prompt and which MLX4_EN selects, Ethernet ports stay down.
+ifdef CONFIG_PAGE_POOL
+include $(src)/rust/net/Kbuild.include
+$(call rust-crate,mlxrs_en,drivers/net/ethernet/mlxrs/lib,hca mlxrs_core net queue support)
+ethernet-crate := mlxrs_en
+endif
+
+$(call rust-crate,mlxrs,drivers/mlxrs/mlxrs,mlxrs_core mlxrs_ib support $(ethernet-crate))
+
+# Renders rust/rdma, and compiles the examples of that and of rust/net.
 ifdef RUSTDOC_OUTPUT
 always-y += samples/provider.o rust/rdma/docs
 RUSTFLAGS_samples/provider.o += -L dependency=$(obj)/rust --extern rdma=$(obj)/rust/librdma.rmeta
 $(obj)/samples/provider.o: $(crate-object-rdma)
+
+ifdef CONFIG_PAGE_POOL
+always-y += samples/netdev.o
+RUSTFLAGS_samples/netdev.o += -L dependency=$(obj)/rust --extern net=$(obj)/rust/libnet.rmeta
+$(obj)/samples/netdev.o: $(crate-object-net)
+endif
 
 quiet_cmd_rustdoc = RUSTDOC $<
       cmd_rustdoc = \

@@ -2,7 +2,10 @@
 
 //! An adapter from one reset to the next, and taking it down.
 
-use crate::watchdog::Watchdog;
+use crate::{
+    ethernet::Attachment,
+    watchdog::Watchdog, //
+};
 use kernel::{
     device::Device,
     io::poll::read_poll_timeout,
@@ -12,7 +15,7 @@ use kernel::{
     time::Delta, //
 };
 use mlxrs_core::{
-    cmd::Cmd,
+    hca::Hca,
     undo::Undo, //
 };
 use mlxrs_ib::{
@@ -20,7 +23,10 @@ use mlxrs_ib::{
     IbDevice, //
 };
 use support::{
-    debugfs::DeviceDir,
+    debugfs::{
+        DeviceDir,
+        File, //
+    },
     periodic::Periodic, //
 };
 
@@ -38,12 +44,15 @@ pub(crate) struct Wiring {
 ///
 /// Dropping it waits until consumers have destroyed every object.
 pub(crate) struct Adapter {
-    pub(crate) ib: KBox<dyn IbDevice>,
+    pub(crate) ethernet: Option<Attachment>,
+    /// Absent if no port runs InfiniBand.
+    pub(crate) ib: Option<KBox<dyn IbDevice>>,
+    pub(crate) _resources: File,
     pub(crate) _watchdog: Periodic<Watchdog>,
     pub(crate) wiring: Option<Wiring>,
     pub(crate) directory: DeviceDir,
     pub(crate) client: Arc<Client>,
-    pub(crate) cmd: Arc<Cmd>,
+    pub(crate) hca: Arc<Hca>,
 }
 
 impl Adapter {
@@ -52,14 +61,15 @@ impl Adapter {
     /// If consumers keep objects, it returns what those need. That has been cut off from the
     /// hardware, and has `serial` in the name of its debugfs directory.
     pub(crate) fn retire(mut self, serial: u32) -> Option<Self> {
-        let function = self.cmd.function();
-        self.ib.unregister(function);
+        self.ethernet = None;
+        let function = self.hca.function();
+        self.ib.as_mut()?.unregister(function);
         let is_held = || Ok(self.client.is_held());
         read_poll_timeout(is_held, |held| !held, POLL_INTERVAL, GRACE).err()?;
 
-        self.cmd.abandon();
+        self.hca.cmd.abandon();
         self.wiring = None;
-        self.cmd.release();
+        self.hca.cmd.release();
         let device: &Device = function.as_ref();
         if let Ok(hidden) = CString::try_from_fmt(fmt!(".{}.{}", device.name(), serial)) {
             self.directory.rename(&hidden);

@@ -1,15 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! RDMA driver for Mellanox ConnectX and InfiniHost InfiniBand adapters.
+//! RDMA and Ethernet driver for Mellanox ConnectX and InfiniHost adapters.
 //!
 //! This crate is the module. It binds PCI functions, and joins `mlxrs_core`, which runs the adapter,
-//! to `mlxrs_ib`, which makes it an RDMA device. `Documentation/architecture.md` has the whole picture.
+//! to `mlxrs_ib`, which makes it an RDMA device, and to `mlxrs_en`, which makes its Ethernet ports
+//! network interfaces. `Documentation/architecture.md` has the whole picture.
 
 #![forbid(unsafe_code)]
 
 mod adapter;
 mod cards;
+mod ethernet;
 mod parameters;
+mod port_type;
 mod probe;
 mod recovery;
 mod watchdog;
@@ -30,7 +33,7 @@ use support::{
 module! {
     type: Module,
     name: "mlxrs",
-    description: "Mellanox ConnectX and InfiniHost InfiniBand driver",
+    description: "Mellanox ConnectX and InfiniHost InfiniBand and Ethernet driver",
     license: "GPL",
 }
 
@@ -58,6 +61,8 @@ impl Driver {
             pr_err!("log_mtt_entries must be 0, or from 12 to 31\n");
             return Err(EINVAL);
         }
+        port_type::from_parameter()
+            .inspect_err(|_| pr_err!("port_type_array takes 0, 1 or 2\n"))?;
         let debugfs = Dir::new(<Self as support::pci::Driver>::NAME)?;
         Ok(Self { debugfs })
     }
@@ -80,8 +85,7 @@ impl support::pci::Driver for Driver {
             dev_err!(function, "not an adapter that this driver knows\n");
             return Err(ENODEV);
         };
-        let adapter = probe::probe(&function, card, &self.debugfs)?;
-        Supervisor::new(adapter, function, *card, &self.debugfs)
+        Supervisor::new(function, *card, &self.debugfs)
     }
 
     fn before_reset(supervisor: &Supervisor) {

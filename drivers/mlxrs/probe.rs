@@ -9,7 +9,15 @@ use crate::{
         Adapter,
         Wiring, //
     },
+    ethernet::{
+        self,
+        Interfaces, //
+    },
     parameters,
+    port_type::{
+        self,
+        PortTypes, //
+    },
     watchdog::Watchdog, //
 };
 use kernel::{
@@ -18,12 +26,14 @@ use kernel::{
     sync::Arc, //
 };
 use mlxrs_core::{
+    caps::Protocol,
     cmd::Cmd,
     eq::{
         EqHal,
         Interrupts, //
     },
     events::Listeners,
+    groups::Groups,
     hal::blocks::{
         Model,
         Options, //
@@ -61,15 +71,31 @@ impl Card {
             register,
         }
     }
+
+    /// Whether its ports may be other than InfiniBand ones.
+    pub(crate) fn has_port_types(&self) -> bool {
+        self.model.has_port_types
+    }
 }
 
 /// An adapter's interrupts, whatever their chip, and the rest of it.
 type Interrupting = (KBox<dyn Send + Sync>, Parts);
 
-pub(crate) fn probe(function: &Function, card: &Card, debugfs: &Dir) -> Result<Adapter> {
+/// What a PCI function keeps from one adapter to the next.
+pub(crate) struct Lasting {
+    pub(crate) port_types: PortTypes,
+    pub(crate) interfaces: Interfaces,
+}
+
+pub(crate) fn probe(
+    function: &Function,
+    card: &Card,
+    debugfs: &Dir,
+    lasting: &mut Lasting,
+) -> Result<Adapter> {
     let bring_up = |allow_msix| {
         let client = Client::new()?;
-        let hca = start_hca(function, card.model, &client)?;
+        let hca = start_hca(function, card.model, &client, lasting.port_types)?;
         (card.start_interrupts)(hca, client, allow_msix)
     };
     let (interrupts, parts) = match bring_up(true) {
@@ -92,22 +118,35 @@ pub(crate) fn probe(function: &Function, card: &Card, debugfs: &Dir) -> Result<A
 
     let device: &Device = function.as_ref();
     let directory = debugfs.of_function(function, device.name())?;
-    let ib = (card.register)(parts, &directory)
-        .inspect_err(|error| dev_err!(function, "cannot register: {:?}\n", error))?;
+    let resources = directory.file(c"resources", hca.clone(), |hca, f| hca.tables.show(f), None)?;
+    let complain = |error: &Error| dev_err!(function, "cannot register: {:?}\n", error);
+    let ethernet = ethernet::attach(&mut lasting.interfaces, &parts).inspect_err(complain)?;
+    let ib = (hca.caps.runs(Protocol::InfiniBand))
+        .then(|| (card.register)(parts, &directory))
+        .transpose()
+        .inspect_err(complain)?;
+    port_type::settle(&mut lasting.port_types, &hca.caps);
     Ok(Adapter {
+        ethernet,
         ib,
+        _resources: resources,
         _watchdog: watchdog,
         wiring: Some(wiring),
         directory,
         client,
-        cmd: hca.cmd.clone(),
+        hca,
     })
 }
 
 /// Resets the adapter, starts its firmware and sets its tables up.
 // Inlining the steps of a probe would add their large stack frames up.
 #[inline(never)]
-fn start_hca(function: &Function, model: &'static Model, client: &Arc<Client>) -> Result<Arc<Hca>> {
+fn start_hca(
+    function: &Function,
+    model: &'static Model,
+    client: &Arc<Client>,
+    port_types: PortTypes,
+) -> Result<Arc<Hca>> {
     let cmd = Cmd::new(function, model.quirks, client.clone())?;
     if parameters::tune_pci.value() {
         function
@@ -118,6 +157,9 @@ fn start_hca(function: &Function, model: &'static Model, client: &Arc<Client>) -
     let options = Options {
         log_mtt_entries: parameters::log_mtt_entries.value(),
         srq_resize: parameters::srq_resize.value(),
+        ethernet: ethernet::IS_BUILT,
+        flow_steering: parameters::flow_steering.value(),
+        port_types,
     };
     let caps = profile::query(&cmd, model, &firmware, &options)?;
     let tables = Tables::new(&cmd, &firmware, &caps)?;
@@ -131,7 +173,7 @@ fn start_interrupts<E: EqHal>(
     allow_msix: bool,
 ) -> Result<Interrupting> {
     let vectors = system::online_cpus().min(E::MAX_COMPLETION_EQS);
-    let listeners = Listeners::new(hca.limits(), vectors)?;
+    let listeners = Listeners::new(&hca.caps, vectors)?;
     let (interrupts, eqs) =
         Interrupts::<E, _>::new(&hca, &listeners, allow_msix).inspect_err(|&error| {
             if error != ENOLINK {
@@ -142,7 +184,8 @@ fn start_interrupts<E: EqHal>(
         KBox::new(interrupts, GFP_KERNEL)?,
         Parts {
             listeners,
-            eqs,
+            eqs: Arc::new(eqs, GFP_KERNEL)?,
+            groups: Groups::new(&hca)?,
             client,
             hca,
         },

@@ -3,19 +3,27 @@
 //! Keeping a bound function in service.
 //!
 //! A reset takes all objects with it. So a failed [`Adapter`] is taken down as if it were unbound,
-//! and a new one is probed in its place.
+//! and a new one is probed in its place. So is one whose ports are to run other protocols. Network
+//! interfaces stay through that.
 //!
 //! Taking one down lasts as long as its slowest consumer does, which may be for ever. So only a work
 //! item does it, with no lock held, and the PCI callbacks wait for that within a limit.
 
 use crate::{
     adapter::Adapter,
+    ethernet::{
+        self,
+        Interfaces, //
+    },
+    port_type,
     probe::{
         probe,
-        Card, //
+        Card,
+        Lasting, //
     }, //
 };
 use kernel::{
+    fmt,
     io::poll::read_poll_timeout,
     prelude::*,
     static_lock_class,
@@ -26,17 +34,29 @@ use kernel::{
     },
     time::Delta, //
 };
-use mlxrs_core::cmd::Cmd;
+use mlxrs_core::{
+    caps::{
+        PortCaps,
+        PortType,
+        Protocol, //
+    },
+    cmd::Cmd,
+    port::control, //
+};
 use support::{
     debugfs::Dir,
     pci::Function,
     periodic::{
         Periodic,
         Task, //
-    }, //
+    },
+    sysfs::Attribute, //
 };
 
 const CHECK_INTERVAL: Delta = Delta::from_secs(1);
+
+/// How many checks pass before the ports that follow their cables are sensed again.
+const CHECKS_PER_SENSING: u32 = 3;
 
 /// How long a reset or the system's sleep waits for the adapter to be taken down.
 const TAKE_DOWN_TIMEOUT: Delta = Delta::from_secs(60);
@@ -60,21 +80,43 @@ struct State {
     cmd: Option<Arc<Cmd>>,
     /// Earlier adapters whose objects consumers have kept.
     retired: KVec<Adapter>,
+    /// The ports of the last adapter.
+    ports: [PortCaps; 2],
+    /// Whether those may run different protocols.
+    mixes_ports: bool,
+    /// The adapter is to be replaced, because a port is to run another protocol.
+    is_stale: bool,
+    lasting: Lasting,
 }
 
 impl State {
     fn serve(&mut self, adapter: Adapter) {
-        self.cmd = Some(adapter.cmd.clone());
+        let caps = &adapter.hca.caps;
+        (self.ports, self.mixes_ports) = (caps.ports, caps.dev.mixed_ports());
+        self.cmd = Some(adapter.hca.cmd.clone());
         self.adapter = Some(adapter);
     }
 
     /// Takes the adapter out, if it is to go.
     fn take_unwanted(&mut self) -> Option<Adapter> {
         self.adapter.take_if(|adapter| match self.goal {
-            Goal::Serve => adapter.cmd.is_stopped(),
+            Goal::Serve => adapter.hca.cmd.is_stopped() || self.is_stale,
             Goal::Pause => true,
             Goal::ShutDown => false,
         })
+    }
+
+    /// Has port `index` be `wanted`, which it can be.
+    fn set_port_type(&mut self, index: usize, wanted: PortType) {
+        let types = &mut self.lasting.port_types;
+        for (other, (place, port)) in types.iter_mut().zip(&self.ports).enumerate() {
+            if port.is_dual && (other == index || !self.mixes_ports) {
+                *place = wanted;
+                if let PortType::Fixed(protocol) | PortType::Sensed(protocol) = wanted {
+                    self.is_stale |= port.protocol() != Some(protocol);
+                }
+            }
+        }
     }
 
     fn aim_for(&mut self, goal: Goal) {
@@ -99,16 +141,81 @@ impl Service {
         if state.goal != Goal::Serve || state.cmd.is_some() {
             return;
         }
-        match probe(&self.function, &self.card, &self.debugfs) {
+        let was_stale = core::mem::take(&mut state.is_stale);
+        match probe(
+            &self.function,
+            &self.card,
+            &self.debugfs,
+            &mut state.lasting,
+        ) {
             Ok(adapter) => {
                 state.serve(adapter);
-                dev_notice!(self.function, "recovered\n");
+                let what = if was_stale {
+                    "changed its ports' protocols"
+                } else {
+                    "recovered"
+                };
+                dev_notice!(self.function, "{}\n", what);
             }
             Err(error) => dev_err!(
                 self.function,
                 "cannot recover: {:?}; rebind the adapter to try again\n",
                 error
             ),
+        }
+    }
+
+    /// Has each port that follows its cable change protocol, if it senses the other one.
+    fn sense(&self) {
+        let state = self.state.lock();
+        let hca = state.adapter.as_ref().map(|adapter| adapter.hca.clone());
+        let (Some(hca), Goal::Serve, types) = (hca, state.goal, state.lasting.port_types) else {
+            return;
+        };
+        drop(state);
+        for (index, (number, old)) in (1..).zip(types).enumerate() {
+            let PortType::Sensed(_) = old else { continue };
+            if let Some(protocol) = control::sense_change(&hca, number) {
+                let mut state = self.state.lock();
+                if state.lasting.port_types.get(index) == Some(&old) {
+                    state.set_port_type(index, PortType::Sensed(protocol));
+                }
+            }
+        }
+    }
+}
+
+/// The sysfs file of one port.
+struct PortFile {
+    service: Arc<Service>,
+    index: usize,
+}
+
+impl PortFile {
+    fn show(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (state, index) = (self.service.state.lock(), self.index % 2);
+        port_type::show(state.lasting.port_types[index], &state.ports[index], f)
+    }
+
+    /// Returns once the port runs what it is told to.
+    fn store(&self, text: &str) -> Result {
+        let (mut state, index) = (self.service.state.lock(), self.index % 2);
+        let wanted = port_type::parse(text, &state.ports[index])?;
+        if !ethernet::IS_BUILT && wanted == PortType::Fixed(Protocol::Ethernet) {
+            return Err(EOPNOTSUPP);
+        }
+        if state.goal != Goal::Serve || state.adapter.is_none() {
+            return Err(EBUSY);
+        }
+        state.set_port_type(index, wanted);
+        drop(state);
+        let outcome = || {
+            let state = self.service.state.lock();
+            Ok((!state.is_stale).then_some(state.cmd.is_some()))
+        };
+        match read_poll_timeout(outcome, Option::is_some, POLL_INTERVAL, TAKE_DOWN_TIMEOUT)? {
+            Some(true) => Ok(()),
+            _ => Err(EIO),
         }
     }
 }
@@ -119,11 +226,17 @@ struct Replacer {
     service: Arc<Service>,
     /// How many adapters it has taken down.
     serial: u32,
+    /// How often it has run.
+    checks: u32,
 }
 
 impl Task for Replacer {
     fn run(&mut self) -> Delta {
         let service = &*self.service;
+        self.checks = self.checks.wrapping_add(1);
+        if ethernet::IS_BUILT && self.checks % CHECKS_PER_SENSING == 0 {
+            service.sense();
+        }
         let unwanted = service.state.lock().take_unwanted();
         if let Some(adapter) = unwanted {
             self.serial = self.serial.wrapping_add(1);
@@ -155,25 +268,30 @@ fn keep(list: &mut KVec<Adapter>, adapter: Adapter) -> Result<(), Adapter> {
 
 /// A bound function. The fields are in the order of teardown.
 pub(crate) struct Supervisor {
+    _port_files: KVec<Attribute<PortFile>>,
     replacer: Periodic<Replacer>,
     service: Arc<Service>,
 }
 
 impl Supervisor {
-    /// Keeps `adapter`, which has just been probed, in service.
-    pub(crate) fn new(
-        adapter: Adapter,
-        function: Function,
-        card: Card,
-        debugfs: &Dir,
-    ) -> Result<Self> {
+    /// Probes the first adapter of `function`, and keeps it in service.
+    pub(crate) fn new(function: Function, card: Card, debugfs: &Dir) -> Result<Self> {
         let mut state = State {
             goal: Goal::Serve,
             adapter: None,
             cmd: None,
             retired: KVec::new(),
+            ports: Default::default(),
+            mixes_ports: false,
+            is_stale: false,
+            lasting: Lasting {
+                port_types: port_type::from_parameter()?,
+                interfaces: Interfaces::default(),
+            },
         };
+        let adapter = probe(&function, &card, debugfs, &mut state.lasting)?;
         state.serve(adapter);
+        let ports = state.ports;
         let service = pin_init!(Service {
             state <- new_mutex!(state),
             card,
@@ -184,8 +302,28 @@ impl Supervisor {
         let replacer = Replacer {
             service: service.clone(),
             serial: 0,
+            checks: 0,
         };
+        let mut port_files = KVec::new();
+        for (index, (name, port)) in [c"mlx4_port1", c"mlx4_port2"]
+            .into_iter()
+            .zip(ports)
+            .enumerate()
+        {
+            if card.has_port_types() && port.protocol().is_some() {
+                let service = service.clone();
+                let function = service.function.clone();
+                let file = Attribute::new(
+                    &function,
+                    name,
+                    PortFile { service, index },
+                    (PortFile::show, PortFile::store),
+                )?;
+                port_files.push(file, GFP_KERNEL)?;
+            }
+        }
         Ok(Self {
+            _port_files: port_files,
             replacer: Periodic::new(&service.function, replacer, static_lock_class!())?,
             service,
         })

@@ -160,6 +160,18 @@ impl Limits {
     }
 }
 
+/// How an adapter finds the QPs for a multicast packet or an Ethernet frame. INIT_HCA fixes it.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum SteeringMode {
+    /// Groups are in the multicast table, and an Ethernet port calculates a QPN.
+    #[default]
+    A0,
+    /// Ethernet addresses are in that table too.
+    B0,
+    /// Firmware keeps rules for both.
+    DeviceManaged,
+}
+
 /// What only some chips or firmwares have or need. The default is to lack each.
 #[derive(Default)]
 pub struct Features {
@@ -203,6 +215,8 @@ pub struct Features {
     pub uar_context_size: u32,
     /// A multicast entry counts its members, and does not mark each as valid.
     pub counts_mcg_members: bool,
+    /// How the adapter steers.
+    pub steering: SteeringMode,
     /// Firmware's agent takes Mellanox's own subnet management attributes.
     pub vendor_smps: bool,
     /// Firmware has an agent for congestion control.
@@ -230,11 +244,46 @@ impl Features {
     }
 }
 
+/// What runs on a port.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Protocol {
+    /// InfiniBand.
+    InfiniBand,
+    /// Ethernet.
+    Ethernet,
+}
+
+/// What is to run on a port that can run either protocol.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum PortType {
+    /// What firmware says.
+    #[default]
+    Default,
+    /// This protocol.
+    Fixed(Protocol),
+    /// What firmware senses on the cable, and until then this protocol.
+    Sensed(Protocol),
+}
+
 /// What a port can do.
 #[derive(Clone, Copy, Default)]
 pub struct PortCaps {
-    /// It runs InfiniBand. An Ethernet port keeps its number, and is otherwise left alone.
+    /// It runs InfiniBand.
     pub infiniband: bool,
+    /// It runs Ethernet.
+    pub ethernet: bool,
+    /// It could run the other protocol too.
+    pub is_dual: bool,
+    /// Firmware can sense which of them the cable carries.
+    pub can_sense: bool,
+    /// Its protocol follows what firmware senses.
+    pub is_sensed: bool,
+    /// Its permanent Ethernet address.
+    pub mac: u64,
+    /// The length of its MAC table, a power of two.
+    pub macs: u16,
+    /// Its largest Ethernet MTU, in bytes.
+    pub ethernet_mtu: u16,
     /// The length of its GID table.
     pub gids: u16,
     /// The length of its P_Key table.
@@ -248,7 +297,13 @@ pub struct PortCaps {
 }
 
 impl PortCaps {
-    /// The length of a GID or P_Key table, as far as the index fields of contexts reach.
+    /// What runs on it, unless it is absent.
+    pub fn protocol(&self) -> Option<Protocol> {
+        let ethernet = self.ethernet.then_some(Protocol::Ethernet);
+        self.infiniband.then_some(Protocol::InfiniBand).or(ethernet)
+    }
+
+    /// The length of a GID, P_Key or MAC table, as far as the index fields of contexts reach.
     pub(crate) fn table_size(log_size: u8) -> u16 {
         1 << log_size.min(7)
     }
@@ -277,6 +332,13 @@ impl Caps {
     pub fn port(&self, number: u8) -> Result<&PortCaps> {
         let port = self.ports.get(usize::from(number).wrapping_sub(1));
         port.filter(|port| port.infiniband).ok_or(Error::Invalid)
+    }
+
+    /// Whether any port runs `protocol`.
+    pub fn runs(&self, protocol: Protocol) -> bool {
+        self.ports
+            .iter()
+            .any(|port| port.protocol() == Some(protocol))
     }
 
     /// The bytes in a slot of a CQ.

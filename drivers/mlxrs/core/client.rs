@@ -3,6 +3,7 @@
 //! The calls that the core makes upwards. None may sleep, as most come from an interrupt handler.
 
 use hca::event::EventType;
+use kernel::prelude::*;
 
 /// Something that has happened to a port.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,6 +38,23 @@ pub trait CqEvents: Send + Sync + 'static {
 
     /// The CQ has overrun, or cannot be written.
     fn error(&self);
+}
+
+impl CqEvents for KBox<dyn CqEvents> {
+    #[inline]
+    fn completion(&self) {
+        (**self).completion();
+    }
+
+    fn error(&self) {
+        (**self).error();
+    }
+}
+
+/// Hears of one Ethernet port.
+pub trait LinkEvents: Send + Sync {
+    /// Its link has gone up or down.
+    fn link_changed(&self);
 }
 
 /// Hears the asynchronous events of one QP or SRQ.

@@ -8,9 +8,19 @@ use crate::cmd::{
 };
 use hca::{
     command::Opcode,
-    firmware::InitHca, //
+    firmware::{
+        InitHca,
+        QueryFw, //
+    }, //
 };
-use support::Volatile;
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+use support::{
+    pci::Registers,
+    Volatile, //
+};
 
 /// A clock whose frequency is known.
 pub struct Clock {
@@ -40,5 +50,39 @@ impl Clock {
     /// The frequency.
     pub fn khz(&self) -> u64 {
         u64::from(self.mhz.get()) * 1000
+    }
+}
+
+/// The register that shows the clock's count.
+pub struct ClockRegister {
+    halves: Registers,
+    cmd: Arc<Cmd>,
+}
+
+impl ClockRegister {
+    /// Maps it, for an adapter that has a [`Clock`].
+    pub fn map(cmd: &Arc<Cmd>, fw: &QueryFw) -> Result<Self> {
+        let (bar, offset) = (u32::from(fw.clock_bar()) * 2, fw.clock().try_into()?);
+        Ok(Self {
+            halves: Registers::map(cmd.function(), bar, offset, size_of::<u64>())?,
+            cmd: cmd.clone(),
+        })
+    }
+
+    /// Reads the count, unless the adapter has stopped or vanished. Does not sleep.
+    pub fn read(&self) -> Option<u64> {
+        let read = || {
+            let [high, low, high_again] = [0, 4, 0].map(|offset| self.halves.read32(offset));
+            // After a carry, the low half will not wrap again for seconds.
+            let low = if high == high_again {
+                low
+            } else {
+                self.halves.read32(4)
+            };
+            u64::from(high_again) << 32 | u64::from(low)
+        };
+        self.cmd
+            .while_running(read)
+            .filter(|&count| count != u64::MAX)
     }
 }

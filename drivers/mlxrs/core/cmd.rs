@@ -353,6 +353,18 @@ impl Session<'_> {
         Ok(output)
     }
 
+    /// The same for an output of `size` bytes that is too large to copy.
+    pub(crate) fn query_in_place(
+        &mut self,
+        command: Command,
+        size: usize,
+    ) -> Result<&[Word], Failure> {
+        let mailbox = self.slot.output.words().get(..size / 4).unwrap_or_default();
+        mailbox.iter().for_each(|word| word.set(0));
+        self.execute(command.with_output_mailbox())?;
+        Ok(mailbox)
+    }
+
     /// Runs a command with what was appended, and returns its immediate result.
     pub(crate) fn execute(&mut self, command: Command) -> Result<u64, Failure> {
         let input = (self.filled != 0).then(|| self.slot.input.address());

@@ -104,6 +104,8 @@ struct Eq<E: EqHal, H> {
     _hw2sw: Undo,
     consumer: Consumer<E::Protocol, Entries<EntryRing>>,
     eqn: u8,
+    /// Its completion vector.
+    vector: usize,
     /// The CQs whose completion events come here.
     cqs: Arc<Registry<CqListener<H>>>,
     listeners: Arc<Listeners<H>>,
@@ -124,11 +126,15 @@ impl<E: EqHal, H: CqEvents> Eq<E, H> {
                 let cqn = start.object();
                 self.consumer.consume();
                 self.hal.completion_seen(self.eqn, cqn);
-                self.cqs.with(
+                let listed = self.cqs.with(
                     cqn,
                     #[inline(always)]
                     |cq| cq.fire(),
                 );
+                if listed.is_none() {
+                    cold_path();
+                    self.listeners.fire_ethernet(self.vector, cqn);
+                }
                 // The trace comes last, so that it adds nothing to the consumer's latency.
                 events::trace(&self.hca, EventType::COMPLETION, cqn);
             } else {
@@ -219,6 +225,8 @@ pub struct EqNumbers {
     pub asynchronous: u8,
     /// The EQ of each completion vector.
     pub completion: KVec<u8>,
+    /// The interrupt of each.
+    pub irqs: KVec<u32>,
 }
 
 impl<E: EqHal, H: CqEvents> Interrupts<E, H> {
@@ -251,11 +259,14 @@ impl<E: EqHal, H: CqEvents> Interrupts<E, H> {
         let mut numbers = EqNumbers {
             asynchronous: eqns.start.try_into()?,
             completion: KVec::new(),
+            irqs: KVec::new(),
         };
         for index in 0..least.max(vectors.count().try_into()?) {
             let eq = Self::create_eq(hca, &hal, listeners, index, msix)?;
             if index >= Self::CONTROL_EQS {
                 numbers.completion.push(eq.eqn, GFP_KERNEL)?;
+                let irq = vectors.irq(if msix { index as usize } else { 0 })?;
+                numbers.irqs.push(irq, GFP_KERNEL)?;
             }
             eqs.push(eq, GFP_KERNEL)?;
         }
@@ -299,10 +310,8 @@ impl<E: EqHal, H: CqEvents> Interrupts<E, H> {
             // A CQ must be armed again before it can raise another event.
             _ => hca.tables.cqs.capacity(),
         };
-        let cqs = listeners
-            .cqs
-            .get(index.saturating_sub(Self::CONTROL_EQS) as usize)
-            .ok_or(EINVAL)?;
+        let completion_vector = index.saturating_sub(Self::CONTROL_EQS) as usize;
+        let cqs = listeners.cqs.get(completion_vector).ok_or(EINVAL)?;
         let (eqn, vector) = (
             (hca.limits().eqs.start + index).try_into()?,
             msix.then_some(index.try_into()?),
@@ -314,6 +323,7 @@ impl<E: EqHal, H: CqEvents> Interrupts<E, H> {
             _hw2sw: E::sw2hw(hca, eqn, entries.0.map.address(), log2(slots), vector)?,
             consumer: Consumer::new(entries, 0),
             eqn,
+            vector: completion_vector,
             cqs: cqs.clone(),
             listeners: listeners.clone(),
             hal: hal.clone(),

@@ -3,9 +3,13 @@
 //! Passing the adapter's events on to the objects that they name.
 
 use crate::{
-    caps::Limits,
+    caps::{
+        Caps,
+        Protocol, //
+    },
     client::{
         CqEvents,
+        LinkEvents,
         PortEvent,
         QueueEvents, //
     },
@@ -127,6 +131,26 @@ impl<H: CqEvents> CqListener<H> {
     }
 }
 
+/// The listener of an Ethernet queue's CQ.
+pub type EthernetCqListener = CqListener<KBox<dyn CqEvents>>;
+
+/// The objects of Ethernet ports that can have events.
+///
+/// Their CQs are listed apart and looked for second, so that they cost other CQs nothing.
+pub struct EthernetListeners {
+    pub(crate) cqs: KVec<Arc<Registry<EthernetCqListener>>>,
+    /// By the numbers of the ports.
+    pub(crate) links: Arc<Registry<dyn LinkEvents>>,
+}
+
+fn registries<T>(count: u32, vectors: u32) -> Result<KVec<Arc<Registry<T>>>> {
+    let mut all = KVec::new();
+    for _ in 0..vectors {
+        all.push(Registry::new(count)?, GFP_KERNEL)?;
+    }
+    Ok(all)
+}
+
 /// The objects that can have events. One that is not listed is being created or destroyed.
 pub struct Listeners<H> {
     /// The CQs of each completion vector that there may be, so that vectors share no lock.
@@ -135,17 +159,24 @@ pub struct Listeners<H> {
     pub qps: Arc<Registry<dyn QueueEvents>>,
     /// The SRQs.
     pub srqs: Arc<Registry<dyn QueueEvents>>,
+    /// Those of Ethernet ports, if there are any.
+    pub ethernet: Option<Arc<EthernetListeners>>,
 }
 
 impl<H: CqEvents> Listeners<H> {
     /// Creates empty lists, for up to `vectors` completion vectors.
-    pub fn new(limits: &Limits, vectors: u32) -> Result<Arc<Self>> {
-        let mut cqs = KVec::new();
-        for _ in 0..vectors {
-            cqs.push(Registry::new(limits.cqs.end)?, GFP_KERNEL)?;
-        }
+    pub fn new(caps: &Caps, vectors: u32) -> Result<Arc<Self>> {
+        let limits = &caps.limits;
+        let ethernet = || -> Result<_> {
+            let listeners = EthernetListeners {
+                cqs: registries(limits.cqs.end, vectors)?,
+                links: Registry::new(u32::from(caps.dev.ports()) + 1)?,
+            };
+            Ok(Arc::new(listeners, GFP_KERNEL)?)
+        };
         let listeners = Self {
-            cqs,
+            cqs: registries(limits.cqs.end, vectors)?,
+            ethernet: caps.runs(Protocol::Ethernet).then(ethernet).transpose()?,
             qps: Registry::new(limits.qps.end)?,
             srqs: Registry::new(limits.srqs.end)?,
         };
@@ -162,6 +193,14 @@ impl<H: CqEvents> Listeners<H> {
                     }
                 });
             }
+        }
+    }
+
+    /// Delivers the completion event of a CQ on `vector` that is not in [`Self::cqs`].
+    #[inline(never)]
+    pub(crate) fn fire_ethernet(&self, vector: usize, cqn: u32) {
+        if let Some(cqs) = self.ethernet.as_ref().and_then(|all| all.cqs.get(vector)) {
+            cqs.with(cqn, |cq| cq.fire());
         }
     }
 
@@ -189,14 +228,24 @@ impl<H: CqEvents> Listeners<H> {
                 if let Some(cq) = self.cqs.iter().find_map(|cqs| cqs.get(object)) {
                     cq.handler.error();
                 }
+                for cqs in self.ethernet.iter().flat_map(|all| &all.cqs) {
+                    cqs.with(object, |cq| cq.handler.error());
+                }
             }
             EventType::PORT_CHANGE => {
                 let event = match eqe.port_change() {
                     PortChange::ACTIVE => PortEvent::Active,
                     _ => PortEvent::Down,
                 };
+                if let Ok(port) = hca.any_port(eqe.port()) {
+                    port.is_active.set((event == PortEvent::Active).into());
+                }
                 if hca.port(eqe.port()).is_ok() {
                     cmd.client.port(eqe.port(), event);
+                } else if let Some(ethernet) = &self.ethernet {
+                    ethernet
+                        .links
+                        .with(eqe.port().into(), |link| link.link_changed());
                 }
             }
             EventType::PORT_MANAGEMENT_CHANGE => {

@@ -140,6 +140,12 @@ impl Hca {
             .ok_or(EINVAL)
     }
 
+    /// Port `number`, whatever it runs.
+    pub(crate) fn any_port(&self, number: u8) -> Result<&Port> {
+        let mut all = self.ports.iter();
+        all.find(|port| port.number == number).ok_or(EINVAL)
+    }
+
     /// The index of the kernel's UAR.
     pub(crate) fn kernel_uar(&self) -> u32 {
         self.limits().uars.start

@@ -2,8 +2,8 @@
 
 //! Runs a ConnectX or InfiniHost adapter: firmware commands, ICM, EQs and hardware objects.
 //!
-//! It knows nothing of ib_core. The objects that it hands out give their resources back when they
-//! are dropped, and it calls upwards only through the traits in `client`.
+//! It knows nothing of ib_core or net_device. The objects that it hands out give their resources
+//! back when they are dropped, and it calls upwards only through the traits in `client`.
 //!
 //! The modules that are not marked `cfg(MODULE)` use no kernel API, and are tested on the host.
 
@@ -31,15 +31,19 @@ pub mod cq;
 #[cfg(MODULE)]
 pub mod eq;
 #[cfg(MODULE)]
+pub mod ethernet;
+#[cfg(MODULE)]
 pub mod events;
 #[cfg(MODULE)]
 pub mod firmware;
+#[cfg(MODULE)]
+pub mod groups;
 #[cfg(MODULE)]
 pub mod hca;
 #[cfg(MODULE)]
 pub mod health;
 #[cfg(MODULE)]
-pub mod mcg;
+mod mcg;
 #[cfg(MODULE)]
 pub mod mpt;
 #[cfg(MODULE)]
@@ -56,6 +60,8 @@ pub mod registry;
 mod reset;
 #[cfg(MODULE)]
 pub mod rings;
+#[cfg(MODULE)]
+mod rule;
 #[cfg(MODULE)]
 pub mod srq;
 #[cfg(MODULE)]

@@ -24,6 +24,10 @@ use crate::{
 };
 use hca::{
     command::Opcode,
+    connectx::{
+        modifier,
+        PROTOCOL_ETHERNET, //
+    },
     multicast::{
         self,
         GroupHash,
@@ -43,7 +47,7 @@ use kernel::{
     }, //
 };
 
-type Gid = [u8; 16];
+pub(crate) type Gid = [u8; 16];
 
 struct Membership {
     member: Member,
@@ -52,7 +56,9 @@ struct Membership {
 
 #[derive(Default)]
 struct Group {
+    /// No GID of an InfiniBand group stands for an Ethernet address, so it is the whole key.
     gid: Gid,
+    protocol: u8,
     members: KVec<Membership>,
     /// Its entry, unless it is the first of its chain and so lies in the bucket.
     overflow: Option<Id>,
@@ -69,9 +75,9 @@ struct Chain<'a> {
 type Chains = RBTree<u32, KVec<Group>>;
 
 /// The multicast groups of one adapter.
-pub struct McgTable {
+pub(crate) struct McgTable {
     /// How many QPs one group can have.
-    pub max_members: u32,
+    pub(crate) max_members: u32,
     chains: Pin<KBox<Mutex<Chains>>>,
     buckets: u32,
     overflow: Arc<IdAllocator>,
@@ -81,7 +87,7 @@ pub struct McgTable {
 
 impl McgTable {
     /// Creates a table with no groups.
-    pub fn new(hca: &Hca) -> Result<Self> {
+    pub(crate) fn new(hca: &Hca) -> Result<Self> {
         let limits = hca.limits();
         let room = (limits.mcg_entry_size - multicast::Group::SIZE as u32) / Member::SIZE as u32;
         let buckets = limits.mcgs / 2;
@@ -96,9 +102,13 @@ impl McgTable {
     }
 
     /// Adds a QP to a group. However often it is added, it gets one copy of each packet.
-    pub fn attach(&self, gid: Gid, member: Member) -> Result {
+    pub(crate) fn attach(&self, protocol: u8, gid: Gid, member: Member) -> Result {
         let input = GroupHash::zeroed().with_gid(gid);
-        let hash = self.cmd.send(Command::new(Opcode::MGID_HASH), &input)?;
+        let command = Command::new(Opcode::MGID_HASH).with_modifier(match protocol {
+            PROTOCOL_ETHERNET => modifier::ETHERNET_HASH,
+            _ => 0,
+        });
+        let hash = self.cmd.send(command, &input)?;
         // CAST: The hash is in the low 16 bits.
         let bucket = u32::from(hash as u16);
         if bucket >= self.buckets {
@@ -116,19 +126,40 @@ impl McgTable {
         };
         self.change(&mut chains, bucket, |chain| match chain.position(gid) {
             Some(position) => chain.add_member(position, membership),
-            None => chain.add_group(gid, membership),
+            None => chain.add_group(protocol, gid, membership),
         })
     }
 
     /// Undoes one attachment. `EINVAL` if there is none.
-    pub fn detach(&self, gid: Gid, qpn: u32) -> Result {
+    pub(crate) fn detach(&self, gid: Gid, qpn: u32) -> Result {
+        self.change_group(gid, |chain, position| chain.remove_member(position, qpn))
+    }
+
+    /// Puts QP `new` in the place of QP `old`, so that each packet goes to exactly one of them.
+    pub(crate) fn replace(&self, gid: Gid, old: u32, new: u32) -> Result {
+        self.change_group(gid, |chain, position| {
+            let mut members = chain.members(position)?.iter_mut();
+            let known = members
+                .find(|known| known.member.qpn() == old)
+                .ok_or(EINVAL)?;
+            known.member = known.member.with_qpn(new);
+            chain.write(position)?;
+            Ok(())
+        })
+    }
+
+    fn change_group(
+        &self,
+        gid: Gid,
+        change: impl FnOnce(&mut Chain<'_>, usize) -> Result,
+    ) -> Result {
         let mut chains = self.chains.lock();
         let mut all = chains.iter();
         let (&bucket, _) = all
             .find(|(_, groups)| groups.iter().any(|group| group.gid == gid))
             .ok_or(EINVAL)?;
         self.change(&mut chains, bucket, |chain| {
-            chain.remove_member(chain.position(gid).ok_or(EINVAL)?, qpn)
+            change(chain, chain.position(gid).ok_or(EINVAL)?)
         })
     }
 
@@ -159,6 +190,7 @@ impl McgTable {
         };
         let header = multicast::Group::zeroed()
             .with_gid(group.gid)
+            .with_protocol(group.protocol)
             .with_next(next)
             .with_member_count(count);
         let mut session = self.cmd.session();
@@ -215,11 +247,12 @@ impl Chain<'_> {
         Ok(())
     }
 
-    fn add_group(&mut self, gid: Gid, first: Membership) -> Result {
+    fn add_group(&mut self, protocol: u8, gid: Gid, first: Membership) -> Result {
         let position = self.groups.len();
         let previous = position.checked_sub(1);
         let mut group = Group {
             gid,
+            protocol,
             members: KVec::new(),
             overflow: previous.map(|_| self.table.overflow.alloc()).transpose()?,
         };

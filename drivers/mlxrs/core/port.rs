@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! InfiniBand ports.
+//! Ports, and above all InfiniBand ones.
 
 pub mod changes;
 pub mod control;

@@ -5,7 +5,9 @@
 use crate::{
     caps::{
         power,
-        Caps, //
+        Caps,
+        PortType,
+        Protocol, //
     },
     cmd::{
         Cmd,
@@ -70,14 +72,10 @@ pub fn query(
         return Err(reject(fmt!("the doorbell pages do not fit their BAR")));
     }
 
-    let Caps { dev, ports, .. } = &mut *caps;
-    for (number, port) in (1..=dev.ports()).zip(&mut *ports) {
-        *port = model.port.query(cmd, dev, number)?;
-        if !port.infiniband {
-            dev_notice!(cmd, "port {} is an Ethernet port, and stays down\n", number);
-        }
-    }
-    if !ports.iter().any(|port| port.infiniband) {
+    query_ports(cmd, model, &mut caps, options)?;
+    if options.ethernet && caps.runs(Protocol::Ethernet) {
+        model.boot.choose_steering(&mut caps, options);
+    } else if !caps.runs(Protocol::InfiniBand) {
         return Err(reject(fmt!("no InfiniBand port")));
     }
 
@@ -93,6 +91,24 @@ pub fn query(
         .map_err(|_| reject(fmt!("the tables do not fit the context memory")))?;
     model.boot.divide_tables(&mut caps.plan);
     Ok(caps)
+}
+
+fn query_ports(cmd: &Cmd, model: &Model, caps: &mut Caps, options: &Options) -> Result {
+    let mut types = options.port_types;
+    // Where both ports must run one protocol, the first that is named counts for both.
+    let fixed = types
+        .into_iter()
+        .find(|it| matches!(it, PortType::Fixed(_)));
+    if let Some(fixed) = fixed.filter(|_| !caps.dev.mixed_ports()) {
+        types = [fixed; 2];
+    }
+    for ((number, port), wanted) in (1..=caps.dev.ports()).zip(&mut caps.ports).zip(types) {
+        *port = model.port.query(cmd, &caps.dev, number, wanted)?;
+        if port.ethernet && !options.ethernet {
+            dev_notice!(cmd, "port {} is an Ethernet port, and stays down\n", number);
+        }
+    }
+    Ok(())
 }
 
 fn warn_of_old_firmware(cmd: &Cmd, model: &Model, Firmware { info, .. }: &Firmware) {

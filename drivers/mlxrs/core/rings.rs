@@ -107,6 +107,14 @@ pub struct DmaRing<const N: usize, M = ()> {
     slots: dma::Slots<N>,
 }
 
+impl<const N: usize> DmaRing<N> {
+    /// Finds the slots in `pages`, which the caller maps.
+    pub(crate) fn new(pages: &Arc<dma::Pages>, placement: dma::Placement) -> Result<Self> {
+        let slots = dma::Slots::new(pages, placement)?;
+        Ok(Self { map: (), slots })
+    }
+}
+
 impl<const N: usize, M> Ring for DmaRing<N, M> {
     type Slot<'a>
         = DmaSlot<'a>
@@ -140,10 +148,9 @@ pub fn work_queue<const N: usize>(
         units,
         count: layout.slots.max(1),
     };
-    let slots = dma::Slots::new(pages, placement)?;
     Ok(WorkQueue {
         layout,
-        ring: DmaRing { map: (), slots },
+        ring: DmaRing::new(pages, placement)?,
     })
 }
 

@@ -20,7 +20,7 @@ use support::debugfs::{
 
 /// The files of one adapter. Each kernel CQ and SRQ adds its own.
 pub(crate) struct Files {
-    _files: [File; 3],
+    _files: [File; 2],
     pub(crate) cqs: DeviceDir,
     pub(crate) srqs: DeviceDir,
 }
@@ -36,7 +36,6 @@ impl Files {
                     None,
                 )?,
                 dir.file(c"resizes", resizes.clone(), |all, f| all.show(f), None)?,
-                dir.file(c"resources", hca.clone(), |hca, f| hca.tables.show(f), None)?,
             ],
             cqs: dir.subdir(c"cq")?,
             srqs: dir.subdir(c"srq")?,

@@ -17,6 +17,7 @@ use kernel::{
 use mlxrs_core::{
     eq::EqNumbers,
     events::Listeners,
+    groups::Groups,
     hca::Hca,
     records::QueueHal, //
 };
@@ -27,7 +28,9 @@ pub struct Parts {
     /// The objects that its events can name.
     pub listeners: Arc<Listeners<CqHandler>>,
     /// Its EQs.
-    pub eqs: EqNumbers,
+    pub eqs: Arc<EqNumbers>,
+    /// Its multicast groups.
+    pub groups: Arc<Groups>,
     /// The client that it was created with.
     pub client: Arc<Client>,
     /// The adapter.
@@ -41,7 +44,8 @@ pub(crate) struct Device<Q> {
     pub(crate) resizes: Arc<Statistics>,
     pub(crate) queues: Q,
     pub(crate) listeners: Arc<Listeners<CqHandler>>,
-    pub(crate) eqs: EqNumbers,
+    pub(crate) eqs: Arc<EqNumbers>,
+    pub(crate) groups: Arc<Groups>,
     pub(crate) client: Arc<Client>,
     pub(crate) hca: Arc<Hca>,
 }
@@ -55,6 +59,7 @@ impl<Q: QueueHal> Device<Q> {
             queues: Q::new(&parts.hca)?,
             listeners: parts.listeners,
             eqs: parts.eqs,
+            groups: parts.groups,
             client: parts.client,
             hca: parts.hca,
         })

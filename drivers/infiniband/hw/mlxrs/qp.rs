@@ -219,11 +219,13 @@ impl<C: Chip> Qp<C> {
         }
     }
 
-    pub(crate) fn as_mcg_member(&self) -> Member {
+    /// How a multicast group lists the QP, and its port.
+    pub(crate) fn as_mcg_member(&self) -> (Member, u8) {
         let control = self.control.lock();
-        Member::zeroed()
+        let member = Member::zeroed()
             .with_qpn(control.hw.setup.qpn)
-            .with_block_loopback(control.flags.contains(QpFlag::BlockMulticastLoopback))
+            .with_block_loopback(control.flags.contains(QpFlag::BlockMulticastLoopback));
+        (member, control.hw.port())
     }
 
     pub(crate) fn modify(&self, hca: &Hca, change: &QpChange) -> Result {

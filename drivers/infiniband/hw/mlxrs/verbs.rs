@@ -39,7 +39,6 @@ use kernel::{
 };
 use mlxrs_core::{
     hca::Hca,
-    mcg::McgTable,
     mpt::Window,
     pd::Pd,
     port::control, //
@@ -105,7 +104,6 @@ use rdma::{
 
 #[pin_data]
 pub(crate) struct Verbs<C: Chip> {
-    groups: McgTable,
     node: NodeInfo,
     #[pin]
     description: Mutex<NodeDesc>,
@@ -125,7 +123,6 @@ impl<C: Chip> Verbs<C> {
         description: NodeDesc,
     ) -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
-            groups: McgTable::new(&device.hca)?,
             node,
             description <- new_mutex!(description),
             last_blocks <- pin_init::pin_init_array_from_fn(|_| new_mutex!(LastBlock::default())),
@@ -171,7 +168,7 @@ impl<C: Chip> Provider for Verbs<C> {
         Ok(attributes::device(
             self.hca(),
             &self.node,
-            self.groups.max_members,
+            self.device.groups.max_members,
         ))
     }
 
@@ -324,11 +321,12 @@ impl<C: Chip> Provider for Verbs<C> {
     }
 
     fn attach_mcast(&self, qp: &Qp<C>, gid: &Gid, _lid: u16) -> Result {
-        self.groups.attach(*gid, qp.as_mcg_member())
+        let (member, port) = qp.as_mcg_member();
+        self.device.groups.attach(*gid, member, port)
     }
 
     fn detach_mcast(&self, qp: &Qp<C>, gid: &Gid, _lid: u16) -> Result {
-        self.groups.detach(*gid, qp.as_mcg_member().qpn())
+        self.device.groups.detach(*gid, qp.as_mcg_member().0.qpn())
     }
 
     fn create_srq(&self, init: &mut SrqInit<'_, Self>) -> impl PinInit<Srq<C>, Error> {

@@ -9,7 +9,9 @@ use crate::{
     },
     caps::{
         Caps,
-        PortCaps, //
+        PortCaps,
+        PortType,
+        Protocol, //
     },
     cmd::{
         Cmd,
@@ -45,6 +47,8 @@ pub struct Model {
     pub name: Option<&'static str>,
     /// The last firmware that was released for it, if earlier ones are known to have faults.
     pub(crate) final_firmware: [u16; 3],
+    /// Its ports may run Ethernet.
+    pub has_port_types: bool,
     /// How its control registers work.
     pub quirks: Quirks,
     /// Its start-up.
@@ -67,6 +71,12 @@ pub struct Options {
     pub log_mtt_entries: u8,
     /// Allows RESIZE_SRQ, which no card has been seen to run.
     pub srq_resize: bool,
+    /// There is a driver for Ethernet ports. Without one they stay down.
+    pub ethernet: bool,
+    /// An adapter with an Ethernet port is to use device-managed steering, if it has that.
+    pub flow_steering: bool,
+    /// What is to run on each port.
+    pub port_types: [PortType; 2],
 }
 
 /// How a chip is brought up. The methods are in the order of their use.
@@ -76,6 +86,9 @@ pub trait BootHal: Sync {
 
     /// Works the limits and the features out from firmware's answers.
     fn decode_caps(&self, caps: &mut Caps, function: &Function, options: &Options);
+
+    /// Chooses how to steer, for an adapter whose Ethernet ports will be used.
+    fn choose_steering(&self, _caps: &mut Caps, _options: &Options) {}
 
     /// Asks for the tables that the families size differently.
     fn request_tables(&self, caps: &mut Caps);
@@ -179,7 +192,12 @@ pub(crate) trait SrqHal: Sync {
 /// The commands of a chip's ports.
 pub(crate) trait PortHal: Sync {
     /// Finds out what port `number` can do, and which protocol it runs.
-    fn query(&self, cmd: &Cmd, dev: &DeviceCaps, number: u8) -> Result<PortCaps>;
+    fn query(&self, cmd: &Cmd, dev: &DeviceCaps, number: u8, wanted: PortType) -> Result<PortCaps>;
+
+    /// Asks firmware what the cable of port `number` carries.
+    fn sense(&self, _cmd: &Cmd, _number: u8) -> Option<Protocol> {
+        None
+    }
 
     /// Makes the QPNs from `first` on those of QP0 and QP1, until the result is dropped.
     fn assign_special_qps(&self, cmd: &Arc<Cmd>, first: u32) -> Result<[Option<Undo>; 2]>;

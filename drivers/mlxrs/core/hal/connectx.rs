@@ -26,12 +26,15 @@ pub struct ConnectX {
 
 /// The logarithm of the adapter's pages in a host page. UARs and rings are made of host pages.
 #[cfg(MODULE)]
-const LOG_PAGES_PER_HOST_PAGE: u8 = kernel::page::PAGE_SHIFT as u8 - hca::PAGE_SHIFT;
+pub(crate) const LOG_PAGES_PER_HOST_PAGE: u8 = kernel::page::PAGE_SHIFT as u8 - hca::PAGE_SHIFT;
 #[cfg(not(MODULE))]
 const LOG_PAGES_PER_HOST_PAGE: u8 = 0;
 
+/// Selects no traffic counter.
+pub(crate) const NO_COUNTER: u8 = 0xff;
+
 /// Names the ring whose MTT entries start at `mtt`.
-fn ring_pages(mtt: u64) -> RingPages {
+pub(crate) fn ring_pages(mtt: u64) -> RingPages {
     RingPages::zeroed()
         .with_log_page_size(LOG_PAGES_PER_HOST_PAGE)
         .with_mtt_offset(mtt)

@@ -13,6 +13,7 @@ const fn connectx(chip: &'static ConnectX) -> Model {
     Model {
         name: None,
         final_firmware: [0; 3],
+        has_port_types: true,
         quirks: Quirks {
             toggles: true,
             ownership: Some(hca::connectx::OWNERSHIP),
@@ -38,6 +39,7 @@ const fn infinihost(
     Model {
         name: Some(name),
         final_firmware,
+        has_port_types: false,
         quirks: Quirks {
             toggles: false,
             ownership: None,

@@ -4,6 +4,7 @@
 
 use super::state::Port;
 use crate::{
+    caps::Protocol,
     cmd::Command,
     hca::Hca,
     undo::Undo, //
@@ -78,6 +79,16 @@ pub fn open(hca: &Hca, port: &Port) -> Result<Undo> {
         &hca.cmd,
         Command::on(Opcode::CLOSE_PORT, port.number.into()),
     ))
+}
+
+/// The other protocol, if port `number` is down and senses that one.
+pub fn sense_change(hca: &Hca, number: u8) -> Option<Protocol> {
+    let port = hca.any_port(number).ok()?;
+    if !port.caps.can_sense || port.is_active.get() != 0 {
+        return None;
+    }
+    let sensed = hca.model.port.sense(&hca.cmd, number);
+    sensed.filter(|_| sensed != port.caps.protocol())
 }
 
 /// Replaces the capability mask, and clears the count of Q_Key violations if asked to.

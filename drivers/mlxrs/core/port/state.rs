@@ -17,6 +17,8 @@ pub struct Port {
     pub caps: PortCaps,
     /// What the subnet manager last set.
     pub cache: PortCache,
+    /// Not zero if its last event said that it is up.
+    pub(crate) is_active: Volatile<u32>,
 }
 
 impl Port {
@@ -25,6 +27,7 @@ impl Port {
             number,
             caps,
             cache: PortCache::default(),
+            is_active: Volatile::default(),
         }
     }
 }

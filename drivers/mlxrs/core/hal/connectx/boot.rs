@@ -12,7 +12,8 @@ use crate::{
         Caps,
         Features,
         Limits,
-        Profile, //
+        Profile,
+        SteeringMode, //
     },
     cmd::{
         Cmd,
@@ -47,6 +48,10 @@ use hca::{
         QueryFw, //
     },
     mad::Class,
+    multicast::{
+        Group,
+        Member, //
+    },
     wqe::{
         RemoteSegment,
         UNIT, //
@@ -71,6 +76,9 @@ const INTERFACE_REVISION: u16 = 3;
 
 /// The PCI revision of the first silicon, whose large sends are broken.
 const REVISION_A0: u8 = 0xa0;
+
+/// The least bytes in an entry of the table of device-managed rules.
+const MIN_RULE_ENTRY_SIZE: u32 = 128;
 
 const PROFILE: Profile = Profile {
     qps: 18,
@@ -178,6 +186,30 @@ fn divide_mads(cmd: &Cmd) -> Result<MadDemux> {
     Ok(kept)
 }
 
+/// Adds the fields of INIT_HCA that choose the steering mode.
+fn with_steering(init_hca: InitHca, caps: &Caps) -> InitHca {
+    let mode = caps.features.steering;
+    if mode != SteeringMode::DeviceManaged {
+        return init_hca
+            .with_log_group_hash_size(log2(caps.limits.mcgs / 2))
+            .with_unicast_steering(mode == SteeringMode::B0);
+    }
+    init_hca
+        .with_managed_steering(true)
+        .with_rule_base(init_hca.group_base())
+        .with_log_rule_entry_size(init_hca.log_group_entry_size())
+        .with_log_rules(init_hca.log_groups())
+        .with_group_base(0)
+        .with_log_group_entry_size(0)
+        .with_log_groups(0)
+        .with_ethernet_tcp_rules(true)
+        .with_ethernet_udp_rules(true)
+        .with_ethernet_rule_addresses(wire::RULE_L2_ADDRESSES)
+        .with_ipoib_tcp_rules(true)
+        .with_ipoib_udp_rules(true)
+        .with_ipoib_rule_addresses(wire::RULE_L2_ADDRESSES)
+}
+
 impl BootHal for ConnectX {
     fn start_firmware(&self, cmd: &Arc<Cmd>) -> Result<Firmware> {
         let info: QueryFw = cmd.query(Command::new(Opcode::QUERY_FW))?;
@@ -201,6 +233,18 @@ impl BootHal for ConnectX {
     fn decode_caps(&self, caps: &mut Caps, function: &Function, options: &Options) {
         caps.limits = limits(&caps.dev);
         caps.features = features(caps, function, options);
+    }
+
+    fn choose_steering(&self, caps: &mut Caps, options: &Options) {
+        let dev = &caps.dev;
+        if options.flow_steering && dev.managed_steering() {
+            caps.features.steering = SteeringMode::DeviceManaged;
+            // The table of rules takes the place of the multicast table, and has such entries.
+            let size = Group::SIZE as u32 + u32::from(dev.max_rule_qps()) * Member::SIZE as u32;
+            caps.limits.mcg_entry_size = size.next_power_of_two().max(MIN_RULE_ENTRY_SIZE);
+        } else if dev.unicast_steering() && dev.multicast_steering() {
+            caps.features.steering = SteeringMode::B0;
+        }
     }
 
     fn request_tables(
@@ -245,7 +289,7 @@ impl BootHal for ConnectX {
                 .with_log_eqs(wire::LOG_EQS_OF_SYSTEM)
                 .with_system_eqs(all),
         };
-        init_hca
+        with_steering(init_hca, caps)
             .with_version(wire::INIT_HCA_VERSION)
             .with_log_cache_line(log2(system::cache_line_size() / 16))
             .with_cache_line_valid(true)
@@ -256,7 +300,6 @@ impl BootHal for ConnectX {
             .with_windows(caps.features.has_windows())
             .with_aux_base(plan[Kind::Aux].base)
             .with_log_responder_depth(log2(limits.responder_depth))
-            .with_log_group_hash_size(log2(limits.mcgs / 2))
             .with_cmpt_base(plan[Kind::Cmpt].base)
             .with_log_uars(log2(limits.uars.end) + LOG_PAGES_PER_HOST_PAGE)
     }

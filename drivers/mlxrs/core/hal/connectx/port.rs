@@ -6,7 +6,9 @@ use super::ConnectX;
 use crate::{
     caps::{
         Caps,
-        PortCaps, //
+        PortCaps,
+        PortType,
+        Protocol, //
     },
     cmd::{
         Cmd,
@@ -50,34 +52,50 @@ const RATES: [u32; 9] = [
     2_500, 10_000, 30_000, 5_000, 20_000, 40_000, 60_000, 80_000, 120_000,
 ];
 
-/// A dual-protocol port runs InfiniBand unless firmware senses, or else suggests, Ethernet.
-fn runs_infiniband(cmd: &Cmd, port: &QueryPort, number: u8, can_sense: bool) -> bool {
-    if !(port.infiniband() && port.ethernet()) {
-        return port.infiniband();
-    }
-    let sensed = (can_sense && port.sense_by_default())
-        .then(|| cmd.run(Command::on(Opcode::SENSE_PORT, number.into())).ok())
-        .flatten()
-        .and_then(|result| result.try_into().ok());
-    match sensed.map(SensedProtocol) {
-        Some(SensedProtocol::INFINIBAND) => true,
-        Some(SensedProtocol::ETHERNET) => false,
-        _ => !port.suggests_ethernet(),
-    }
-}
-
 impl PortHal for ConnectX {
-    fn query(&self, cmd: &Cmd, dev: &DeviceCaps, number: u8) -> Result<PortCaps> {
+    fn query(&self, cmd: &Cmd, dev: &DeviceCaps, number: u8, wanted: PortType) -> Result<PortCaps> {
         let port: QueryPort = cmd.query(Command::on(Opcode::QUERY_PORT, number.into()))?;
-        let can_sense = dev.mixed_ports() && (dev.sense_port() || self.senses_ports);
+        let is_dual = port.infiniband() && port.ethernet();
+        let can_sense = is_dual && dev.mixed_ports() && (dev.sense_port() || self.senses_ports);
+        let (is_sensed, unsensed) = match wanted {
+            PortType::Fixed(protocol) => (false, protocol),
+            PortType::Sensed(protocol) => (can_sense, protocol),
+            PortType::Default => (
+                can_sense && port.sense_by_default(),
+                match port.suggests_ethernet() {
+                    true => Protocol::Ethernet,
+                    false => Protocol::InfiniBand,
+                },
+            ),
+        };
+        let sensed = is_sensed.then(|| self.sense(cmd, number)).flatten();
+        let runs = |protocol| !is_dual || sensed.unwrap_or(unsensed) == protocol;
         Ok(PortCaps {
-            infiniband: runs_infiniband(cmd, &port, number, can_sense),
+            infiniband: port.infiniband() && runs(Protocol::InfiniBand),
+            ethernet: port.ethernet() && runs(Protocol::Ethernet),
+            is_dual,
+            can_sense,
+            is_sensed,
+            mac: port.mac(),
+            macs: PortCaps::table_size(port.log_max_macs()),
+            ethernet_mtu: port.ethernet_mtu(),
             gids: PortCaps::table_size(port.log_max_gids()),
             pkeys: PortCaps::table_size(port.log_max_pkeys()),
             max_mtu: port.max_mtu(),
             max_vls: port.max_vls(),
             widths: port.widths(),
         })
+    }
+
+    fn sense(&self, cmd: &Cmd, number: u8) -> Option<Protocol> {
+        let result = cmd
+            .run(Command::on(Opcode::SENSE_PORT, number.into()))
+            .ok()?;
+        match SensedProtocol(result.try_into().ok()?) {
+            SensedProtocol::INFINIBAND => Some(Protocol::InfiniBand),
+            SensedProtocol::ETHERNET => Some(Protocol::Ethernet),
+            _ => None,
+        }
     }
 
     fn assign_special_qps(&self, cmd: &Arc<Cmd>, first: u32) -> Result<[Option<Undo>; 2]> {

@@ -5,7 +5,8 @@
 use super::{
     ring_pages,
     ConnectX,
-    LOG_PAGES_PER_HOST_PAGE, //
+    LOG_PAGES_PER_HOST_PAGE,
+    NO_COUNTER, //
 };
 use crate::{
     caps::Caps,
@@ -37,9 +38,6 @@ use queue::{
     },
     Result, //
 };
-
-/// Selects no traffic counter.
-const NO_COUNTER: u8 = 0xff;
 
 /// The code of an MTU of 4096 bytes.
 const MTU_4096: u8 = 5;

@@ -6,7 +6,8 @@ use super::InfiniHost;
 use crate::{
     caps::{
         Caps,
-        PortCaps, //
+        PortCaps,
+        PortType, //
     },
     cmd::{
         Cmd,
@@ -52,7 +53,13 @@ const MESSAGE_2048: u8 = 3;
 const NO_GID: [u8; 16] = 2u128.to_be_bytes();
 
 impl PortHal for InfiniHost {
-    fn query(&self, _cmd: &Cmd, dev: &DeviceCaps, _number: u8) -> Result<PortCaps> {
+    fn query(
+        &self,
+        _cmd: &Cmd,
+        dev: &DeviceCaps,
+        _number: u8,
+        _wanted: PortType,
+    ) -> Result<PortCaps> {
         Ok(PortCaps {
             infiniband: true,
             // An address vector numbers the GIDs of both ports in one field.
@@ -61,6 +68,7 @@ impl PortHal for InfiniHost {
             max_mtu: dev.max_mtu(),
             max_vls: dev.max_vls(),
             widths: dev.port_widths(),
+            ..PortCaps::default()
         })
     }
 

@@ -1,0 +1,293 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A port that is open on an adapter, and the settings that it is set up from.
+
+use crate::{
+    config::Config,
+    flows,
+    link::Offer,
+    moderation::Moderator,
+    rings::{
+        self,
+        Patience,
+        RingSet,
+        Shared, //
+    }, //
+};
+use hca::connectx::VlanFilter;
+use kernel::{
+    prelude::*,
+    time::{
+        Delta,
+        Instant,
+        Monotonic, //
+    }, //
+};
+use mlxrs_core::{
+    ethernet::{
+        phy,
+        port::{
+            Framing,
+            Port as HwPort, //
+        },
+        qp::Role,
+        statistics::Sampler,
+        steering::{
+            Filter,
+            Steering, //
+        }, //
+    },
+    undo::Undo, //
+};
+use net::{
+    ethtool::{
+        Coalescing,
+        FlowRule,
+        Pause, //
+    },
+    Rtnl, //
+};
+
+/// How often the adapter's counters are read.
+const SAMPLE_INTERVAL: Delta = Delta::from_millis(900);
+
+/// All that a user has set. None of it depends on an adapter.
+pub(crate) struct Settings {
+    pub(crate) config: Config,
+    pub(crate) address: u64,
+    pub(crate) filter: Filter,
+    /// The 802.1Q VLANs in use, and the 802.1ad ones.
+    pub(crate) vlans: KBox<[VlanFilter; 2]>,
+    pub(crate) rules: KVec<FlowRule>,
+    pub(crate) coalescing: Coalescing,
+    pub(crate) pause: Pause,
+    pub(crate) offer: Option<Offer>,
+}
+
+impl Settings {
+    pub(crate) fn framing(&self) -> Framing {
+        Framing {
+            max_frame: self.config.max_frame(),
+            rx_pause: self.pause.rx,
+            tx_pause: self.pause.tx,
+        }
+    }
+}
+
+/// The fields are in the order of teardown. The interface's queues are stopped after that.
+pub(crate) struct Running {
+    /// Keeps the link up.
+    link: Option<Undo>,
+    /// The adapter's rule for each location.
+    rules: KVec<(u32, Undo)>,
+    steering: Steering,
+    rings: RingSet,
+    moderator: Moderator,
+    sampler: Sampler,
+    sampled: Instant<Monotonic>,
+    pub(crate) port: HwPort,
+}
+
+impl Running {
+    /// Opens `port`. After an error the caller must stop the interface's queues.
+    #[inline(never)]
+    pub(crate) fn new(
+        rtnl: &Rtnl,
+        shared: &Shared,
+        port: &HwPort,
+        settings: &Settings,
+    ) -> Result<KBox<Self>> {
+        // This is declared first, so that after an error it is dropped after the RSS QP.
+        let (mut new, rings);
+        (rings, new) = rings::build(rtnl, shared, port, &settings.config)?;
+        let this = Self {
+            link: None,
+            rules: KVec::new(),
+            steering: Steering::new(port, rings.rss.number())?,
+            moderator: Moderator::new(port.hca(), &rings, &settings.coalescing, &shared.counters)?,
+            rings,
+            sampler: Sampler::new(port)?,
+            sampled: Instant::now(),
+            port: port.clone(),
+        };
+        let mut this = KBox::new(this, GFP_KERNEL)?;
+        new.start_rx(rtnl, &shared.interface, port)?;
+        new.start_tx(rtnl, &shared.interface, &Patience::new(port))?;
+        this.bring_link_up(shared, settings)?;
+        this.update_addresses(settings)?;
+        this.update_vlans(settings)?;
+        this.update_rules(settings)?;
+        Ok(this)
+    }
+
+    /// Takes the link down if it is up, and brings it up with `settings`.
+    pub(crate) fn bring_link_up(&mut self, shared: &Shared, settings: &Settings) -> Result {
+        self.take_link_down(shared);
+        if let Some(Offer { modes, autoneg }) = settings.offer {
+            phy::advertise(&self.port, modes, autoneg)?;
+        }
+        self.port.set_framing(settings.framing())?;
+        self.port.announce_mtu(settings.config.mtu)?;
+        self.link = Some(self.port.open()?);
+        self.check_link(shared);
+        Ok(())
+    }
+
+    /// Takes the link down.
+    pub(crate) fn take_link_down(&mut self, shared: &Shared) {
+        shared.interface.set_carrier(false);
+        self.link = None;
+    }
+
+    /// Tells the stack how the link is.
+    pub(crate) fn check_link(&self, shared: &Shared) {
+        let answer = self.port.query();
+        if answer.is_err() && !self.port.hca().cmd.is_stopped() {
+            shared.alarm.request_link_check();
+        }
+        let is_up = answer.is_ok_and(|link| link.link_up());
+        if is_up != shared.interface.has_carrier() {
+            let state = if is_up { "up" } else { "down" };
+            dev_info!(
+                self.port.hca(),
+                "port {}: link {}\n",
+                self.port.number,
+                state
+            );
+            shared.interface.set_carrier(is_up);
+        }
+    }
+
+    /// Moves the traffic to new rings for `settings`, and loses none of it. The link stays up.
+    ///
+    /// After an error the old rings are still in use.
+    #[inline(never)]
+    pub(crate) fn replace_rings(
+        &mut self,
+        rtnl: &Rtnl,
+        shared: &Shared,
+        settings: &Settings,
+    ) -> Result {
+        let (interface, port, queues) = (
+            &*shared.interface,
+            self.port.clone(),
+            settings.config.queues,
+        );
+        // This is declared first, so that after an error it is dropped after the RSS QP.
+        let (mut new, rings);
+        (rings, new) = rings::build(rtnl, shared, &port, &settings.config)?;
+        let moderator = Moderator::new(port.hca(), &rings, &settings.coalescing, &shared.counters)?;
+
+        // Queues that come into use keep their packets until they have a ring.
+        let added = interface
+            .tx_queues()
+            .iter()
+            .take(queues.tx as usize)
+            .skip(self.rings.tx_cqns.len());
+        added.clone().for_each(|queue| queue.hold(rtnl));
+        if let Err(error) =
+            interface.set_queue_counts(rtnl, queues.rx.try_into()?, queues.tx.try_into()?)
+        {
+            added.for_each(|queue| drop(queue.stop(rtnl)));
+            return Err(error);
+        }
+
+        // From here on there is no way back, so what fails is left to a restart.
+        let rx = new.start_rx(rtnl, interface, &port);
+        self.steering.retarget(rings.rss.number());
+        let old = core::mem::replace(&mut self.rings, rings);
+        self.moderator = moderator;
+        let rules = self.update_rules(settings);
+        let tx = new.start_tx(rtnl, interface, &Patience::new(&port));
+        rings::retire(rtnl, interface, old, queues.rx as usize, &port);
+        if rx.and(rules).and(tx).is_err() {
+            shared.alarm.request_restart();
+        }
+        Ok(())
+    }
+
+    pub(crate) fn update_addresses(&mut self, settings: &Settings) -> Result {
+        self.steering.update(settings.address, &settings.filter)
+    }
+
+    #[inline(never)]
+    pub(crate) fn update_vlans(&self, settings: &Settings) -> Result {
+        let [mut filter, service] = *settings.vlans;
+        let all = if settings.filter.promiscuous {
+            u32::MAX
+        } else {
+            0
+        };
+        for (word, more) in filter.words_mut().iter_mut().zip(service.words()) {
+            *word |= more | all;
+        }
+        // A tag of VLAN 0 only carries a priority.
+        filter.set(0, true);
+        self.port.set_vlan_filter(&filter)
+    }
+
+    /// Attaches each rule anew, and only then detaches what it replaces. The old ones go even after
+    /// an error, since they may name QPs that are about to go.
+    pub(crate) fn update_rules(&mut self, settings: &Settings) -> Result {
+        let old = core::mem::take(&mut self.rules);
+        let attached = (settings.rules.iter())
+            .try_for_each(|rule| self.set_rule(rule.location, Some(rule), settings));
+        drop(old);
+        attached
+    }
+
+    /// Puts `rule` at `location`, or removes what is there. After an error nothing has changed.
+    pub(crate) fn set_rule(
+        &mut self,
+        location: u32,
+        rule: Option<&FlowRule>,
+        settings: &Settings,
+    ) -> Result {
+        self.rules.reserve(1, GFP_KERNEL)?;
+        let attach = |rule: &FlowRule| {
+            let qpn = match rule.queue {
+                Some(queue) => self.rings.qpns.get(Role::Receive, queue as usize),
+                None => self.rings.qpns.get(Role::Drop, 0),
+            };
+            let flow = flows::encode(rule, settings.address);
+            self.steering.add_flow(location.try_into()?, &flow, qpn)
+        };
+        let attached = rule.map(attach).transpose()?;
+        self.rules.retain(|(at, _)| *at != location);
+        if let Some(attached) = attached {
+            self.rules.push_within_capacity((location, attached))?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn update_moderation(&mut self, shared: &Shared, settings: &Settings) -> Result {
+        let (hca, counters) = (self.port.hca(), &shared.counters);
+        self.moderator = Moderator::new(hca, &self.rings, &settings.coalescing, counters)?;
+        Ok(())
+    }
+
+    /// Reads the adapter's counters.
+    #[inline(never)]
+    pub(crate) fn sample(&mut self, shared: &Shared) {
+        self.sampled = Instant::now();
+        if let Ok(sample) = self.sampler.sample(&self.port) {
+            shared.counters.add_sample(sample);
+        }
+    }
+
+    /// Does what is due from time to time.
+    pub(crate) fn tend(&mut self, shared: &Shared, settings: &Settings) {
+        if shared.alarm.take_link_check() || self.port.hca().cmd.is_stopped() {
+            self.check_link(shared);
+        }
+        if self.sampled.elapsed() >= SAMPLE_INTERVAL {
+            self.sample(shared);
+        }
+        (self.moderator).adapt(
+            self.port.hca(),
+            &self.rings,
+            &settings.coalescing,
+            &shared.counters,
+        );
+    }
+}
