@@ -6,16 +6,21 @@ mod buffers;
 mod incoming;
 mod pool;
 mod queue;
+mod receiver;
+mod runner;
 
 pub use buffers::{
     BufferLayout,
-    Buffers,
-    Receiver,
-    Verdict, //
+    Buffers, //
 };
 pub use incoming::Incoming;
 pub use queue::{
     Poll,
     Queue,
     Ring, //
+};
+pub use receiver::Receiver;
+pub use runner::{
+    Runner,
+    Verdict, //
 };

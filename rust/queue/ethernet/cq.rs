@@ -54,6 +54,39 @@ impl<R: Ring, U: Uar, D: Records> Cq<R, U, D> {
         is_ready.then_some(Completion { slot, last })
     }
 
+    /// The CQE at `counter`, if the adapter has written it and it tells of a success.
+    ///
+    /// That takes one comparison: with the owner and the direction cleared if they are right, the
+    /// tag is an opcode, and those of successes lie below that of an error.
+    #[inline(always)]
+    fn success(&self, counter: u32, is_send: bool) -> Option<Completion<R::Slot<'_>>> {
+        let slot = self.ring.slot(counter);
+        let last = slot.read(1, 3);
+        let fields = |owner, is_send, opcode| {
+            let cqe = Cqe::zeroed().with_owner(owner).with_is_send(is_send);
+            let [.., last] = *cqe.with_opcode(opcode).words();
+            last
+        };
+        let expected = fields(counter & self.ring.count() != 0, is_send, CqeOpcode(0));
+        let difference = (last ^ expected) & fields(true, true, CqeOpcode(u8::MAX));
+        R::Slot::dma_rmb();
+        (difference < fields(false, false, CqeOpcode::ERROR)).then_some(Completion { slot, last })
+    }
+
+    /// The CQE at `counter`, if it is there and says that a frame was sent.
+    #[inline(always)]
+    pub fn sent(&self, counter: u32) -> Option<Completion<R::Slot<'_>>> {
+        self.success(counter, true)
+    }
+
+    /// The frame at `counter`, if its CQE is there and says that it is whole.
+    #[inline(always)]
+    pub fn received(&self, counter: u32) -> Option<Frame<R::Slot<'_>>> {
+        let cqe = self.success(counter, false)?;
+        let status = cqe.read(0b11 << 4);
+        (!status.bad_fcs()).then_some(Frame { cqe, status })
+    }
+
     /// How many CQEs are waiting, up to `most`.
     pub fn waiting(&self, most: u32) -> u32 {
         let is_missing = |&ahead: &u32| self.get(self.counter().wrapping_add(ahead)).is_none();
@@ -102,33 +135,23 @@ impl<S: Slot> Completion<S> {
         Cqe::from_words([a, b, c, d, e, f, g, self.last])
     }
 
-    #[inline(always)]
-    fn check(&self, is_send: bool) -> Result<(), Fault> {
-        let cqe = self.read(0);
-        if cqe.opcode() == CqeOpcode::ERROR {
-            return Err(Fault::Failed(self.read(1 << 6).syndrome()));
-        }
-        match cqe.is_send() == is_send {
-            true => Ok(()),
-            false => Err(Fault::Garbled),
+    /// What is wrong with it, if it is from a send queue or else from a receive queue.
+    pub fn check(&self, is_send: bool) -> Result<(), Fault> {
+        let cqe = self.read(0b101 << 4);
+        match cqe.opcode() {
+            CqeOpcode::ERROR => Err(Fault::Failed(cqe.syndrome())),
+            CqeOpcode(code) if code > CqeOpcode::ERROR.0 || cqe.is_send() != is_send => {
+                Err(Fault::Garbled)
+            }
+            _ if !is_send && cqe.bad_fcs() => Err(Fault::BadFcs),
+            _ => Ok(()),
         }
     }
 
-    /// The low bits of the counter of a send's WQE, and how that has ended.
+    /// The low bits of the counter of a send's WQE.
     #[inline(always)]
-    pub fn sent(&self) -> (u32, Result<(), Fault>) {
-        (self.read(1 << 6).wqe_index().into(), self.check(true))
-    }
-
-    /// The frame that has been received.
-    #[inline(always)]
-    pub fn received(self) -> Result<Frame<S>, Fault> {
-        self.check(false)?;
-        let status = self.read(0b11 << 4);
-        match status.bad_fcs() {
-            true => Err(Fault::BadFcs),
-            false => Ok(Frame { cqe: self, status }),
-        }
+    pub fn wqe(&self) -> u32 {
+        self.read(1 << 6).wqe_index().into()
     }
 
     /// The low bits of the clock, in a CQ with timestamps.

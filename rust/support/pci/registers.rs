@@ -92,11 +92,13 @@ impl Registers {
         })
     }
 
+    #[inline]
     pub(super) fn base(&self) -> *mut c_void {
         self.base.as_ptr()
     }
 
     /// The length of the mapping, in bytes.
+    #[inline]
     pub fn size(&self) -> usize {
         self.len
     }

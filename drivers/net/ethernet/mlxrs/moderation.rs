@@ -77,8 +77,9 @@ fn delay_for(Coalescing { low, high, .. }: &Coalescing, traffic: Traffic, millis
         return high.usecs;
     }
     let (above, below) = (u64::from(rate - low.rate), u64::from(high.rate - rate));
+    let weighted = above * u64::from(high.usecs) + below * u64::from(low.usecs);
     // CAST: It lies between the two delays.
-    ((above * u64::from(high.usecs) + below * u64::from(low.usecs)) / (above + below)) as u32
+    weighted.checked_div(above + below).unwrap_or(0) as u32
 }
 
 fn moderate(hca: &Hca, cqn: u32, frames: u32, usecs: u32) -> Result {

@@ -197,7 +197,7 @@ fn cqes_are_decoded_and_bad_ones_told_apart() {
         Entries(Borrowed(&memory)).overwrite(counter, *cqe.words());
     }
     let cq = Cq::new(Borrowed(&memory), &device, &device, 1);
-    let received = |counter| cq.get(counter).unwrap().received();
+    let received = |counter| cq.received(counter);
 
     assert_eq!((cq.waiting(8), cq.waiting(2)), (5, 2));
     let [first, second] = [0, 1].map(|counter| received(counter).unwrap());
@@ -211,8 +211,28 @@ fn cqes_are_decoded_and_bad_ones_told_apart() {
         Fault::Garbled,
         Fault::Failed(Syndrome::FLUSHED),
     ];
-    assert_eq!([2, 3, 4].map(|at| received(at).err()), faults.map(Some));
-    assert_eq!(cq.get(3).unwrap().sent(), (9, Ok(())));
+    let fault = |counter| cq.get(counter).unwrap().check(false).err();
+    assert_eq!([2, 3, 4].map(fault), faults.map(Some));
+    assert!((2..=5).all(|counter| received(counter).is_none()));
+    assert_eq!(cq.sent(3).unwrap().wqe(), 9);
     cq.report(5);
     assert_eq!((cq.waiting(8), u32::from_be((&device).counter())), (0, 5));
+}
+
+#[test]
+fn the_short_test_of_a_cqe_agrees_with_the_long_one() {
+    let (memory, device) = (Memory::new(8, 2), Device::default());
+    let cq = Cq::new(Borrowed(&memory), &device, &device, 1);
+    for (tag, counter) in (0..=u8::MAX).flat_map(|tag| [(tag, 0), (tag, 8)]) {
+        let mut entry = [0; 8];
+        entry[7] = u32::from_ne_bytes([0xff, 0xff, 0xff, tag]);
+        Entries(Borrowed(&memory)).overwrite(counter, entry);
+
+        let is_good = |is_send| {
+            cq.get(counter)
+                .is_some_and(|cqe| cqe.check(is_send).is_ok())
+        };
+        assert_eq!(cq.sent(counter).is_some(), is_good(true));
+        assert_eq!(cq.received(counter).is_some(), is_good(false));
+    }
 }

@@ -96,7 +96,7 @@ impl Forwarder {
         let (start, mask) = (self.cq.counter(), self.qp.ring.count().wrapping_sub(1));
         let mut tail = start;
         while let Some(cqe) = self.cq.get(tail).filter(|_| tail != self.head) {
-            let (wqe, outcome) = cqe.sent();
+            let (wqe, outcome) = (cqe.wqe(), cqe.check(true));
             if (wqe ^ tail) & mask != 0 || outcome == Err(Fault::Garbled) {
                 // The adapter may still have the frames, so they stay until the ring is replaced.
                 bad_cqe(Fault::Garbled);

@@ -37,6 +37,8 @@ use net::{
         Buffers,
         Incoming,
         Poll,
+        Receiver,
+        Runner,
         Verdict, //
     },
     stats::Traffic,
@@ -49,6 +51,7 @@ use queue::ethernet::cq::{
     Fault,
     Frame, //
 };
+use support::cold_path;
 
 /// What the stack is told about each frame.
 struct Offloads {
@@ -85,6 +88,40 @@ impl Offloads {
     }
 }
 
+/// How far one poll has come.
+#[derive(Default)]
+struct Tally {
+    /// The counter of the next CQE.
+    next: u32,
+    /// Of the good frames.
+    bytes: u32,
+    verified: u32,
+    bad: u32,
+}
+
+impl Tally {
+    #[inline(always)]
+    fn at(next: u32) -> Self {
+        Self {
+            next,
+            ..Self::default()
+        }
+    }
+
+    #[inline(always)]
+    fn add(&mut self, length: u32, is_verified: bool) {
+        self.next = self.next.wrapping_add(1);
+        self.bytes = self.bytes.wrapping_add(length);
+        self.verified = self.verified.wrapping_add(is_verified.into());
+    }
+
+    #[inline(always)]
+    fn add_bad(&mut self) {
+        self.next = self.next.wrapping_add(1);
+        self.bad = self.bad.wrapping_add(1);
+    }
+}
+
 /// Counts what goes wrong in a ring.
 struct Faults {
     /// The QP has failed, and would only flush what is posted again.
@@ -94,19 +131,28 @@ struct Faults {
 }
 
 impl Faults {
-    #[cold]
-    fn bad_cqe(&mut self, fault: Fault) {
+    /// Steps past the next CQE if it is a bad one. A good one that has only just come is left for the
+    /// next poll, which arming the CQ brings about.
+    #[inline(always)]
+    fn skip_bad_cqe(&mut self, cq: &Cq, tally: &mut Tally) -> bool {
+        let Some(Err(fault)) = cq.get(tally.next).map(|cqe| cqe.check(false)) else {
+            return false;
+        };
         self.is_stopped |= matches!(fault, Fault::Failed(_));
         self.counters.bad_cqe.add(1);
         self.reporter.report("receive", fault);
+        tally.add_bad();
+        true
     }
 
-    #[cold]
-    fn lost_frame(&self, error: Error) {
+    #[inline(always)]
+    fn skip_lost_frame(&self, error: Error, tally: &mut Tally) {
+        cold_path();
         match error == ENOMEM {
             true => self.counters.no_memory.add(1),
             false => self.counters.bad_length.add(1),
         }
+        tally.add_bad();
     }
 }
 
@@ -172,87 +218,126 @@ impl RxRing {
         self.cq.waiting(1) == 0 && self.forwarder.as_deref().is_none_or(Forwarder::is_idle)
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn poll(&mut self, poll: &Poll, budget: u32) -> u32 {
-        match self.forwarder.is_some() {
-            true => self.receive::<true>(poll, budget),
-            false => self.receive::<false>(poll, budget),
+        let start = self.cq.counter();
+        let limit = start.wrapping_add(budget);
+        let tally = match self.forwarder.is_some() {
+            true => self.receive_for_xdp(poll, limit),
+            false => self.receive(poll, limit),
+        };
+        self.cq.report(tally.next);
+        if !self.faults.is_stopped {
+            self.qp.ring.post_all(tally.next);
         }
+        let (done, counters) = (tally.next.wrapping_sub(start), &self.faults.counters);
+        counters.traffic.add(Traffic {
+            packets: done.wrapping_sub(tally.bad).into(),
+            bytes: tally.bytes.into(),
+        });
+        counters.checksum_good.add(tally.verified.into());
+        done
     }
 
+    /// Hands the stack the frames before counter `limit`.
+    #[inline(always)]
+    fn receive(&mut self, poll: &Poll, limit: u32) -> Tally {
+        let (cq, ring) = (&self.cq, &self.qp.ring);
+        let mut tally = Tally::at(cq.counter());
+        let Some(mut receiver) = Receiver::new(&mut self.buffers, poll) else {
+            return tally;
+        };
+        while tally.next != limit {
+            let counter = tally.next;
+            let Some(frame) = cq.received(counter) else {
+                match self.faults.skip_bad_cqe(cq, &mut tally) {
+                    true => continue,
+                    false => break,
+                }
+            };
+            let repost = move |place, address| ring.replace(counter, place, address);
+            match receiver.take(counter, frame.length(), repost) {
+                Ok(packet) => {
+                    let is_verified = self.offloads.deliver(packet, &frame);
+                    tally.add(frame.length(), is_verified);
+                }
+                Err(error) => self.faults.skip_lost_frame(error, &mut tally),
+            }
+        }
+        tally
+    }
+
+    /// Shows the XDP program the frames before counter `limit`.
     #[inline(never)]
-    fn receive<const XDP: bool>(&mut self, poll: &Poll, budget: u32) -> u32 {
+    fn receive_for_xdp(&mut self, poll: &Poll, limit: u32) -> Tally {
         let (cq, ring, faults) = (&self.cq, &self.qp.ring, &mut self.faults);
-        let mut forwarder = self.forwarder.as_deref_mut().filter(|_| XDP);
-        if let Some(forwarder) = forwarder.as_mut().filter(|it| !it.is_idle()) {
+        let mut tally = Tally::at(cq.counter());
+        let runner = Receiver::new(&mut self.buffers, poll).and_then(Runner::new);
+        let (Some(mut runner), Some(forwarder)) = (runner, &mut self.forwarder) else {
+            return tally;
+        };
+        if !forwarder.is_idle() {
             forwarder.reap(|fault| {
                 faults.counters.bad_cqe.add(1);
                 faults.reporter.report("XDP send", fault);
             });
         }
-        let Some(mut receiver) = self.buffers.receiver(poll) else {
-            return 0;
-        };
-
-        let start = cq.counter();
-        let (mut next, limit) = (start, start.wrapping_add(budget));
-        let (mut bytes, mut bad, mut verified, mut dropped) = (0u64, 0u32, 0u32, 0u32);
-        while next != limit {
-            let Some(cqe) = cq.get(next) else { break };
-            let counter = next;
-            next = next.wrapping_add(1);
-            let frame = match cqe.received() {
-                Ok(frame) => frame,
-                Err(fault) => {
-                    faults.bad_cqe(fault);
-                    bad = bad.wrapping_add(1);
-                    continue;
+        loop {
+            let start = tally.next;
+            let has_verdict = skip_dropped(cq, &mut runner, &mut tally, limit);
+            let counter = tally.next;
+            faults
+                .counters
+                .xdp_drop
+                .add(counter.wrapping_sub(start).into());
+            let Some(frame) = cq.received(counter).filter(|_| has_verdict) else {
+                match counter != limit && faults.skip_bad_cqe(cq, &mut tally) {
+                    true => continue,
+                    false => break,
                 }
             };
-            let repost = |place, address| ring.replace(counter, place, address);
-            let verdict = match XDP {
-                true => receiver.run_program(counter, frame.length(), repost),
-                false => (receiver.take(counter, frame.length(), repost)).map(Verdict::Pass),
-            };
-            match verdict {
-                Ok(Verdict::Pass(packet)) => {
-                    let is_verified = self.offloads.deliver(packet, &frame);
-                    verified = verified.wrapping_add(is_verified.into());
-                }
-                Ok(Verdict::Dropped) => dropped = dropped.wrapping_add(1),
+            let mut is_verified = false;
+            match runner.verdict(|place, address| ring.replace(counter, place, address)) {
+                Ok(Verdict::Pass(packet)) => is_verified = self.offloads.deliver(packet, &frame),
                 Ok(Verdict::Redirected) => faults.counters.xdp_redirect.add(1),
                 Ok(Verdict::Aborted) => faults.counters.xdp_aborted.add(1),
                 Ok(Verdict::Transmit(frame)) => {
-                    if forwarder.as_mut().is_some_and(|it| it.send(frame)) {
+                    if forwarder.send(frame) {
                         faults.counters.xdp_tx.add(1);
                     } else {
                         faults.counters.xdp_tx_full.add(1);
-                        receiver.report_unsent();
+                        runner.report_unsent();
                     }
                 }
                 Err(error) => {
-                    faults.lost_frame(error);
-                    bad = bad.wrapping_add(1);
+                    faults.skip_lost_frame(error, &mut tally);
                     continue;
                 }
             }
-            bytes = bytes.wrapping_add(frame.length().into());
+            tally.add(frame.length(), is_verified);
         }
-
-        if let Some(forwarder) = forwarder {
-            forwarder.flush();
-            faults.counters.xdp_drop.add(dropped.into());
-        }
-        cq.report(next);
-        if !faults.is_stopped {
-            ring.post_all(next);
-        }
-        let done = next.wrapping_sub(start);
-        let packets = done.wrapping_sub(bad).into();
-        faults.counters.traffic.add(Traffic { packets, bytes });
-        faults.counters.checksum_good.add(verified.into());
-        done
+        forwarder.flush();
+        tally
     }
+}
+
+/// Goes on for as long as the program drops frames. Returns `true` if it has stopped at one that
+/// needs a verdict.
+#[inline(never)]
+fn skip_dropped(cq: &Cq, runner: &mut Runner<'_>, tally: &mut Tally, limit: u32) -> bool {
+    let (mut next, mut bytes, mut has_verdict) = (tally.next, tally.bytes, false);
+    while next != limit {
+        let Some(frame) = cq.received(next) else {
+            break;
+        };
+        if !runner.drops(next, frame.length()) {
+            has_verdict = true;
+            break;
+        }
+        (next, bytes) = (next.wrapping_add(1), bytes.wrapping_add(frame.length()));
+    }
+    (tally.next, tally.bytes) = (next, bytes);
+    has_verdict
 }
 
 /// What a receive queue polls: its ring, and for a while the one that this has replaced.

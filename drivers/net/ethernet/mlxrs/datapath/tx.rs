@@ -40,7 +40,6 @@ use queue::ethernet::{
         Tag, //
     }, //
 };
-use support::cold_path;
 
 /// The most CQEs that one poll takes.
 const POLL_LIMIT: u32 = 256;
@@ -119,6 +118,29 @@ impl TxRing {
         Ok(())
     }
 
+    /// Takes CQEs one by one, as timestamps and errors need. Returns how far it has come.
+    #[inline(never)]
+    fn complete_each(
+        &self,
+        cq: &Cq,
+        (mut counter, limit): (u32, u32),
+        packets: &mut Completions<'_>,
+    ) -> u32 {
+        while let Some(cqe) = cq.get(counter).filter(|_| counter != limit) {
+            counter = counter.wrapping_add(1);
+            let outcome = cqe.check(true).inspect_err(|&fault| self.bad_cqe(fault));
+            let time = || {
+                outcome
+                    .ok()
+                    .and(self.clock.as_ref()?.time_of(cqe.timestamp()))
+            };
+            if outcome != Err(Fault::Garbled) && !packets.free_through(cqe.wqe(), time) {
+                self.bad_cqe(Fault::Garbled);
+            }
+        }
+        counter
+    }
+
     #[cold]
     fn bad_cqe(&self, fault: Fault) {
         self.counters.completed.bad_cqe.add(1);
@@ -168,26 +190,20 @@ impl tx::Ring for TxRing {
     fn complete(&self, cq: &mut Cq, packets: &mut Completions<'_>) -> bool {
         let (mut counter, tail) = (cq.counter(), packets.tail());
         let limit = counter.wrapping_add(POLL_LIMIT);
-        while counter != limit {
-            let Some(cqe) = cq.get(counter) else { break };
-            counter = counter.wrapping_add(1);
-            let (wqe, outcome) = cqe.sent();
-            if let Err(fault) = outcome {
-                self.bad_cqe(fault);
-                if fault == Fault::Garbled {
-                    continue;
-                }
+        if self.clock.is_none() {
+            // The last success stands for those before it.
+            while counter != limit && cq.sent(counter).is_some() {
+                counter = counter.wrapping_add(1);
             }
-            let time = || {
-                self.clock
-                    .as_ref()?
-                    .time_of(cqe.timestamp())
-                    .filter(|_| outcome.is_ok())
-            };
-            if !packets.free_through(wqe, time) {
-                cold_path();
+            let last = cq
+                .sent(counter.wrapping_sub(1))
+                .filter(|_| counter != cq.counter());
+            if last.is_some_and(|cqe| !packets.free_through(cqe.wqe(), || None)) {
                 self.bad_cqe(Fault::Garbled);
             }
+        }
+        if counter != limit && cq.get(counter).is_some() {
+            counter = self.complete_each(cq, (counter, limit), packets);
         }
         // The CQ must have its slots back before the sender can use those of the ring again.
         cq.report(counter);
