@@ -17,8 +17,8 @@ $(call rust-crate,queue,rust/queue/lib,hca ring)
 $(call rust-crate,mlxrs_core,drivers/mlxrs/core/lib,hca queue ring support trace)
 $(call rust-crate,mlxrs_ib,drivers/infiniband/hw/mlxrs/lib,hca mlxrs_core queue rdma ring support trace)
 
-# Without page pools, which have no prompt and which MLX4_EN selects, Ethernet ports stay down.
-ifdef CONFIG_PAGE_POOL
+# Without these two, which have no prompt and which MLX4_EN selects, Ethernet ports stay down.
+ifeq ($(CONFIG_PAGE_POOL)$(CONFIG_NET_DEVLINK),yy)
 include $(src)/rust/net/Kbuild.include
 $(call rust-crate,mlxrs_en,drivers/net/ethernet/mlxrs/lib,hca mlxrs_core net queue support)
 ethernet-crate := mlxrs_en
@@ -32,7 +32,7 @@ always-y += samples/provider.o rust/rdma/docs
 RUSTFLAGS_samples/provider.o += -L dependency=$(obj)/rust --extern rdma=$(obj)/rust/librdma.rmeta
 $(obj)/samples/provider.o: $(crate-object-rdma)
 
-ifdef CONFIG_PAGE_POOL
+ifdef ethernet-crate
 always-y += samples/netdev.o
 RUSTFLAGS_samples/netdev.o += -L dependency=$(obj)/rust --extern net=$(obj)/rust/libnet.rmeta
 $(obj)/samples/netdev.o: $(crate-object-net)

@@ -50,6 +50,7 @@ impl kernel::Module for Sample {
         let info = DeviceInfo {
             address: MacAddress([2, 0, 0, 0, 0, 1]),
             port: 0,
+            devlink_port: None,
             mtu: 68..=1500,
             max_rx_queues: 1,
             max_tx_queues: 1,
@@ -61,7 +62,7 @@ impl kernel::Module for Sample {
             tx_timeout: Delta::from_secs(5),
         };
         // A real driver passes a handle to the device that does its DMA.
-        let interface = Interface::new(faux::Registration::new(c"sink_net", None)?, &info)?;
+        let interface = Interface::new(faux::Registration::new(c"sink_net", None)?, info)?;
         let sink = Sink {
             interface: interface.clone(),
             sent: Arc::new([Atomic::new(0), Atomic::new(0)], GFP_KERNEL)?,

@@ -1,41 +1,60 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The Ethernet driver, or its absence in a kernel without page pools.
+//! The Ethernet driver, or its absence in a kernel that lacks what it needs.
 
-#[cfg(CONFIG_PAGE_POOL)]
-use mlxrs_core::ethernet::adapter::Adapter;
-#[cfg(CONFIG_PAGE_POOL)]
+#[cfg(not(all(CONFIG_PAGE_POOL, CONFIG_NET_DEVLINK)))]
+pub(crate) use absent::*;
+#[cfg(all(CONFIG_PAGE_POOL, CONFIG_NET_DEVLINK))]
 pub(crate) use mlxrs_en::{
     Attachment,
+    DevlinkRegistration,
     Interfaces, //
-};
-use {
-    kernel::prelude::*,
-    mlxrs_ib::Parts, //
 };
 
 /// Whether Ethernet ports are served.
-pub(crate) const IS_BUILT: bool = cfg!(CONFIG_PAGE_POOL);
+pub(crate) const IS_BUILT: bool = cfg!(all(CONFIG_PAGE_POOL, CONFIG_NET_DEVLINK));
 
-/// Puts the adapter under `interfaces`, or removes those if it has no Ethernet port.
-#[cfg(CONFIG_PAGE_POOL)]
-pub(crate) fn attach(interfaces: &mut Interfaces, parts: &Parts) -> Result<Option<Attachment>> {
-    let Some(listeners) = &parts.listeners.ethernet else {
-        *interfaces = Interfaces::default();
-        return Ok(None);
+#[cfg(not(all(CONFIG_PAGE_POOL, CONFIG_NET_DEVLINK)))]
+mod absent {
+    use kernel::{
+        prelude::*,
+        sync::Arc, //
     };
-    let adapter = Adapter::new(&parts.hca, &parts.groups, listeners, &parts.eqs)?;
-    interfaces.attach(&adapter).map(Some)
-}
+    use mlxrs_core::{
+        caps::Protocol,
+        ethernet::adapter::Adapter,
+        hca::Hca, //
+    };
 
-#[cfg(not(CONFIG_PAGE_POOL))]
-#[derive(Default)]
-pub(crate) struct Interfaces {}
+    pub(crate) enum Attachment {}
 
-#[cfg(not(CONFIG_PAGE_POOL))]
-pub(crate) enum Attachment {}
+    pub(crate) enum DevlinkRegistration {}
 
-#[cfg(not(CONFIG_PAGE_POOL))]
-pub(crate) fn attach(_interfaces: &mut Interfaces, _parts: &Parts) -> Result<Option<Attachment>> {
-    Ok(None)
+    #[derive(Default)]
+    pub(crate) struct Interfaces {}
+
+    impl Interfaces {
+        pub(crate) fn attach(
+            &mut self,
+            _: &Hca,
+            _: Option<Arc<Adapter>>,
+        ) -> Result<Option<Attachment>> {
+            Ok(None)
+        }
+
+        pub(crate) fn devlink_ports(&self) -> DevlinkPorts {
+            DevlinkPorts
+        }
+    }
+
+    pub(crate) struct DevlinkPorts;
+
+    impl DevlinkPorts {
+        pub(crate) fn register(
+            &self,
+            _: impl Fn(usize, Option<Protocol>) -> Result,
+        ) -> Result<Option<DevlinkRegistration>> {
+            Ok(None)
+        }
+    }
 }

@@ -2,7 +2,10 @@
 
 //! Choosing the protocol of a port that can run either, in the words of `mlx4_core`.
 
-use crate::parameters;
+use crate::{
+    ethernet,
+    parameters, //
+};
 use kernel::{
     fmt,
     prelude::*, //
@@ -37,24 +40,25 @@ pub(crate) fn settle(types: &mut PortTypes, caps: &Caps) {
     }
 }
 
-/// Reads what was written to the file of `port`. `EOPNOTSUPP` if the port cannot be that.
-pub(crate) fn parse(text: &str, port: &PortCaps) -> Result<PortType> {
+/// Reads what was written to a port's file: a protocol, or none to follow the cable.
+pub(crate) fn parse(text: &str) -> Result<Option<Protocol>> {
+    match text.trim() {
+        "ib" => Ok(Some(Protocol::InfiniBand)),
+        "eth" => Ok(Some(Protocol::Ethernet)),
+        "auto" => Ok(None),
+        _ => Err(EINVAL),
+    }
+}
+
+/// The type that makes `port` run `wanted`. `EOPNOTSUPP` if there is none.
+pub(crate) fn resolve(wanted: Option<Protocol>, port: &PortCaps) -> Result<PortType> {
     let now = port.protocol().ok_or(ENODEV)?;
-    let wanted = match text.trim() {
-        "ib" => Protocol::InfiniBand,
-        "eth" => Protocol::Ethernet,
-        "auto" => {
-            return port
-                .can_sense
-                .then_some(PortType::Sensed(now))
-                .ok_or(EOPNOTSUPP)
-        }
-        _ => return Err(EINVAL),
-    };
-    let is_possible = port.is_dual || wanted == now;
-    is_possible
-        .then_some(PortType::Fixed(wanted))
-        .ok_or(EOPNOTSUPP)
+    match wanted {
+        Some(protocol) if protocol == now => Ok(PortType::Fixed(now)),
+        Some(protocol) if port.is_dual && ethernet::IS_BUILT => Ok(PortType::Fixed(protocol)),
+        None if port.can_sense => Ok(PortType::Sensed(now)),
+        _ => Err(EOPNOTSUPP),
+    }
 }
 
 /// Writes the text of a port's file.

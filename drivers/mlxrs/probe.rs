@@ -11,6 +11,7 @@ use crate::{
     },
     ethernet::{
         self,
+        Attachment,
         Interfaces, //
     },
     parameters,
@@ -32,6 +33,7 @@ use mlxrs_core::{
         EqHal,
         Interrupts, //
     },
+    ethernet::adapter::Adapter as EthernetAdapter,
     events::Listeners,
     groups::Groups,
     hal::blocks::{
@@ -120,7 +122,7 @@ pub(crate) fn probe(
     let directory = debugfs.of_function(function, device.name())?;
     let resources = directory.file(c"resources", hca.clone(), |hca, f| hca.tables.show(f), None)?;
     let complain = |error: &Error| dev_err!(function, "cannot register: {:?}\n", error);
-    let ethernet = ethernet::attach(&mut lasting.interfaces, &parts).inspect_err(complain)?;
+    let ethernet = attach_ethernet(&parts, &mut lasting.interfaces).inspect_err(complain)?;
     let ib = (hca.caps.runs(Protocol::InfiniBand))
         .then(|| (card.register)(parts, &directory))
         .transpose()
@@ -136,6 +138,18 @@ pub(crate) fn probe(
         client,
         hca,
     })
+}
+
+#[inline(never)]
+fn attach_ethernet(parts: &Parts, interfaces: &mut Interfaces) -> Result<Option<Attachment>> {
+    let listeners = parts
+        .listeners
+        .ethernet
+        .as_ref()
+        .filter(|_| ethernet::IS_BUILT);
+    let adapter =
+        listeners.map(|it| EthernetAdapter::new(&parts.hca, &parts.groups, it, &parts.eqs));
+    interfaces.attach(&parts.hca, adapter.transpose()?)
 }
 
 /// Resets the adapter, starts its firmware and sets its tables up.

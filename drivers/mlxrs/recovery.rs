@@ -13,6 +13,7 @@ use crate::{
     adapter::Adapter,
     ethernet::{
         self,
+        DevlinkRegistration,
         Interfaces, //
     },
     port_type,
@@ -165,6 +166,24 @@ impl Service {
         }
     }
 
+    /// Has port `index` run `wanted`, or else follow its cable, and returns once it does.
+    fn change_port(&self, index: usize, wanted: Option<Protocol>) -> Result {
+        let mut state = self.state.lock();
+        let wanted = port_type::resolve(wanted, state.ports.get(index).ok_or(EINVAL)?)?;
+        if state.goal != Goal::Serve || state.adapter.is_none() {
+            return Err(EBUSY);
+        }
+        state.set_port_type(index, wanted);
+        drop(state);
+        let outcome = || {
+            let state = self.state.lock();
+            Ok((!state.is_stale).then_some(state.cmd.is_some()))
+        };
+        let has_adapter =
+            read_poll_timeout(outcome, Option::is_some, POLL_INTERVAL, TAKE_DOWN_TIMEOUT)?;
+        (has_adapter == Some(true)).then_some(()).ok_or(EIO)
+    }
+
     /// Has each port that follows its cable change protocol, if it senses the other one.
     fn sense(&self) {
         let state = self.state.lock();
@@ -197,26 +216,9 @@ impl PortFile {
         port_type::show(state.lasting.port_types[index], &state.ports[index], f)
     }
 
-    /// Returns once the port runs what it is told to.
     fn store(&self, text: &str) -> Result {
-        let (mut state, index) = (self.service.state.lock(), self.index % 2);
-        let wanted = port_type::parse(text, &state.ports[index])?;
-        if !ethernet::IS_BUILT && wanted == PortType::Fixed(Protocol::Ethernet) {
-            return Err(EOPNOTSUPP);
-        }
-        if state.goal != Goal::Serve || state.adapter.is_none() {
-            return Err(EBUSY);
-        }
-        state.set_port_type(index, wanted);
-        drop(state);
-        let outcome = || {
-            let state = self.service.state.lock();
-            Ok((!state.is_stale).then_some(state.cmd.is_some()))
-        };
-        match read_poll_timeout(outcome, Option::is_some, POLL_INTERVAL, TAKE_DOWN_TIMEOUT)? {
-            Some(true) => Ok(()),
-            _ => Err(EIO),
-        }
+        self.service
+            .change_port(self.index, port_type::parse(text)?)
     }
 }
 
@@ -268,6 +270,7 @@ fn keep(list: &mut KVec<Adapter>, adapter: Adapter) -> Result<(), Adapter> {
 
 /// A bound function. The fields are in the order of teardown.
 pub(crate) struct Supervisor {
+    _devlink: Option<DevlinkRegistration>,
     _port_files: KVec<Attribute<PortFile>>,
     replacer: Periodic<Replacer>,
     service: Arc<Service>,
@@ -291,7 +294,7 @@ impl Supervisor {
         };
         let adapter = probe(&function, &card, debugfs, &mut state.lasting)?;
         state.serve(adapter);
-        let ports = state.ports;
+        let (ports, devlink_ports) = (state.ports, state.lasting.interfaces.devlink_ports());
         let service = pin_init!(Service {
             state <- new_mutex!(state),
             card,
@@ -322,7 +325,10 @@ impl Supervisor {
                 port_files.push(file, GFP_KERNEL)?;
             }
         }
+        let owner = service.clone();
+        let change_port = move |index, wanted| owner.change_port(index, wanted);
         Ok(Self {
+            _devlink: devlink_ports.register(change_port)?,
             _port_files: port_files,
             replacer: Periodic::new(&service.function, replacer, static_lock_class!())?,
             service,

@@ -5,6 +5,7 @@
 use crate::{
     address::MacAddress,
     bindings,
+    devlink,
     features::Features,
     rtnl::Rtnl, //
 };
@@ -35,6 +36,8 @@ pub struct DeviceInfo {
     pub address: MacAddress,
     /// Which of its parent's ports it is, counted from 0. udev makes that part of its name.
     pub port: u16,
+    /// The port as devlink knows it.
+    pub devlink_port: Option<devlink::Port>,
     /// The MTUs that it can have.
     pub mtu: RangeInclusive<u32>,
     /// The most receive queues that it can have.
@@ -76,6 +79,7 @@ pub(crate) struct Private {
 pub struct Device {
     raw: NonNull<bindings::net_device>,
     parent: NonNull<bindings::device>,
+    _devlink_port: Option<devlink::Port>,
     _binding: KBox<dyn Send + Sync>,
 }
 
@@ -86,7 +90,7 @@ unsafe impl Send for Device {}
 unsafe impl Sync for Device {}
 
 impl Device {
-    pub(crate) fn new<P>(parent: P, info: &DeviceInfo) -> Result<Arc<Self>>
+    pub(crate) fn new<P>(parent: P, info: DeviceInfo) -> Result<Arc<Self>>
     where
         P: AsRef<device::Device<Bound>> + Send + Sync + 'static,
     {
@@ -100,10 +104,12 @@ impl Device {
         let (size, tx, rx) = (size_of::<Private>(), info.max_tx_queues, info.max_rx_queues);
         // SAFETY: It checks its arguments.
         let raw = unsafe { bindings::alloc_etherdev_mqs(size.try_into()?, tx.into(), rx.into()) };
+        let devlink_port = info.devlink_port.as_ref().map(devlink::Port::as_raw);
         // INVARIANT: The parent is set below, and only a `Registration` registers the device.
         let device = Self {
             raw: NonNull::new(raw).ok_or(ENOMEM)?,
             parent,
+            _devlink_port: info.devlink_port,
             _binding: binding,
         };
 
@@ -119,6 +125,7 @@ impl Device {
                 bindings::netdev_add_priv_flags(raw, bindings::IFF_UNICAST_FLT);
             }
             (*raw).dev_port = info.port;
+            (*raw).devlink_port = devlink_port.unwrap_or(ptr::null_mut());
             ((*raw).min_mtu, (*raw).max_mtu) = (*info.mtu.start(), *info.mtu.end());
             (*raw).mtu = (*raw).mtu.min(*info.mtu.end());
             (*raw).hw_features = info.optional_features.into();

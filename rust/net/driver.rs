@@ -65,6 +65,11 @@ pub trait Driver: Send + Sync + Sized + 'static {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 
+    /// What identifies the physical port, which interfaces of several functions may share.
+    fn port_id(&self) -> Option<u64> {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
     /// Hears that transmit queue `index` has been stopped for too long. Must not sleep.
     fn tx_timeout(&self, _index: u32) {
         build_error!(VTABLE_DEFAULT_ERROR)

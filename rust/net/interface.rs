@@ -43,18 +43,19 @@ pub struct Interface<R: rx::Ring, T: tx::Ring> {
 impl<R: rx::Ring, T: tx::Ring> Interface<R, T> {
     /// Allocates an interface. `parent` is the device that does the DMA, and is kept until the
     /// interface and all its rings have been dropped.
-    pub fn new<P>(parent: P, info: &DeviceInfo) -> Result<Arc<Self>>
+    pub fn new<P>(parent: P, info: DeviceInfo) -> Result<Arc<Self>>
     where
         P: AsRef<device::Device<Bound>> + Send + Sync + 'static,
     {
+        let (rx_queues, tx_queues) = (info.max_rx_queues, info.max_tx_queues);
         let device = Device::new(parent, info)?;
-        let mut rx = KVec::with_capacity(info.max_rx_queues.into(), GFP_KERNEL)?;
-        for index in 0..info.max_rx_queues {
+        let mut rx = KVec::with_capacity(rx_queues.into(), GFP_KERNEL)?;
+        for index in 0..rx_queues {
             // SAFETY: The device has that queue, and by the invariant it is kept for long enough.
             rx.push_within_capacity(unsafe { rx::Queue::new(&device, index) }?)?;
         }
-        let mut tx = KVec::with_capacity(info.max_tx_queues.into(), GFP_KERNEL)?;
-        for index in 0..info.max_tx_queues {
+        let mut tx = KVec::with_capacity(tx_queues.into(), GFP_KERNEL)?;
+        for index in 0..tx_queues {
             // SAFETY: As above.
             tx.push_within_capacity(unsafe { tx::Queue::new(&device, index) }?)?;
         }

@@ -46,6 +46,7 @@ use net_bindings as bindings;
 
 pub mod address;
 mod device;
+pub mod devlink;
 mod driver;
 pub mod ethtool;
 mod extack;

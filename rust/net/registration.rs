@@ -12,7 +12,8 @@ use crate::{
     ethtool,
     interface::Interface,
     ops,
-    rtnl::Rtnl, //
+    rtnl::Rtnl,
+    rx, //
 };
 use core::ptr;
 use kernel::{
@@ -51,6 +52,7 @@ impl<T: Driver + ethtool::Operations> Registration<T> {
             (*raw).ethtool_ops = ops::ethtool::Callbacks::<T>::TABLE;
             (*raw).stat_ops = stat_ops.map_or(ptr::null(), ptr::from_ref);
             if T::HAS_SET_PROGRAM {
+                (*raw).xdp_metadata_ops = rx::METADATA_OPS;
                 (*raw).xdp_features =
                     bindings::NETDEV_XDP_ACT_BASIC | bindings::NETDEV_XDP_ACT_REDIRECT;
             }

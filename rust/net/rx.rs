@@ -24,3 +24,5 @@ pub use runner::{
     Runner,
     Verdict, //
 };
+
+pub(crate) use runner::METADATA_OPS;

@@ -88,3 +88,35 @@ impl Drop for Frame {
         unsafe { bindings::page_pool_put_va(self.buffer.as_ptr().cast()) }
     }
 }
+
+/// What a flow's hash covers.
+#[derive(Clone, Copy, Default)]
+pub struct HashKind {
+    /// IPv4 addresses.
+    pub ipv4: bool,
+    /// IPv6 addresses.
+    pub ipv6: bool,
+    /// TCP ports.
+    pub tcp: bool,
+    /// UDP ports.
+    pub udp: bool,
+}
+
+impl HashKind {
+    pub(crate) fn to_raw(self) -> bindings::xdp_rss_hash_type {
+        let bits = |is_set, bits| if is_set { bits } else { 0 };
+        bits(self.ipv4, bindings::XDP_RSS_L3_IPV4)
+            | bits(self.ipv6, bindings::XDP_RSS_L3_IPV6)
+            | bits(self.tcp, bindings::XDP_RSS_L4 | bindings::XDP_RSS_L4_TCP)
+            | bits(self.udp, bindings::XDP_RSS_L4 | bindings::XDP_RSS_L4_UDP)
+    }
+}
+
+/// Tells a program that asks what the device has said of the frame in slot `counter`.
+pub trait Metadata {
+    /// The hash of its flow.
+    fn hash(&self, counter: u32) -> Option<(u32, HashKind)>;
+
+    /// When it arrived, in nanoseconds of the device's clock.
+    fn timestamp(&self, counter: u32) -> Option<i64>;
+}

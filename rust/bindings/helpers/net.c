@@ -291,3 +291,11 @@ int rust_helper_ptp_clock_index(struct ptp_clock *clock)
 {
 	return ptp_clock_index(clock);
 }
+
+/* devlink */
+
+struct devlink *rust_helper_devlink_alloc(const struct devlink_ops *ops, size_t size,
+					  struct device *dev)
+{
+	return devlink_alloc(ops, size, dev);
+}

@@ -48,6 +48,7 @@ impl<T: Driver> Callbacks<T> {
         ndo_start_xmit: Some(Self::start_xmit),
         ndo_get_stats64: Some(Self::get_stats64),
         ndo_validate_addr: Some(bindings::eth_validate_addr),
+        ndo_get_phys_port_id: optional!(T::HAS_PORT_ID, Self::get_phys_port_id),
         ndo_tx_timeout: optional!(T::HAS_TX_TIMEOUT, Self::tx_timeout),
         ndo_change_mtu: optional!(T::HAS_SET_MTU, Self::change_mtu),
         ndo_set_mac_address: optional!(T::HAS_SET_ADDRESS, Self::set_mac_address),
@@ -114,6 +115,27 @@ impl<T: Driver> Callbacks<T> {
         out.rx_length_errors = stats.rx_length_errors;
         out.rx_crc_errors = stats.rx_crc_errors;
         out.rx_missed_errors = stats.rx_missed_errors;
+    }
+
+    /// # Safety
+    ///
+    /// See [`Callbacks`].
+    unsafe extern "C" fn get_phys_port_id(
+        dev: *mut net_device,
+        out: *mut bindings::netdev_phys_item_id,
+    ) -> c_int {
+        // SAFETY: This is a callback.
+        let Some(id) = unsafe { driver::<T>(dev) }.port_id() else {
+            return EOPNOTSUPP.to_errno();
+        };
+        // SAFETY: `out` is ours to fill, and has room for 32 bytes.
+        unsafe {
+            (&raw mut (*out).id)
+                .cast::<[u8; 8]>()
+                .write(id.to_be_bytes());
+            (*out).id_len = 8;
+        }
+        0
     }
 
     /// # Safety

@@ -18,7 +18,10 @@ use crate::{
     },
     hint::cold_path,
     skb::HEADER_SIZE,
-    xdp::Frame, //
+    xdp::{
+        Frame,
+        Metadata, //
+    }, //
 };
 use core::ptr;
 use kernel::{
@@ -45,9 +48,10 @@ pub enum Verdict<'a> {
 /// # Invariants
 ///
 /// `program` is that of the receiver's buffers, so each slot has one buffer. `table`, `mask`,
-/// `headroom` and `max_payload` repeat what those say. With `undecided`, the program has returned
-/// that action for the buffer of that counter, which is still in the table, and `xdp` is as the
+/// `headroom` and `max_payload` repeat what those say. With an `action`, the program has returned
+/// that for the buffer of slot `counter`, which is still in the table, and `xdp` is as the
 /// program has left it.
+#[repr(C)]
 pub struct Runner<'a> {
     xdp: bindings::xdp_buff,
     receiver: Receiver<'a>,
@@ -57,13 +61,15 @@ pub struct Runner<'a> {
     headroom: usize,
     /// The most bytes that a frame has after its header.
     max_payload: u32,
-    undecided: Option<(u32, u32)>,
+    counter: u32,
+    action: Option<u32>,
+    metadata: &'a dyn Metadata,
 }
 
 impl<'a> Runner<'a> {
     /// Gives `None` if the buffers have no program.
     #[inline(always)]
-    pub fn new(receiver: Receiver<'a>) -> Option<Self> {
+    pub fn new(receiver: Receiver<'a>, metadata: &'a dyn Metadata) -> Option<Self> {
         let buffers = &*receiver.buffers;
         // INVARIANT: All is taken from the buffers, which the receiver borrows.
         Some(Self {
@@ -86,7 +92,9 @@ impl<'a> Runner<'a> {
             mask: buffers.mask,
             headroom: buffers.layout.headroom as usize,
             max_payload: buffers.layout.max_frame.saturating_sub(HEADER_SIZE),
-            undecided: None,
+            counter: 0,
+            action: None,
+            metadata,
             receiver,
         })
     }
@@ -96,7 +104,7 @@ impl<'a> Runner<'a> {
     #[inline(always)]
     pub fn drops(&mut self, counter: u32, length: u32) -> bool {
         // INVARIANT: `xdp` is about to change.
-        self.undecided = None;
+        (self.counter, self.action) = (counter, None);
         if length.wrapping_sub(HEADER_SIZE) > self.max_payload {
             cold_path();
             return false;
@@ -110,14 +118,15 @@ impl<'a> Runner<'a> {
         (self.xdp.data_meta, self.xdp.data) = (data.cast(), data.cast());
         self.xdp.data_end = data.wrapping_add(length as usize).cast();
         // SAFETY: This is a poll. The buffer is ours, has the room that XDP needs on both sides,
-        // and holds the frame, whose length has been checked.
-        let action = unsafe { bindings::bpf_prog_run_xdp(self.program, &mut self.xdp) };
+        // and holds the frame, whose length has been checked. `xdp` is the first field.
+        let action =
+            unsafe { bindings::bpf_prog_run_xdp(self.program, ptr::from_mut(self).cast()) };
         if action == DROP {
             self.receiver.reuse(buffer);
             return true;
         }
         // INVARIANT: The program has just run.
-        self.undecided = Some((action, counter));
+        self.action = Some(action);
         false
     }
 
@@ -125,9 +134,9 @@ impl<'a> Runner<'a> {
     /// the errors are those of a [`Receiver`].
     #[inline(always)]
     pub fn verdict(&mut self, repost: impl FnOnce(u32, DmaAddress)) -> Result<Verdict<'a>> {
-        let (action, counter) = self.undecided.take().ok_or(EMSGSIZE)?;
+        let action = self.action.take().ok_or(EMSGSIZE)?;
         let (receiver, program, xdp) = (&mut self.receiver, self.program, &mut self.xdp);
-        let index = (counter & self.mask) as usize;
+        let index = (self.counter & self.mask) as usize;
         let dev = receiver.buffers.pool.device.as_raw();
         // SAFETY: By the invariant the index is in the table.
         let buffer = *unsafe { receiver.buffers.table.get_unchecked(index) };
@@ -191,4 +200,47 @@ impl<'a> Runner<'a> {
         // SAFETY: Both pointers are valid.
         unsafe { bindings::trace_xdp_exception(dev, self.program, TX) };
     }
+}
+
+/// The callbacks behind the kfuncs of a program that is bound to its device. Such a program only
+/// runs in that device's own polls, and so in [`Runner::drops`].
+pub(crate) const METADATA_OPS: &bindings::xdp_metadata_ops = &bindings::xdp_metadata_ops {
+    xmo_rx_timestamp: Some(rx_timestamp),
+    xmo_rx_hash: Some(rx_hash),
+    xmo_rx_vlan_tag: None,
+};
+
+/// # Safety
+///
+/// `context` is the [`Runner`] whose program is the caller, and `out` is valid for writes.
+unsafe extern "C" fn rx_timestamp(context: *const bindings::xdp_md, out: *mut u64) -> c_int {
+    // SAFETY: By the safety requirements.
+    let runner = unsafe { &*context.cast::<Runner<'_>>() };
+    let Some(time) = runner.metadata.timestamp(runner.counter) else {
+        return ENODATA.to_errno();
+    };
+    // SAFETY: By the safety requirements.
+    unsafe { out.write_unaligned(time as u64) };
+    0
+}
+
+/// # Safety
+///
+/// `context` is the [`Runner`] whose program is the caller, and the rest is valid for writes.
+unsafe extern "C" fn rx_hash(
+    context: *const bindings::xdp_md,
+    out: *mut u32,
+    out_kind: *mut bindings::xdp_rss_hash_type,
+) -> c_int {
+    // SAFETY: By the safety requirements.
+    let runner = unsafe { &*context.cast::<Runner<'_>>() };
+    let Some((hash, kind)) = runner.metadata.hash(runner.counter) else {
+        return ENODATA.to_errno();
+    };
+    // SAFETY: By the safety requirements.
+    unsafe {
+        out.write_unaligned(hash);
+        out_kind.write_unaligned(kind.to_raw());
+    }
+    0
 }

@@ -39,7 +39,8 @@ use kernel::{
 };
 
 /// The driver's side of a transmit queue. No method may sleep, and netconsole calls them with
-/// interrupts off. Dropping the ring must stop the device from reading packets.
+/// interrupts off. The ring is dropped first, then the sender and the completer, and then the
+/// packets. By then the device must have stopped reading those.
 pub trait Ring: Send + Sync + 'static {
     /// What only sending uses.
     type Sender: Send;
@@ -145,11 +146,14 @@ impl<R: Ring> Queue<R> {
         sender: R::Sender,
         completer: R::Completer,
     ) -> Result<Loaded<R>> {
+        // After an error, this drops the three in the same order as `Parts` would.
+        let driver = (ring, sender, completer);
         // SAFETY: By the invariant.
         let in_flight = unsafe { InFlight::new(&self.device, self.txq, slots) }?;
         if !in_flight.has_room(Self::LIMITS.needed) {
             return Err(EINVAL);
         }
+        let (ring, sender, completer) = driver;
         let parts = Parts {
             ring,
             sender: UnsafeCell::new((sender, false)),

@@ -176,16 +176,25 @@ impl<S: Slot> Frame<S> {
         self.status.length()
     }
 
-    /// Whether it holds TCP or UDP.
-    #[inline(always)]
-    pub fn has_ports(&self) -> bool {
-        self.status.tcp() | self.status.udp()
+    /// Whether it holds IPv4, and whether IPv6.
+    pub fn networks(&self) -> (bool, bool) {
+        (
+            self.status.ipv4() | self.status.ipv4_fragment(),
+            self.status.ipv6(),
+        )
     }
 
-    /// Whether it does, and all its checksums are right.
+    /// Whether it holds TCP, and whether UDP.
+    #[inline(always)]
+    pub fn transports(&self) -> (bool, bool) {
+        (self.status.tcp(), self.status.udp())
+    }
+
+    /// Whether it holds either, and all its checksums are right.
     #[inline(always)]
     pub fn is_verified(&self) -> bool {
-        self.has_ports() && self.status.ip_ok() && self.cqe.read(1 << 6).checksum() == u16::MAX
+        let (tcp, udp) = self.transports();
+        (tcp | udp) && self.status.ip_ok() && self.cqe.read(1 << 6).checksum() == u16::MAX
     }
 
     /// The hash that has chosen its queue.

@@ -17,7 +17,10 @@ use crate::{
 };
 use kernel::{
     prelude::*,
-    sync::Arc, //
+    sync::{
+        atomic::Atomic,
+        Arc, //
+    }, //
 };
 use queue::wqe::Access;
 
@@ -29,6 +32,8 @@ pub struct Adapter {
     pub(super) groups: Arc<Groups>,
     pub(super) listeners: Arc<EthernetListeners>,
     pub(super) eqs: Arc<EqNumbers>,
+    /// How often a port has emptied its MAC table.
+    pub(super) mac_removals: Atomic<u32>,
     /// The adapter as a whole.
     pub hca: Arc<Hca>,
 }
@@ -56,6 +61,7 @@ impl Adapter {
             groups: groups.clone(),
             listeners: listeners.clone(),
             eqs: eqs.clone(),
+            mac_removals: Atomic::new(0),
             hca: hca.clone(),
         };
         Ok(Arc::new(adapter, GFP_KERNEL)?)

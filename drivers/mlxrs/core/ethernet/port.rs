@@ -23,6 +23,7 @@ use hca::{
     connectx::{
         modifier,
         PortGeneral,
+        PortId,
         PortSetting,
         QueryPort,
         VlanFilter, //
@@ -146,6 +147,14 @@ impl Port {
     /// Asks how the link is.
     pub fn query(&self) -> Result<QueryPort> {
         Ok(self.cmd().query(self.command(Opcode::QUERY_PORT))?)
+    }
+
+    /// The GUID of the physical port, if firmware tells.
+    pub fn guid(&self) -> Option<u64> {
+        let command = Command::on(Opcode::MOD_STAT_CFG, u32::from(self.number) << 8);
+        let command = command.with_modifier(modifier::QUERY_PORT_ID).optional();
+        let id: PortId = self.cmd().query(command).ok()?;
+        Some(u64::from(id.guid_high()) << 32 | u64::from(id.guid_low())).filter(|&guid| guid != 0)
     }
 
     /// Has firmware check the adapter's registers.

@@ -49,7 +49,10 @@ use hca::{
         Member, //
     }, //
 };
-use kernel::prelude::*;
+use kernel::{
+    prelude::*,
+    sync::atomic::Relaxed, //
+};
 
 /// With more groups than this, a port takes all multicast frames.
 const MAX_GROUPS: usize = 1024;
@@ -88,6 +91,8 @@ pub struct Steering {
     entries: KVec<Entry>,
     /// The addresses that the MAC table was last given.
     mac_table: KVec<u64>,
+    /// The adapter's count of removals at the last repair.
+    mac_removals: u32,
     target: Target,
 }
 
@@ -111,6 +116,7 @@ impl Steering {
         let steering = Self {
             entries: KVec::new(),
             mac_table: KVec::new(),
+            mac_removals: port.adapter.mac_removals.load(Relaxed),
             target,
         };
         if steering.target.mode() == SteeringMode::A0 {
@@ -186,6 +192,19 @@ impl Steering {
         if result.is_err() {
             self.target.port.cmd().abandon();
         }
+    }
+
+    /// Call this from time to time. When one port gives an address up, old firmware takes it from
+    /// the other too, as happens in a bond.
+    pub fn repair(&mut self) -> Result {
+        let port = &self.target.port;
+        let removals = port.adapter.mac_removals.load(Relaxed);
+        if removals != self.mac_removals && !port.hca().caps.dev.reassign_mac() {
+            self.target.write_mac_table(&[])?;
+            self.target.write_mac_table(&self.mac_table)?;
+            self.mac_removals = removals;
+        }
+        Ok(())
     }
 
     /// Sends the frames that `flow` matches to `qpn`, until the result is dropped. Lower locations
@@ -294,6 +313,7 @@ impl Drop for Steering {
         self.remove(|_| true);
         // The port is closed by now, so what is left of these settings steers nothing.
         let _ = self.target.write_mac_table(&[]);
+        self.target.port.adapter.mac_removals.add(1, Relaxed);
     }
 }
 

@@ -14,6 +14,7 @@ use kernel::{
     sync::Arc, //
 };
 use mlxrs_core::{
+    caps::Protocol,
     clock::ClockRegister,
     ethernet::{
         adapter::Adapter,
@@ -23,6 +24,11 @@ use mlxrs_core::{
 };
 use net::{
     address::MacAddress,
+    devlink::{
+        self,
+        Devlink,
+        PortType, //
+    },
     ptp, //
 };
 use support::periodic::Periodic;
@@ -54,6 +60,32 @@ impl Drop for Registered {
 pub struct Interfaces {
     ports: [Option<Registered>; 2],
     clock: Option<(Option<ptp::Registration<Clock>>, Arc<Clock>)>,
+    devlink: Option<Arc<Devlink>>,
+}
+
+/// The ports of a PCI function, if any of them can run Ethernet.
+pub struct DevlinkPorts(Option<Arc<Devlink>>);
+
+impl DevlinkPorts {
+    /// Shows them to devlink. `set_type` is given the index of a port, and the protocol that it is to
+    /// run unless it is to follow its cable. Hold no lock here that `set_type` takes.
+    pub fn register(
+        &self,
+        set_type: impl Fn(usize, Option<Protocol>) -> Result + Send + Sync + 'static,
+    ) -> Result<Option<devlink::Registration>> {
+        let Some(devlink) = &self.0 else {
+            return Ok(None);
+        };
+        let translate = move |number: u32, wanted| {
+            let protocol = match wanted {
+                PortType::Auto => None,
+                PortType::Ethernet => Some(Protocol::Ethernet),
+                PortType::InfiniBand => Some(Protocol::InfiniBand),
+            };
+            set_type((number as usize).wrapping_sub(1), protocol)
+        };
+        devlink::Registration::new(devlink, KBox::new(translate, GFP_KERNEL)?).map(Some)
+    }
 }
 
 /// Keeps an adapter under the interfaces. Drop it before the adapter's interrupts.
@@ -70,9 +102,45 @@ impl Drop for Attachment {
 }
 
 impl Interfaces {
-    /// Gives each Ethernet port of `adapter` the interface that it had, or else a new one. The
-    /// interfaces of other ports are removed. It takes the RTNL.
-    pub fn attach(&mut self, adapter: &Arc<Adapter>) -> Result<Attachment> {
+    /// Gives each Ethernet port of `hca` the interface that it had, or else a new one. The interfaces
+    /// of other ports are removed. There is an `adapter` if it has such a port. It takes the RTNL.
+    pub fn attach(
+        &mut self,
+        hca: &Hca,
+        adapter: Option<Arc<Adapter>>,
+    ) -> Result<Option<Attachment>> {
+        let ports = &hca.caps.ports;
+        if !ports.iter().any(|port| port.ethernet || port.is_dual) {
+            return Ok(None);
+        }
+        let devlink = match &self.devlink {
+            Some(known) => known.clone(),
+            None => Devlink::new(hca.function().clone(), hca.caps.dev.ports().into())?,
+        };
+        self.devlink = Some(devlink.clone());
+        for ((number, port), registered) in (1..).zip(ports).zip(&mut self.ports) {
+            if port.infiniband {
+                *registered = None;
+                devlink.claim(number)?.set_infiniband();
+            }
+        }
+        let Some(adapter) = adapter else {
+            self.clock = None;
+            return Ok(None);
+        };
+        self.attach_ethernet(&adapter, &devlink).map(Some)
+    }
+
+    /// The ports as devlink will know them.
+    pub fn devlink_ports(&self) -> DevlinkPorts {
+        DevlinkPorts(self.devlink.clone())
+    }
+
+    fn attach_ethernet(
+        &mut self,
+        adapter: &Arc<Adapter>,
+        devlink: &Arc<Devlink>,
+    ) -> Result<Attachment> {
         let hca = &*adapter.hca;
         let (clock, clock_index) = self.clock(hca)?;
         let mut attachment = Attachment {
@@ -88,7 +156,6 @@ impl Interfaces {
         let places = self.ports.iter_mut().zip(&mut attachment.ports);
         for (number, (registered, attached)) in (1..).zip(places) {
             let Some(hardware) = HwPort::new(adapter, number) else {
-                *registered = None;
                 continue;
             };
             if !MacAddress(mac_to_bytes(hardware.caps.mac)).is_valid() {
@@ -102,7 +169,12 @@ impl Interfaces {
             }
             let port = attached.insert(match registered {
                 Some(Registered(known)) => known.driver().clone(),
-                None => Port::new(&hardware, &attachment.clock, clock_index)?,
+                None => Port::new(
+                    &hardware,
+                    devlink.claim(number.into())?,
+                    &attachment.clock,
+                    clock_index,
+                )?,
             });
             port.attach(hardware)?;
             if registered.is_none() {

@@ -28,6 +28,8 @@ mod worker;
 
 pub use card::{
     Attachment,
+    DevlinkPorts,
     Interfaces, //
 };
+pub use net::devlink::Registration as DevlinkRegistration;
 use support::LocalModule;

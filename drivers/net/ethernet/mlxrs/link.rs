@@ -80,7 +80,10 @@ fn only_if(condition: bool, mode: LinkMode) -> LinkModes {
 /// Old firmware tells only the speed.
 pub(crate) fn settings(port: &HwPort, pause: Pause) -> Result<LinkSettings> {
     let link = port.query()?;
-    let autoneg = only_if(link.autoneg(), LinkMode::Autoneg);
+    let autoneg = only_if(
+        link.autoneg() && port.hca().caps.dev.reports_autoneg(),
+        LinkMode::Autoneg,
+    );
     let mut settings = LinkSettings {
         speed: link.speed().megabits().filter(|_| link.link_up()),
         autoneg: link.autoneg_complete(),

@@ -73,6 +73,10 @@ impl Driver for Port {
         queue.map_or_else(Traffic::default, |queue| queue.completed.traffic.get())
     }
 
+    fn port_id(&self) -> Option<u64> {
+        self.guid
+    }
+
     fn tx_timeout(&self, _index: u32) {
         self.shared.counters.tx_timeouts.add(1);
         self.shared.alarm.request_restart();

@@ -49,6 +49,7 @@ use mlxrs_core::{
 };
 use net::{
     address::MacAddress,
+    devlink,
     ethtool::Pause,
     DeviceInfo,
     Feature,
@@ -126,10 +127,11 @@ pub(crate) struct Port {
     /// The index of the card's PTP clock, if it has one that can stamp packets.
     pub(crate) clock_index: Option<u32>,
     pub(crate) has_clock: bool,
+    pub(crate) guid: Option<u64>,
     pub(crate) firmware: [u16; 3],
 }
 
-fn device_info(port: &HwPort, limits: &Limits) -> Result<DeviceInfo> {
+fn device_info(port: &HwPort, limits: &Limits, devlink_port: devlink::Port) -> Result<DeviceInfo> {
     let caps = &port.hca().caps;
     let sending = (Feature::ScatterGather | Feature::Ipv4Checksum | Feature::Ipv6Checksum)
         .with(Feature::Tso | Feature::Tso6, caps.dev.big_lso_headers());
@@ -138,6 +140,7 @@ fn device_info(port: &HwPort, limits: &Limits) -> Result<DeviceInfo> {
     Ok(DeviceInfo {
         address: MacAddress(mac_to_bytes(port.caps.mac)),
         port: (port.number - 1).into(),
+        devlink_port: Some(devlink_port),
         mtu: MIN_MTU..=limits.max_mtu,
         max_rx_queues: limits.queues.try_into()?,
         max_tx_queues: limits.queues.try_into()?,
@@ -156,14 +159,15 @@ impl Port {
     #[inline(never)]
     pub(crate) fn new(
         port: &HwPort,
+        devlink_port: devlink::Port,
         clock: &Arc<Clock>,
         clock_index: Option<u32>,
     ) -> Result<Arc<Self>> {
         let (hca, limits) = (port.hca(), Limits::new(port)?);
-        let info = device_info(port, &limits)?;
+        let info = device_info(port, &limits, devlink_port)?;
         let features: Features = info.optional_features | info.fixed_features;
         let config = Config::new(&limits, port.adapter.vectors(), features)?;
-        let interface = Interface::new(hca.function().clone(), &info)?;
+        let interface = Interface::new(hca.function().clone(), info)?;
         let (rx, tx) = (config.queues.rx.try_into()?, config.queues.tx.try_into()?);
         Rtnl::with(|rtnl| interface.set_queue_counts(rtnl, rx, tx))?;
 
@@ -188,7 +192,7 @@ impl Port {
             alarm: Alarm::new()?,
             clock: clock.clone(),
         };
-        let fw = &hca.caps.fw;
+        let (fw, guid) = (&hca.caps.fw, port.guid());
         let this = pin_init!(Self {
             state <- new_mutex!(state),
             shared,
@@ -196,6 +200,7 @@ impl Port {
             has_flow_rules: features.contains(Feature::FlowRules),
             clock_index,
             has_clock: hca.clock.is_some(),
+            guid,
             firmware: [fw.major(), fw.minor(), fw.subminor()],
         });
         Arc::pin_init(this, GFP_KERNEL)

@@ -280,6 +280,8 @@ impl Running {
         if shared.alarm.take_link_check() || self.port.hca().cmd.is_stopped() {
             self.check_link(shared);
         }
+        // If this fails, the next run tries again.
+        let _ = self.steering.repair();
         if self.sampled.elapsed() >= SAMPLE_INTERVAL {
             self.sample(shared);
         }

@@ -42,7 +42,11 @@ use net::{
         Verdict, //
     },
     stats::Traffic,
-    xdp::Program,
+    xdp::{
+        HashKind,
+        Metadata,
+        Program, //
+    },
     Feature,
     Rtnl,
     VlanProtocol, //
@@ -85,6 +89,35 @@ impl Offloads {
         }
         packet.deliver();
         is_verified
+    }
+}
+
+/// The CQEs of a ring, as an XDP program can ask about them.
+struct Hints<'a> {
+    cq: &'a Cq,
+    offloads: &'a Offloads,
+}
+
+impl Metadata for Hints<'_> {
+    fn hash(&self, counter: u32) -> Option<(u32, HashKind)> {
+        let frame = self.cq.received(counter).filter(|_| self.offloads.hashes)?;
+        let ((ipv4, ipv6), (tcp, udp)) = (frame.networks(), frame.transports());
+        Some((
+            frame.hash(),
+            HashKind {
+                ipv4,
+                ipv6,
+                tcp,
+                udp,
+            },
+        ))
+    }
+
+    fn timestamp(&self, counter: u32) -> Option<i64> {
+        self.offloads
+            .clock
+            .as_ref()?
+            .time_of(self.cq.get(counter)?.timestamp())
     }
 }
 
@@ -272,7 +305,11 @@ impl RxRing {
     fn receive_for_xdp(&mut self, poll: &Poll, limit: u32) -> Tally {
         let (cq, ring, faults) = (&self.cq, &self.qp.ring, &mut self.faults);
         let mut tally = Tally::at(cq.counter());
-        let runner = Receiver::new(&mut self.buffers, poll).and_then(Runner::new);
+        let hints = Hints {
+            cq,
+            offloads: &self.offloads,
+        };
+        let runner = Receiver::new(&mut self.buffers, poll).and_then(|it| Runner::new(it, &hints));
         let (Some(mut runner), Some(forwarder)) = (runner, &mut self.forwarder) else {
             return tally;
         };
