@@ -68,6 +68,8 @@ pub(crate) struct Private {
     pub(crate) statistics: usize,
     /// The same for the length of the RSS table.
     pub(crate) rss_table: usize,
+    /// The same for the self-tests.
+    pub(crate) tests: &'static [&'static str],
 }
 
 /// An Ethernet `net_device`. Dropping the last reference may sleep.

@@ -61,6 +61,7 @@ mod rtnl;
 pub mod rx;
 mod skb;
 pub mod stats;
+mod tap;
 pub mod tx;
 pub mod xdp;
 

@@ -47,6 +47,7 @@ impl<T: Driver + ethtool::Operations> Registration<T> {
                 tx_queues: (queues.as_ptr().cast(), queues.len()),
                 statistics: 0,
                 rss_table: 0,
+                tests: &[],
             });
             (*raw).netdev_ops = ops::netdev::Callbacks::<T>::TABLE;
             (*raw).ethtool_ops = ops::ethtool::Callbacks::<T>::TABLE;

@@ -6,6 +6,7 @@
 
 pub mod adapter;
 pub mod cq;
+pub mod loopback;
 pub mod phy;
 pub mod port;
 pub mod qp;

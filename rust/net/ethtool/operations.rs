@@ -35,8 +35,6 @@ use kernel::{
 pub trait Operations {
     /// The bytes in the RSS key.
     const RSS_KEY_SIZE: u32 = 0;
-    /// The names of the self-tests, none of which disturbs traffic.
-    const TESTS: &'static [&'static str] = &[];
 
     /// Names the firmware's version, for `ethtool -i`.
     fn firmware_version(&self) -> Result<CString> {
@@ -138,7 +136,12 @@ pub trait Operations {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 
-    /// Runs the test at `index` in [`Self::TESTS`].
+    /// Names the self-tests, none of which disturbs traffic. Write the next method with it.
+    fn tests(&self) -> &'static [&'static str] {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
+    /// Runs the test at `index` in [`Self::tests`].
     fn self_test(&self, _rtnl: &Rtnl, _index: usize) -> Result {
         build_error!(VTABLE_DEFAULT_ERROR)
     }

@@ -110,22 +110,6 @@ impl<T: Operations> Callbacks<T> {
         report.count
     }
 
-    /// The length of a string set, which sizes the arrays that the core passes for it.
-    ///
-    /// # Safety
-    ///
-    /// See [`Callbacks`].
-    unsafe fn set_length(dev: *mut net_device, set: u32) -> Option<usize> {
-        match set {
-            bindings::ethtool_stringset_ETH_SS_STATS if T::HAS_STATISTICS => {
-                // SAFETY: By the safety requirements.
-                Some(unsafe { locked(dev, |it, rtnl| Self::report(it, rtnl, &mut [], &mut [])) })
-            }
-            bindings::ethtool_stringset_ETH_SS_TEST if T::HAS_SELF_TEST => Some(T::TESTS.len()),
-            _ => None,
-        }
-    }
-
     /// # Safety
     ///
     /// See [`Callbacks`].
@@ -152,13 +136,21 @@ impl<T: Operations> Callbacks<T> {
     unsafe extern "C" fn get_sset_count(dev: *mut net_device, set: c_int) -> c_int {
         // SAFETY: By the safety requirements.
         unsafe {
-            let length = Self::set_length(dev, set.unsigned_abs());
-            if set.unsigned_abs() == bindings::ethtool_stringset_ETH_SS_STATS {
-                (*Device::private(dev)).statistics = length.unwrap_or(0);
-            }
-            length
-                .and_then(|length| length.try_into().ok())
-                .unwrap_or(EOPNOTSUPP.to_errno())
+            let private = Device::private(dev);
+            let length = match set.unsigned_abs() {
+                bindings::ethtool_stringset_ETH_SS_STATS if T::HAS_STATISTICS => {
+                    let count = locked(dev, |it, rtnl| Self::report(it, rtnl, &mut [], &mut []));
+                    (*private).statistics = count;
+                    count
+                }
+                bindings::ethtool_stringset_ETH_SS_TEST if T::HAS_TESTS => {
+                    (*private).tests = driver::<T>(dev).tests();
+                    let tests = (*private).tests;
+                    tests.len()
+                }
+                _ => return EOPNOTSUPP.to_errno(),
+            };
+            length.try_into().unwrap_or(EOPNOTSUPP.to_errno())
         }
     }
 
@@ -169,16 +161,17 @@ impl<T: Operations> Callbacks<T> {
         // SAFETY: By the safety requirements. The core has just asked for the set's length, under
         // the same hold of the RTNL, and has zeroed that many names.
         unsafe {
+            let tests = (*Device::private(dev)).tests;
             let length = match set {
                 bindings::ethtool_stringset_ETH_SS_STATS => (*Device::private(dev)).statistics,
-                bindings::ethtool_stringset_ETH_SS_TEST => T::TESTS.len(),
+                bindings::ethtool_stringset_ETH_SS_TEST => tests.len(),
                 _ => return,
             };
             let names = array(names.cast::<[u8; 32]>(), length).unwrap_or_default();
             if set == bindings::ethtool_stringset_ETH_SS_STATS {
                 locked(dev, |it, rtnl| Self::report(it, rtnl, names, &mut []));
             } else {
-                for (place, name) in names.iter_mut().zip(T::TESTS) {
+                for (place, name) in names.iter_mut().zip(tests) {
                     write_string(place, fmt!("{}", name));
                 }
             }
@@ -208,13 +201,12 @@ impl<T: Operations> Callbacks<T> {
         test: *mut bindings::ethtool_test,
         results: *mut u64,
     ) {
-        // SAFETY: By the safety requirements. There is a zeroed result for each test.
+        // SAFETY: By the safety requirements. There is a zeroed result for each test that the core
+        // has just been told of.
         unsafe {
-            for (index, result) in array(results, T::TESTS.len())
-                .into_iter()
-                .flatten()
-                .enumerate()
-            {
+            let tests = (*Device::private(dev)).tests;
+            let results = array(results, tests.len()).unwrap_or_default();
+            for (index, result) in results.iter_mut().enumerate() {
                 let failed = locked(dev, |it: &T, rtnl| it.self_test(rtnl, index)).is_err();
                 *result = failed.into();
                 if failed {

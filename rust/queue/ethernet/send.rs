@@ -146,7 +146,19 @@ impl<R: Ring> SendRing<R> {
         Self::hand_over(slot, self.control(simple(counter), offloads));
     }
 
-    /// The same without a tag, for BlueFlame. Returns the block to write to the register.
+    /// The same without offloads, for a frame to `mac`. If that is the port's own, it comes back.
+    pub fn post_looped(&self, counter: u32, segment: Segment, mac: u64) {
+        let control = self.control(simple(counter), Offloads::default());
+        // CAST: The two fields have the 48 bits between them.
+        let flags = (control.flags())
+            .with_loopback_mac_high((mac >> 32) as u16)
+            .with_loopback_mac_low(mac as u32);
+        let slot = self.ring.slot(counter);
+        slot.write_unit(1, self.data(segment));
+        Self::hand_over(slot, control.with_flags(flags));
+    }
+
+    /// [`Self::post_simple`] without a tag, for BlueFlame. Returns the block to write to the register.
     ///
     /// That must not be read back from the ring, where the WQE may be completed and stamped first.
     #[inline(always)]

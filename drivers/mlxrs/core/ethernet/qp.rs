@@ -83,6 +83,8 @@ pub enum Role {
     Rss = 128,
     /// Stays in reset, so that a rule which names it drops frames.
     Drop = 129,
+    /// Sends the frame of a self-test.
+    Loopback = 130,
     /// Receives. RSS needs these aligned to their number.
     Receive = 192,
 }

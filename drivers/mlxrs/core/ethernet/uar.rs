@@ -2,7 +2,7 @@
 
 //! The doorbell and the BlueFlame register of a send queue.
 //!
-//! Each write here is made with softirqs off, which holds a reset off as RCU does.
+//! Each write here is made under RCU or with softirqs off, either of which holds a reset off.
 
 use crate::{
     caps::power,

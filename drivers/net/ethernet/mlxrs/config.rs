@@ -48,6 +48,7 @@ pub(crate) struct Limits {
     pub(crate) has_toeplitz: bool,
     pub(crate) has_xor: bool,
     pub(crate) hashes_udp: bool,
+    pub(crate) loops_back: bool,
 }
 
 impl Limits {
@@ -64,6 +65,7 @@ impl Limits {
             has_toeplitz: dev.rss_toeplitz() || !dev.rss_xor(),
             has_xor: dev.rss_xor(),
             hashes_udp: dev.udp_rss(),
+            loops_back: dev.unicast_loopback(),
         };
         let is_enough = this.max_mtu >= MIN_MTU && this.ring_size >= MIN_RING_SIZE;
         is_enough.then_some(this).ok_or(ENODEV)

@@ -15,6 +15,7 @@ use crate::{
         Running,
         Settings, //
     },
+    self_test,
     statistics, //
 };
 use hca::connectx::RSS_KEY_SIZE;
@@ -54,8 +55,6 @@ fn period(table: &[u32]) -> Option<u32> {
 #[vtable]
 impl Operations for Port {
     const RSS_KEY_SIZE: u32 = RSS_KEY_SIZE as u32;
-    const TESTS: &'static [&'static str] =
-        &["Interrupt Test", "Link Test", "Speed Test", "Register Test"];
 
     fn firmware_version(&self) -> Result<CString> {
         let [major, minor, subminor] = self.firmware;
@@ -225,15 +224,12 @@ impl Operations for Port {
         self.clock_index
     }
 
-    fn self_test(&self, _rtnl: &Rtnl, index: usize) -> Result {
-        let state = self.state.lock();
-        let port = state.hardware()?;
-        match index {
-            0 => port.check_interrupt(),
-            1 => port.query()?.link_up().then_some(()).ok_or(ENOLINK),
-            2 => port.query()?.speed().megabits().map(drop).ok_or(ENOLINK),
-            _ => port.check_health(),
-        }
+    fn tests(&self) -> &'static [&'static str] {
+        self_test::names(&self.limits)
+    }
+
+    fn self_test(&self, rtnl: &Rtnl, index: usize) -> Result {
+        self_test::run(rtnl, &self.shared.interface, &self.state.lock(), index)
     }
 
     fn module_kind(&self, _rtnl: &Rtnl) -> Result<ModuleKind> {

@@ -23,6 +23,7 @@ mod netdev;
 mod port;
 mod rings;
 mod running;
+mod self_test;
 mod statistics;
 mod worker;
 

@@ -25,6 +25,7 @@ use kernel::{
 };
 use mlxrs_core::{
     ethernet::{
+        loopback::Looped,
         phy,
         port::{
             Framing,
@@ -264,6 +265,11 @@ impl Running {
         let (hca, counters) = (self.port.hca(), &shared.counters);
         self.moderator = Moderator::new(hca, &self.rings, &settings.coalescing, counters)?;
         Ok(())
+    }
+
+    /// Has the port send `frame` to itself.
+    pub(crate) fn send_looped(&self, address: u64, frame: &[u8; 64]) -> Result<Looped> {
+        Looped::send(&self.port, &self.rings.qpns, address, frame)
     }
 
     /// Reads the adapter's counters.

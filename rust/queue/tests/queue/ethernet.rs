@@ -75,6 +75,16 @@ fn a_simple_send_has_its_offloads() {
 }
 
 #[test]
+fn a_looped_send_names_its_destination() {
+    let memory = Memory::new(BLOCKS, 4);
+    SendRing::new(Borrowed(&memory), KEY).post_looped(0, (64, 60), 0x0002_c912_3456);
+
+    let [.., flags, rest] = control(&memory, 0).words().map(u32::from_be);
+    assert_eq!((flags, rest), (0x0002_000e, 0xc912_3456));
+    assert!(is_valid(&memory, 0));
+}
+
+#[test]
 fn blueflame_gets_what_the_ring_has() {
     let memory = Memory::new(BLOCKS, 4);
     let block = SendRing::new(Borrowed(&memory), KEY).post_blueflame(9, (64, 60), false, 0x301);
