@@ -3,6 +3,10 @@
 //! The least network driver: an interface whose device takes each packet and sends it nowhere.
 
 use kernel::{
+    device::{
+        Bound,
+        Device, //
+    },
     faux,
     prelude::*,
     sync::{
@@ -61,8 +65,8 @@ impl kernel::Module for Sample {
             filters_unicast: false,
             tx_timeout: Delta::from_secs(5),
         };
-        // A real driver passes a handle to the device that does its DMA.
-        let interface = Interface::new(faux::Registration::new(c"sink_net", None)?, info)?;
+        let parent = Parent(faux::Registration::new(c"sink_net", None)?);
+        let interface = Interface::new(parent, info)?;
         let sink = Sink {
             interface: interface.clone(),
             sent: Arc::new([Atomic::new(0), Atomic::new(0)], GFP_KERNEL)?,
@@ -70,6 +74,15 @@ impl kernel::Module for Sample {
         Ok(Self {
             _registration: Registration::new(interface, Arc::new(sink, GFP_KERNEL)?)?,
         })
+    }
+}
+
+/// Keeps the device bound. In a real driver that is the one that does the DMA.
+struct Parent(faux::Registration);
+
+impl AsRef<Device<Bound>> for Parent {
+    fn as_ref(&self) -> &Device<Bound> {
+        self.0.as_ref().as_ref()
     }
 }
 
