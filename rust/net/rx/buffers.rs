@@ -30,6 +30,18 @@ use kernel::{
 const SMALL: u32 = 2048;
 const LARGE: u32 = 4096;
 
+fn headroom(xdp: bool) -> u32 {
+    match xdp {
+        true => bindings::SKB_XDP_HEADROOM,
+        // SAFETY: It returns a constant.
+        false => unsafe { bindings::skb_default_headroom() },
+    }
+}
+
+fn capacity(size: u32, headroom: u32) -> u32 {
+    size.saturating_sub(headroom + bindings::SKB_TAILROOM)
+}
+
 /// How frames lie in buffers. Each buffer has room to become the head of a socket buffer.
 ///
 /// # Invariants
@@ -50,12 +62,8 @@ impl BufferLayout {
     /// Lays out frames of up to `max_frame` bytes. `ERANGE` if they are too long, as they are for
     /// `xdp` unless they fit one buffer.
     pub fn new(max_frame: u32, xdp: bool) -> Result<Self> {
-        let headroom = match xdp {
-            true => bindings::SKB_XDP_HEADROOM,
-            // SAFETY: It returns a constant.
-            false => unsafe { bindings::skb_default_headroom() },
-        };
-        let capacity_of = |size: u32| size.saturating_sub(headroom + bindings::SKB_TAILROOM);
+        let headroom = headroom(xdp);
+        let capacity_of = |size| capacity(size, headroom);
         let size = match max_frame <= capacity_of(SMALL) {
             true => SMALL,
             false => LARGE,
@@ -74,6 +82,11 @@ impl BufferLayout {
             max_frame,
             xdp,
         })
+    }
+
+    /// The longest frame that fits so many `buffers`, without XDP.
+    pub fn longest_frame(buffers: u32) -> u32 {
+        capacity(LARGE, headroom(false)) * buffers.min(bindings::SKB_MAX_FRAGS)
     }
 
     /// The buffers in each slot.

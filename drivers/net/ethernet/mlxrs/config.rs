@@ -55,7 +55,7 @@ impl Limits {
     /// `ENODEV` if they allow too little.
     pub(crate) fn new(port: &HwPort) -> Result<Self> {
         let (dev, limits) = (&port.hca().caps.dev, port.hca().limits());
-        let largest = BufferLayout::new(u16::MAX.into(), false)?.capacity() * MAX_BUFFERS;
+        let largest = BufferLayout::longest_frame(MAX_BUFFERS);
         let wqes = 1 << dev.log_max_qp_size().min(15);
         let this = Self {
             max_mtu: u32::from(port.caps.ethernet_mtu).min(largest - FRAME_OVERHEAD),
