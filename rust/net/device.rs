@@ -23,7 +23,10 @@ use kernel::{
     },
     error::to_result,
     prelude::*,
-    sync::Arc,
+    sync::{
+        rcu,
+        Arc, //
+    },
     time::{
         msecs_to_jiffies,
         Delta, //
@@ -157,11 +160,14 @@ impl Device {
         unsafe { (&raw mut (*raw).priv_).cast() }
     }
 
+    fn registration_state(&self) -> u32 {
+        // SAFETY: The device is valid, and the field is written as by `WRITE_ONCE()`.
+        unsafe { ptr::read_volatile(&raw const (*self.as_raw()).reg_state) }.into()
+    }
+
     /// `ENODEV` unless the device is registered, which it then stays while the RTNL is held.
     pub(crate) fn ensure_registered(&self, _rtnl: &Rtnl) -> Result {
-        // SAFETY: The device is valid. It only enters or leaves this state under the RTNL.
-        let state = unsafe { ptr::read_volatile(&raw const (*self.as_raw()).reg_state) };
-        match u32::from(state) {
+        match self.registration_state() {
             bindings::NETREG_REGISTERED => Ok(()),
             _ => Err(ENODEV),
         }
@@ -173,13 +179,19 @@ impl Device {
         unsafe { ptr::read_volatile(&raw const (*self.as_raw()).mtu) }
     }
 
-    /// Says whether the link is up. It starts down.
+    /// Says whether the link is up. It starts down, and no longer changes after unregistration.
     pub fn set_carrier(&self, up: bool) {
-        match up {
-            // SAFETY: The device is valid.
-            true => unsafe { bindings::netif_carrier_on(self.as_raw()) },
-            // SAFETY: The device is valid.
-            false => unsafe { bindings::netif_carrier_off(self.as_raw()) },
+        let _holds_off_unregistration = rcu::read_lock();
+        // SAFETY: The device is valid. A change may leave the link watch with a reference to it.
+        // Unregistration waits for those, a grace period after it has changed the state.
+        unsafe {
+            match self.registration_state() {
+                bindings::NETREG_UNINITIALIZED | bindings::NETREG_REGISTERED => match up {
+                    true => bindings::netif_carrier_on(self.as_raw()),
+                    false => bindings::netif_carrier_off(self.as_raw()),
+                },
+                _ => {}
+            }
         }
     }
 

@@ -211,9 +211,12 @@ void rust_helper_page_pool_put_va(void *va)
 	page_pool_put_full_page(pp_page_to_nmdesc(page)->pp, page, false);
 }
 
-struct napi_struct **rust_helper_page_pool_napi(struct page_pool *pool)
+/* The pointer may only become NULL under a lock that is private to the core. */
+void rust_helper_page_pool_leave_napi(struct page_pool *pool)
 {
-	return &pool->p.napi;
+	static struct napi_struct never_polled = { .list_owner = -1 };
+
+	WRITE_ONCE(pool->p.napi, &never_polled);
 }
 
 bool rust_helper_page_pool_needs_sync(const struct page_pool *pool)

@@ -10,10 +10,7 @@ use crate::{
     napi::Napi,
     rtnl::Rtnl, //
 };
-use core::ptr::{
-    self,
-    NonNull, //
-};
+use core::ptr::NonNull;
 use kernel::{
     dma::DmaAddress,
     error::{
@@ -155,10 +152,10 @@ impl Drop for Pool {
         // The instance may go on polling another ring, and would then recycle this pool's pages
         // into the cache that is about to be emptied. `page_pool_destroy()` only allows for an
         // instance that is disabled, so the two are parted first.
-        // SAFETY: The pool is valid, and C reads that field with `READ_ONCE()`. It only acts on it
-        // with softirqs off, which the grace period waits for.
+        // SAFETY: The pool is valid, and so is the instance that a reader finds in it, whether old
+        // or new. Pages are only recycled with softirqs off, which the grace period waits for.
         unsafe {
-            bindings::page_pool_napi(self.raw).write_volatile(ptr::null_mut());
+            bindings::page_pool_leave_napi(self.raw);
             bindings::synchronize_net();
         }
         while self.spares != 0 {

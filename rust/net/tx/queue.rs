@@ -195,7 +195,11 @@ impl<R: Ring> Queue<R> {
     }
 
     /// Leaves further packets with the stack, until the next [`Self::start`] or [`Self::stop`].
-    pub fn hold(&self, _rtnl: &Rtnl) {
+    pub fn hold(&self, rtnl: &Rtnl) {
+        // Waking the queue again needs the qdisc that registration gives it.
+        if self.device.ensure_registered(rtnl).is_err() {
+            return;
+        }
         self.with_both_locks(|is_held, parts| {
             *is_held = true;
             // SAFETY: By the invariant the queue is valid.
