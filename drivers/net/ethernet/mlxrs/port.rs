@@ -315,7 +315,7 @@ impl Port {
         };
         let old = state.settings.config.clone();
         state.change(|settings| &mut settings.config, config, apply)?;
-        // If rings were replaced, the counts are these already.
+        // If rings were replaced, this can only lower a count, which does not fail.
         (self.shared.interface.set_queue_counts(rtnl, rx, tx))
             .inspect_err(|_| state.settings.config = old)
     }

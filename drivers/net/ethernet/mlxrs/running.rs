@@ -186,8 +186,10 @@ impl Running {
             .take(queues.tx as usize)
             .skip(self.rings.tx_cqns.len());
         added.clone().for_each(|queue| queue.hold(rtnl));
+        // A receive queue that goes out of use still has frames to deliver.
+        let rx_queues = self.rings.rx_cqns.len().max(queues.rx as usize);
         if let Err(error) =
-            interface.set_queue_counts(rtnl, queues.rx.try_into()?, queues.tx.try_into()?)
+            interface.set_queue_counts(rtnl, rx_queues.try_into()?, queues.tx.try_into()?)
         {
             added.for_each(|queue| drop(queue.stop(rtnl)));
             return Err(error);
