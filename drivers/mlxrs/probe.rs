@@ -122,8 +122,15 @@ pub(crate) fn probe(
     let directory = debugfs.of_function(function, device.name())?;
     let resources = directory.file(c"resources", hca.clone(), |hca, f| hca.tables.show(f), None)?;
     let complain = |error: &Error| dev_err!(function, "cannot register: {:?}\n", error);
-    let ethernet = attach_ethernet(&parts, &mut lasting.interfaces).inspect_err(complain)?;
-    let ib = (hca.caps.runs(Protocol::InfiniBand))
+    let has_infiniband = hca.caps.runs(Protocol::InfiniBand);
+    let ethernet = match attach_ethernet(&parts, &mut lasting.interfaces) {
+        Err(error) if has_infiniband => {
+            dev_err!(function, "cannot set Ethernet up: {:?}\n", error);
+            None
+        }
+        result => result.inspect_err(complain)?,
+    };
+    let ib = has_infiniband
         .then(|| (card.register)(parts, &directory))
         .transpose()
         .inspect_err(complain)?;

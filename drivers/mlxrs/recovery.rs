@@ -85,7 +85,7 @@ struct State {
     ports: [PortCaps; 2],
     /// Whether those may run different protocols.
     mixes_ports: bool,
-    /// The adapter is to be replaced, because a port is to run another protocol.
+    /// A new adapter is wanted, because a port is to run another protocol.
     is_stale: bool,
     lasting: Lasting,
 }
@@ -170,10 +170,12 @@ impl Service {
     fn change_port(&self, index: usize, wanted: Option<Protocol>) -> Result {
         let mut state = self.state.lock();
         let wanted = port_type::resolve(wanted, state.ports.get(index).ok_or(EINVAL)?)?;
-        if state.goal != Goal::Serve || state.adapter.is_none() {
+        if state.goal != Goal::Serve || state.adapter.is_none() && state.cmd.is_some() {
             return Err(EBUSY);
         }
         state.set_port_type(index, wanted);
+        // The last probe may have failed because of the type.
+        state.is_stale |= state.cmd.is_none();
         drop(state);
         let outcome = || {
             let state = self.state.lock();
@@ -253,11 +255,11 @@ impl Task for Replacer {
             state.cmd = None;
             service.start(&mut state);
         }
-        service
-            .state
-            .lock()
-            .retired
-            .retain(|old| old.client.is_held());
+        let mut state = service.state.lock();
+        if state.is_stale {
+            service.start(&mut state);
+        }
+        state.retired.retain(|old| old.client.is_held());
         CHECK_INTERVAL
     }
 }
