@@ -259,8 +259,11 @@ fn ethernet_setups() -> Vec<Setup> {
         options,
         ..Setup::new(&[Connectx3], drivers, Stock)
     };
-    let mut setups = vec![setup(&[ETHERNET], &[C])];
-    setups.extend(ETHERNET_VARIANTS.iter().map(|it| setup(it, &[C])));
+    let mut setups = vec![setup(&[ETHERNET], &[Rust, C])];
+    for driver in [C, Rust] {
+        setups.push(setup(&[ETHERNET], &[driver]));
+        setups.extend(ETHERNET_VARIANTS.iter().map(|it| setup(it, &[driver])));
+    }
     setups
 }
 

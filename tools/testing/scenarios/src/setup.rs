@@ -145,9 +145,11 @@ impl Setup {
     }
 
     pub fn module_params(&self) -> Result<Vec<ModuleParam>> {
-        let rules = self
-            .has_option(FLOW_RULES)
-            .then_some("log_num_mgm_entry_size=-1");
+        let parameter = match self.all_run_mlxrs() {
+            true => "flow_steering=1",
+            false => "log_num_mgm_entry_size=-1",
+        };
+        let rules = self.has_option(FLOW_RULES).then_some(parameter);
         rules.into_iter().map(str::parse).collect()
     }
 

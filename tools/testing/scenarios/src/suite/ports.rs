@@ -49,19 +49,23 @@ fn load(fabric: &Fabric) -> Result<()> {
     })
 }
 
+/// There is no RoCE, so the RDMA device shows the port as down.
 fn expect_ethernet_port_down(guest: Guest<'_>, port: u8) -> Result<()> {
     let directory = guest.port_directory(port)?;
     let state = guest.run(&format!("cat {directory}/link_layer {directory}/state"))?;
     ensure!(state == "Ethernet\n1: DOWN", "port {port} is {state:?}");
-    let log = log_of(guest, "err,warn,notice,info")?;
-    let names_it = |line: &String| {
-        let line = line.to_lowercase();
-        line.contains("ethernet") && line.contains(&format!("port {port}"))
-    };
-    ensure!(
-        log.iter().any(names_it) || !guest.runs_mlxrs(),
-        "port {port} unexplained: {log:#?}"
-    );
+    Ok(())
+}
+
+/// Only mlxrs is checked, since these setups do not load `mlx4_en`.
+fn expect_interfaces(guest: Guest<'_>, ports: &[u8]) -> Result<()> {
+    if !guest.runs_mlxrs() {
+        return Ok(());
+    }
+    let function = guest.function_directory()?;
+    let found = guest.run(&format!("cat {function}/net/eth*/dev_port"))?;
+    let wanted = ports.iter().map(|port| (port - 1).to_string());
+    ensure!(found.lines().eq(wanted), "interfaces on {found:?}");
     Ok(())
 }
 
@@ -137,25 +141,18 @@ fn ethernet_port(fabric: &Fabric) -> Result<()> {
         [client, server],
         &format!("ibv_rc_pingpong --ib-port {infiniband}"),
     )?;
+    expect_interfaces(client, &[ethernet])?;
     expect_ethernet_port_down(client, ethernet)
 }
 
-/// The C drivers keep such an adapter for `mlx4_en`, while mlxrs declines it.
+/// The C drivers give such an adapter an RDMA device too, while mlxrs gives it only interfaces.
 fn ethernet_only(fabric: &Fabric) -> Result<()> {
     let guest = fabric.guest(0);
+    load(fabric)?;
     if !guest.runs_mlxrs() {
-        load(fabric)?;
         return (1..=2).try_for_each(|port| expect_ethernet_port_down(guest, port));
     }
-    guest.expect_bound(None)?;
-    // The message shows that the refusal came from probe, and not from the ID table.
-    let explanations = || {
-        let log = log_of(guest, "err,warn,notice,info")?;
-        anyhow::Ok(log.iter().filter(|l| l.contains("InfiniBand")).count())
-    };
-    let before = explanations()?;
-    let error = guest.refused_write("/sys/bus/pci/drivers/mlxrs/bind", &guest.pci_address()?)?;
-    ensure!(error.ends_with("No such device"), "probe gave {error:?}");
-    ensure!(explanations()? > before, "probe did not say why it failed");
-    Ok(())
+    expect_interfaces(guest, &[1, 2])?;
+    let function = guest.function_directory()?;
+    guest.run(&format!("! ls {function}/infiniband")).map(drop)
 }
