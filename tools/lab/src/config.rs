@@ -352,8 +352,14 @@ impl Config {
             bail!("{chip} has no Ethernet ports");
         }
         if !self.rxe_guests.is_empty() {
-            ensure!(self.links[0] == Link::Ethernet, "an rxe guest needs --link ethernet");
-            ensure!(self.topology.is_none(), "a topology has no place for an rxe guest");
+            ensure!(
+                self.links[0] == Link::Ethernet,
+                "an rxe guest needs --link ethernet"
+            );
+            ensure!(
+                self.topology.is_none(),
+                "a topology has no place for an rxe guest"
+            );
             ensure!(
                 self.guests_with_adapters().next().is_some(),
                 "at least one guest must have an adapter"
@@ -389,7 +395,8 @@ impl Config {
     }
 
     pub(crate) fn uses_mlxrs(&self) -> bool {
-        self.guests_with_adapters().any(|guest| self.guests[guest].driver == Driver::Rust)
+        self.guests_with_adapters()
+            .any(|guest| self.guests[guest].driver == Driver::Rust)
     }
 }
 

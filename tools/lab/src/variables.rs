@@ -23,8 +23,8 @@ pub(crate) fn of_guest(config: &Config, wiring: &Wiring, index: usize) -> String
         format!("LAB_GUEST={index}"),
         format!("LAB_GUESTS={}", config.guests.len()),
         format!("LAB_CHIP={}", config.chip_name(index)),
- format!("LAB_LINKS={first},{second}"),
- format!("LAB_INTERFACE={interface}"),
+        format!("LAB_LINKS={first},{second}"),
+        format!("LAB_INTERFACE={interface}"),
         format!("LAB_DRIVER={}", guest.driver),
         format!("LAB_KERNEL={}", Build::of(config)),
         // These are for init alone.

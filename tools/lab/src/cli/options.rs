@@ -5,7 +5,8 @@
 use anyhow::{bail, ensure, Context, Result};
 use clap::{Args, ValueEnum};
 use mlxrs_lab::{
-    BadOption, Chip, Config, Driver, GuestConfig, Kernel, Link, ModuleParam, PciAddress, Provider, Stage,
+    BadOption, Chip, Config, Driver, GuestConfig, Kernel, Link, ModuleParam, PciAddress, Provider,
+    Stage,
 };
 use std::path::{Path, PathBuf};
 
@@ -47,7 +48,12 @@ pub struct Setup {
     chip: Vec<Nic>,
 
     /// The protocol of both ports, or a comma list with one for each
-    #[arg(long, value_delimiter = ',', default_value = "infiniband", ignore_case = true)]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "infiniband",
+        ignore_case = true
+    )]
     link: Vec<Link>,
 
     /// The driver: one for all guests, or a comma list with one for each
@@ -185,7 +191,10 @@ impl Setup {
         let links = match self.link[..] {
             [both] => [both; 2],
             [first, second] => [first, second],
-            _ => bail!("--link has {} values, but an adapter has 2 ports", self.link.len()),
+            _ => bail!(
+                "--link has {} values, but an adapter has 2 ports",
+                self.link.len()
+            ),
         };
         let chips = match &self.passthrough {
             Some(address) => vec![address.chip()?],
@@ -212,7 +221,7 @@ impl Setup {
             until: self.until.unwrap_or(furthest),
             hca: emulated,
             links,
- rxe_guests: (0..count).filter(|&it| nics[it] == Nic::Rxe).collect(),
+            rxe_guests: (0..count).filter(|&it| nics[it] == Nic::Rxe).collect(),
             hca_options: self.hca_option.clone(),
             module_params: self.module_param.clone(),
             cpus: self.cpus,
