@@ -45,8 +45,11 @@ fn is_wanted(machine: &Machine<'_>, guest: usize) -> bool {
         || config.gdb
         || config.rxe_guests.contains(&guest)
         || config.passthrough.is_some();
+    // Adapters that are plugged in together appear in any order, and would swap their names.
+    let has_several = machine.adapters(guest).len() > 1;
     // Lockdep objects to pciehp's own locks when a card is plugged in, and then turns itself off.
     !is_special
+        && !has_several
         && config.kernel == Kernel::Stock
         && !config.cold_boot
         && config.until > Stage::Boot
