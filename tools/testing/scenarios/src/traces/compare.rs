@@ -148,8 +148,10 @@ fn is_left_out((step, kind, structure): &Place, field: &str) -> bool {
         // IPoIB draws the first, and TCP decides the others.
         (_, "shared.send_psn" | "shared.receive_psn") => *step == START,
         ("DataSegment", "length") | ("", "size") => *step == START && kind.contains(" UD"),
-        // Both are the word of the key.
-        ("SendFlags", "immediate" | "dlid") => kind.ends_with("SEND_INVALIDATE"),
+        // All are the word of the key.
+        ("SendFlags", "immediate" | "dlid" | "loopback_mac_low") => {
+            kind.ends_with("SEND_INVALIDATE")
+        }
         _ => false,
     }
 }
