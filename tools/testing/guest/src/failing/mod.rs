@@ -8,6 +8,7 @@ mod objects;
 use std::{
     cell::{Cell, RefCell},
     fs,
+    num::NonZeroUsize,
     path::PathBuf,
 };
 
@@ -29,12 +30,16 @@ pub struct Failing {
     /// Tries the probe of that function, which has no driver, and not the verbs.
     #[arg(long)]
     probe: bool,
+    /// Fails only every Nth, starting with the first.
+    #[arg(long, value_name = "N", default_value = "1")]
+    step: NonZeroUsize,
 }
 
 impl Failing {
     pub fn run(&self) -> Result<()> {
         let trial = Trial {
             fault: Fault::new(self.kind, &self.function)?,
+            step: self.step,
             refused: Cell::new(0),
             tolerated: Cell::new(0),
             surprises: RefCell::default(),
@@ -77,6 +82,7 @@ impl Failing {
 
 struct Trial {
     fault: Fault,
+    step: NonZeroUsize,
     refused: Cell<u32>,
     /// Attempts that succeeded in spite of the fault.
     tolerated: Cell<u32>,
@@ -94,7 +100,7 @@ impl Trial {
         mut attempt: impl FnMut() -> verbs::Result<T>,
         undo: impl Fn(T) -> Result<()>,
     ) -> Result<T> {
-        for nth in 1.. {
+        for nth in (1..).step_by(self.step.get()) {
             let before = Usage::now()?;
             let (result, struck) = self.fault.during(nth, &mut attempt)?;
             let context = || format!("{name}, with failure {nth}");

@@ -17,6 +17,8 @@ use crate::setup::Setup;
 const QUICK_CALLS: u32 = 2000;
 /// Over the three chips, that makes more than 100,000.
 const ALL_CALLS: u32 = 34_000;
+/// One in so many. A prime, since the allocations of a probe come in regular groups.
+const SAMPLED_ALLOCATIONS: u32 = 7;
 
 pub fn scenarios() -> Vec<Scenario> {
     let ours = |name, body: fn(&Fabric) -> Result<()>| {
@@ -42,10 +44,17 @@ pub fn scenarios() -> Vec<Scenario> {
         of_ulp("verbs_refused", kernel_verbs_refused),
         of_ulp("verbs_without_memory", kernel_verbs_without_memory).when(Setup::is_debug),
         ours("running_out", running_out).slow(),
-        ours("probe_refused", |fabric| probe(fabric, "command")).slow(),
-        ours("probe_without_memory", |fabric| probe(fabric, "allocation"))
-            .sweeps()
-            .when(Setup::is_debug),
+        ours("probe_refused", |fabric| probe(fabric, "command", 1)).slow(),
+        ours("probe_without_memory", |fabric| {
+            probe(fabric, "allocation", SAMPLED_ALLOCATIONS)
+        })
+        .sweeps()
+        .when(Setup::is_debug),
+        ours("probe_without_memory_at_length", |fabric| {
+            probe(fabric, "allocation", 1)
+        })
+        .soak()
+        .when(Setup::is_debug),
         ours("probe_with_absurd_answers", absurd_answers).sweeps(),
     ]
 }
@@ -65,12 +74,12 @@ fn callers(fabric: &Fabric, calls: u32) -> Result<()> {
     Counts::parse(&report).expect_at_least("calls", calls.into())
 }
 
-fn fail_in_turn(guest: Guest<'_>, kind: &str, what: &str, least: u64) -> Result<()> {
+fn fail_in_turn(guest: Guest<'_>, kind: &str, what: &str, step: u32, least: u64) -> Result<()> {
     if kind == "allocation" {
         guest.run(&format!("fail-allocations mlxrs {what}"))?;
     }
     let command = format!(
-        "verbs-check failing {kind} {} {what}",
+        "verbs-check failing {kind} {} {what} --step {step}",
         guest.function_directory()?
     );
     let report = guest.spawn(&command)?.patient().finish()?;
@@ -78,7 +87,7 @@ fn fail_in_turn(guest: Guest<'_>, kind: &str, what: &str, least: u64) -> Result<
 }
 
 fn verbs(fabric: &Fabric, kind: &str) -> Result<()> {
-    undisturbed(fabric, |guest| fail_in_turn(guest, kind, "", 15))
+    undisturbed(fabric, |guest| fail_in_turn(guest, kind, "", 1, 15))
 }
 
 fn kernel_verbs_without_memory(fabric: &Fabric, case: &str) -> Result<()> {
@@ -183,8 +192,10 @@ fn probing(fabric: &Fabric, body: impl FnOnce(Guest<'_>) -> Result<()>) -> Resul
     })
 }
 
-fn probe(fabric: &Fabric, kind: &str) -> Result<()> {
-    probing(fabric, |guest| fail_in_turn(guest, kind, "--probe", 20))
+fn probe(fabric: &Fabric, kind: &str, step: u32) -> Result<()> {
+    probing(fabric, |guest| {
+        fail_in_turn(guest, kind, "--probe", step, 20)
+    })
 }
 
 /// The words of a mailbox that hold any field.
