@@ -27,14 +27,20 @@ fn the_sample_runs_from_anywhere_on_a_kernel_of_ones_own() {
         0,
         Command::new(in_project("scripts/kernel")).args(["debug", "image"]),
     );
+    // Not the tree that it was built in, which another checkout may be building in now.
+    let build = tempfile::tempdir().unwrap();
+    let parts = ["build/.", "modules/kernel/.", "vmlinux"];
+    let mut link = Command::new("cp");
+    link.args(["--recursive", "--symbolic-link"]);
+    link.args(parts.map(|part| Path::new(image.trim_end()).join(part)));
+    expect_status(0, link.arg(build.path()));
+
     let source = with_spaces();
     for file in in_project("samples/resize").read_dir().unwrap().flatten() {
         fs::copy(file.path(), source.path().join(file.file_name())).unwrap();
     }
     let mut command = lab("--guests 1 --until driver --module-param resize_sample.entries=2000");
-    command
-        .arg("--kernel-build")
-        .arg(Path::new(image.trim_end()).with_file_name("debug-objects"));
+    command.arg("--kernel-build").arg(build.path());
     command.arg("--module").arg(source.path());
     let (stdout, _) = expect_status(
         0,
