@@ -189,6 +189,7 @@ impl<T: Provider> Registered<T> {
         })?;
         // INVARIANT: The device has just been registered.
         this.is_registered.store(true, Relaxed);
+        handle.end_register();
         Ok(this)
     }
 

@@ -50,11 +50,44 @@ struct State {
     claimed: bool,
     events: bool,
     device: Option<NonNull<bindings::ib_device>>,
+    /// While clients are being added, the port events that wait for that to end.
+    held: Option<KVec<(u8, u32)>>,
     leaving: Option<Arc<Census>>,
 }
 
 // SAFETY: An `ib_device` may be used from any thread.
 unsafe impl Send for State {}
+
+impl State {
+    /// Keeps the event for later, if events are being held and there is memory for it.
+    fn hold(&mut self, event: (u8, u32)) -> bool {
+        let Some(held) = self.held.as_mut().filter(|_| self.events) else {
+            return false;
+        };
+        held.retain(|earlier| *earlier != event);
+        held.push(event, GFP_ATOMIC).is_ok()
+    }
+
+    fn dispatch(&self, port: Option<u8>, event: u32) {
+        let Some(device) = self.device.filter(|_| self.events) else {
+            return;
+        };
+        let mut event = bindings::ib_event {
+            device: device.as_ptr(),
+            event,
+            ..Default::default()
+        };
+        if let Some(port) = port {
+            // SAFETY: By the invariant the device is valid.
+            if unsafe { port::validate(event.device, port.into()) }.is_err() {
+                return;
+            }
+            event.element.port_num = port.into();
+        }
+        // SAFETY: The device outlives the work that this queues. It does not sleep.
+        unsafe { bindings::ib_dispatch_event(&raw const event) };
+    }
+}
 
 /// Raises a device's events and reads its caches, from any context.
 ///
@@ -90,6 +123,15 @@ impl DeviceHandle {
             // INVARIANT: By the safety requirements, and the caches last as long as the device.
             state.device = NonNull::new(device);
             state.events = true;
+            state.held = Some(KVec::new());
+        }
+    }
+
+    /// Raises the events that have waited for registration to end.
+    pub(crate) fn end_register(&self) {
+        let mut state = self.0.lock();
+        for (port, event) in state.held.take().unwrap_or_default() {
+            state.dispatch(Some(port), event);
         }
     }
 
@@ -110,34 +152,21 @@ impl DeviceHandle {
     }
 
     /// Tells clients of a change to `port`, unless the device has no such port.
+    ///
+    /// During registration the event waits until all clients have been added, since IPoIB listens
+    /// before its interface is fit to be told.
     pub fn port_event(&self, port: u8, event: PortEvent) {
-        self.dispatch(Some(port), event as u32);
+        let mut state = self.0.lock();
+        if !state.hold((port, event as u32)) {
+            state.dispatch(Some(port), event as u32);
+        }
     }
 
     /// Tells clients that the device has failed.
     pub fn fatal_event(&self) {
-        self.dispatch(None, bindings::IB_EVENT_DEVICE_FATAL);
-    }
-
-    fn dispatch(&self, port: Option<u8>, event: u32) {
-        let state = self.0.lock();
-        let Some(device) = state.device.filter(|_| state.events) else {
-            return;
-        };
-        let mut event = bindings::ib_event {
-            device: device.as_ptr(),
-            event,
-            ..Default::default()
-        };
-        if let Some(port) = port {
-            // SAFETY: The device is valid while the lock is held.
-            if unsafe { port::validate(event.device, port.into()) }.is_err() {
-                return;
-            }
-            event.element.port_num = port.into();
-        }
-        // SAFETY: The device outlives the work that this queues. It does not sleep.
-        unsafe { bindings::ib_dispatch_event(&raw const event) };
+        self.0
+            .lock()
+            .dispatch(None, bindings::IB_EVENT_DEVICE_FATAL);
     }
 
     /// Reads `ib_core`'s copy of a GID table.
