@@ -120,6 +120,13 @@ impl State {
         }
     }
 
+    /// Whether the last probe succeeded, and for port `index` too.
+    fn serves_port(&self, index: usize) -> bool {
+        let is_ethernet = ethernet::IS_BUILT && self.ports.get(index).is_some_and(|it| it.ethernet);
+        let lacks_ethernet = |adapter: &Adapter| is_ethernet && adapter.ethernet.is_none();
+        self.cmd.is_some() && !self.adapter.as_ref().is_some_and(lacks_ethernet)
+    }
+
     fn aim_for(&mut self, goal: Goal) {
         if self.goal != Goal::ShutDown {
             self.goal = goal;
@@ -175,15 +182,18 @@ impl Service {
         }
         state.set_port_type(index, wanted);
         // The last probe may have failed because of the type.
-        state.is_stale |= state.cmd.is_none();
+        state.is_stale |= !state.serves_port(index);
         drop(state);
         let outcome = || {
             let state = self.state.lock();
-            Ok((!state.is_stale).then_some(state.cmd.is_some()))
+            match state.goal {
+                Goal::ShutDown => Err(ENODEV),
+                _ => Ok((!state.is_stale).then(|| state.serves_port(index))),
+            }
         };
-        let has_adapter =
+        let is_served =
             read_poll_timeout(outcome, Option::is_some, POLL_INTERVAL, TAKE_DOWN_TIMEOUT)?;
-        (has_adapter == Some(true)).then_some(()).ok_or(EIO)
+        (is_served == Some(true)).then_some(()).ok_or(EIO)
     }
 
     /// Has each port that follows its cable change protocol, if it senses the other one.
