@@ -46,7 +46,10 @@ pub(crate) fn validate(FlowRule { kind, mask, .. }: &FlowRule) -> Result {
         FlowKind::Ipv4 => mask.destination_ip | mask.source_ip != 0,
         FlowKind::TcpV4 | FlowKind::UdpV4 => true,
     };
-    (is_whole && selects).then_some(()).ok_or(EINVAL)
+    let is_priority_alone = mask.vlan_tag != 0 && mask.vlan_tag & VLAN_MASK == 0;
+    (is_whole && selects && !is_priority_alone)
+        .then_some(())
+        .ok_or(EINVAL)
 }
 
 /// What a valid `rule` matches on a port with `address`. Each of the adapter's rules names a

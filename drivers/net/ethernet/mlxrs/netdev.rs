@@ -99,10 +99,7 @@ impl Driver for Port {
 
     fn set_address(&self, _rtnl: &Rtnl, MacAddress(bytes): MacAddress) -> Result {
         let (mut state, address) = (self.state.lock(), mac_from_bytes(bytes));
-        let apply = |running: &mut Running, settings: &_| {
-            running.update_addresses(settings)?;
-            running.update_rules(settings)
-        };
+        let apply = Running::change_address;
         state.change_or_restore(|settings| &mut settings.address, address, apply)?;
         // This is only for a management controller, and a refusal has been logged.
         let _ = state

@@ -75,12 +75,14 @@ impl Settings {
     }
 }
 
+/// The adapter's rule for each location.
+type Rules = KVec<(u32, Undo)>;
+
 /// The fields are in the order of teardown. The interface's queues are stopped after that.
 pub(crate) struct Running {
     /// Keeps the link up.
     link: Option<Undo>,
-    /// The adapter's rule for each location.
-    rules: KVec<(u32, Undo)>,
+    rules: Rules,
     steering: Steering,
     rings: RingSet,
     moderator: Moderator,
@@ -115,9 +117,10 @@ impl Running {
         new.start_rx(rtnl, &shared.interface, port)?;
         new.start_tx(rtnl, &shared.interface, &Patience::new(port))?;
         this.bring_link_up(shared, settings)?;
+        // Rules come first, so that none of the frames which they drop gets in.
+        this.attach_rules(Self::room_for_rules(settings)?, settings)?;
         this.update_addresses(settings)?;
         this.update_vlans(settings)?;
-        this.update_rules(settings)?;
         Ok(this)
     }
 
@@ -178,6 +181,7 @@ impl Running {
         let (mut new, rings);
         (rings, new) = rings::build(rtnl, shared, &port, &settings.config)?;
         let moderator = Moderator::new(port.hca(), &rings, &settings.coalescing, &shared.counters)?;
+        let room = Self::room_for_rules(settings)?;
 
         // Queues that come into use keep their packets until they have a ring.
         let added = interface
@@ -200,7 +204,7 @@ impl Running {
         self.steering.retarget(rings.rss.number());
         let old = core::mem::replace(&mut self.rings, rings);
         self.moderator = moderator;
-        let rules = self.update_rules(settings);
+        let rules = self.attach_rules(room, settings).map(drop);
         let tx = new.start_tx(rtnl, interface, &Patience::new(&port));
         rings::retire(rtnl, interface, old, queues.rx as usize, &port);
         if rx.and(rules).and(tx).is_err() {
@@ -229,14 +233,24 @@ impl Running {
         self.port.set_vlan_filter(&filter)
     }
 
-    /// Attaches each rule anew, and only then detaches what it replaces. The old ones go even after
-    /// an error, since they may name QPs that are about to go.
-    pub(crate) fn update_rules(&mut self, settings: &Settings) -> Result {
-        let old = core::mem::take(&mut self.rules);
-        let attached = (settings.rules.iter())
-            .try_for_each(|rule| self.set_rule(rule.location, Some(rule), settings));
-        drop(old);
-        attached
+    /// Moves the port and its rules to the address in `settings`.
+    pub(crate) fn change_address(&mut self, settings: &Settings) -> Result {
+        let _old = self.attach_rules(Self::room_for_rules(settings)?, settings)?;
+        self.update_addresses(settings)
+    }
+
+    fn room_for_rules(settings: &Settings) -> Result<Rules> {
+        Ok(KVec::with_capacity(settings.rules.len(), GFP_KERNEL)?)
+    }
+
+    /// Attaches each rule anew, and returns those that they replace. After an error the old ones
+    /// have gone, since they may name QPs that are about to go.
+    fn attach_rules(&mut self, room: Rules, settings: &Settings) -> Result<Rules> {
+        let old = core::mem::replace(&mut self.rules, room);
+        for rule in &settings.rules {
+            self.set_rule(rule.location, Some(rule), settings)?;
+        }
+        Ok(old)
     }
 
     /// Puts `rule` at `location`, or removes what is there. After an error nothing has changed.
