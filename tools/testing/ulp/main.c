@@ -5,7 +5,7 @@
  * Reading /sys/kernel/debug/mlxrs_test_ulp/<device>/<case> runs that case on
  * port 1. The report has "NAME COUNT" lines for what was measured, "error: "
  * lines for what went wrong, innermost first, and last "pass" or "fail".
- * The cases in <device>/bench are those of `make bench`.
+ * The cases in <device>/bench and in ethernet are those of `make bench`.
  */
 
 #include <linux/debugfs.h>
@@ -63,6 +63,7 @@ static int ulp_case_show(struct seq_file *report, void *unused)
 		.resources = LIST_HEAD_INIT(t.resources),
 	};
 
+	t.function = t.dev ? t.dev->dev.parent : NULL;
 	init_completion(&t.completed);
 	seq_puts(report, ulp_run(&t, debugfs_get_aux(report->file)) ? "fail\n" : "pass\n");
 	/* seq_file would retry with more room, and so run the case again. */
@@ -87,6 +88,7 @@ static int ulp_add(struct ib_device *dev)
 		ulp_list(dev, bench, ulp_benchmarks[i]);
 	debugfs_create_file("meter", 0600, bench, dev, &bench_meter_fops);
 	ib_set_client_data(dev, &ulp_client, dir);
+	ulp_arrive(dev);
 	return 0;
 }
 
@@ -94,6 +96,7 @@ static void ulp_remove(struct ib_device *dev, void *dir)
 {
 	/* Waits for any case that is running. */
 	debugfs_remove(dir);
+	ulp_depart(dev);
 }
 
 static struct ib_client ulp_client = {
@@ -110,7 +113,9 @@ static int __init ulp_init(void)
 	debugfs_create_file("let_go", 0400, ulp_root, NULL, &ulp_let_go_fops);
 	debugfs_create_file("fragmented", 0400, ulp_root, NULL, &ulp_fragment_fops);
 	debugfs_create_file("kernel_memory", 0400, ulp_root, NULL, &bench_memory_fops);
+	ulp_list(NULL, debugfs_create_dir("ethernet", ulp_root), bench_ethernet_cases);
 	ulp_add_neighbour(ulp_root);
+	ulp_add_arrival(ulp_root);
 	ret = ib_register_client(&ulp_client);
 	if (ret)
 		debugfs_remove(ulp_root);

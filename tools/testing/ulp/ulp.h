@@ -16,7 +16,10 @@
 
 /* One run of one case. */
 struct ulp_test {
+	/* NULL in a case for network interfaces. */
 	struct ib_device *dev;
+	/* The adapter's PCI function. */
+	struct device *function;
 	struct seq_file *report;
 	/* NULL unless mlxrs is loaded: the other cases run on any driver. */
 	typeof(mlxrs_resize_cq) *resize_cq;
@@ -74,6 +77,11 @@ static inline u32 ulp_random(struct rnd_state *random, u32 limit)
 {
 	return prandom_u32_state(random) % limit;
 }
+
+/* arrival.c */
+void ulp_arrive(struct ib_device *dev);
+void ulp_depart(struct ib_device *dev);
+void ulp_add_arrival(struct dentry *root);
 
 /* fixture.c */
 int ulp_defer(struct ulp_test *t, void (*release)(void *), void *object);

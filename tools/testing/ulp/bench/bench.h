@@ -32,7 +32,7 @@ extern u64 bench_spins;
 extern const struct file_operations bench_meter_fops;
 extern const struct file_operations bench_memory_fops;
 
-void bench_add_activity(struct ib_device *dev, struct bench_cost *cost, int sign);
+void bench_add_activity(struct device *function, struct bench_cost *cost, int sign);
 int bench_spin(struct ulp_test *t);
 u64 bench_kernel_memory(void);
 void bench_report(struct ulp_test *t, const char *name, const struct bench_series *series,
@@ -54,7 +54,7 @@ static __always_inline u64 bench_clock(void)
 	u64 __before, __start, __end;						\
 	long __result;								\
 										\
-	bench_add_activity((t)->dev, cost, -1);					\
+	bench_add_activity((t)->function, cost, -1);				\
 	__before = bench_clock();						\
 	barrier();								\
 	__start = bench_clock();						\
@@ -63,12 +63,13 @@ static __always_inline u64 bench_clock(void)
 	barrier();								\
 	__end = bench_clock();							\
 	(cost)->of[BENCH_INSTRUCTIONS] += __end - __start - (__start - __before); \
-	bench_add_activity((t)->dev, cost, 1);					\
+	bench_add_activity((t)->function, cost, 1);				\
 	__result;								\
 })
 
 extern const struct ulp_case bench_post_cases[];
 extern const struct ulp_case bench_poll_cases[];
 extern const struct ulp_case bench_cq_cases[];
+extern const struct ulp_case bench_ethernet_cases[];
 
 #endif

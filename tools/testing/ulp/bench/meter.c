@@ -15,12 +15,12 @@ static const char *const unit_names[] = { "instructions", "commands", "doorbells
 
 u64 bench_spins;
 
-void bench_add_activity(struct ib_device *dev, struct bench_cost *cost, int sign)
+void bench_add_activity(struct device *function, struct bench_cost *cost, int sign)
 {
 	for (int unit = BENCH_COMMANDS; unit < BENCH_UNITS; unit++) {
 		u32 count;
 
-		pci_read_config_dword(to_pci_dev(dev->dev.parent),
+		pci_read_config_dword(to_pci_dev(function),
 				      ACTIVITY + 4 * (unit - BENCH_COMMANDS), &count);
 		cost->of[unit] = (u32)(cost->of[unit] + sign * count);
 	}
@@ -147,7 +147,7 @@ static ssize_t meter_start(struct file *file, const char __user *text, size_t si
 	struct meter *meter = file->private_data;
 
 	meter->cost = (struct bench_cost){};
-	bench_add_activity(meter->dev, &meter->cost, -1);
+	bench_add_activity(meter->dev->dev.parent, &meter->cost, -1);
 	meter->cost.of[BENCH_INSTRUCTIONS] = -bench_clock();
 	return size;
 }
@@ -158,7 +158,7 @@ static ssize_t meter_stop(struct file *file, char __user *to, size_t size, loff_
 	loff_t start = 0;
 
 	meter->cost.of[BENCH_INSTRUCTIONS] += bench_clock();
-	bench_add_activity(meter->dev, &meter->cost, 1);
+	bench_add_activity(meter->dev->dev.parent, &meter->cost, 1);
 	return simple_read_from_buffer(to, size, &start, &meter->cost, sizeof(meter->cost));
 }
 

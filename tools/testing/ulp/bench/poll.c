@@ -142,11 +142,11 @@ static int interrupt_once(struct ulp_test *t, struct ulp_link *link, u64 *handle
 	posted = ulp_post_message(t, link);
 	/* Each takes the host's time, and few instructions. */
 	for (int i = 0; i < 8; i++)
-		bench_add_activity(t->dev, &ignored, 0);
-	bench_add_activity(t->dev, cost, -1);
+		bench_add_activity(t->function, &ignored, 0);
+	bench_add_activity(t->function, cost, -1);
 	start = bench_clock();
 	local_irq_enable();
-	bench_add_activity(t->dev, cost, 1);
+	bench_add_activity(t->function, cost, 1);
 
 	ULP_TRY(t, posted);
 	/* One that was not waiting yet is discarded. */
