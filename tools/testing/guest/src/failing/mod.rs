@@ -3,11 +3,13 @@
 //! Makes each allocation or firmware command of an operation fail in turn.
 
 mod fault;
+#[expect(unsafe_code)]
+mod interface;
 mod objects;
 
 use std::{
     cell::{Cell, RefCell},
-    fs,
+    fs, io,
     num::NonZeroUsize,
     path::PathBuf,
 };
@@ -28,8 +30,14 @@ pub struct Failing {
     /// The adapter's PCI function in sysfs.
     function: PathBuf,
     /// Tries the probe of that function, which has no driver, and not the verbs.
-    #[arg(long)]
+    #[arg(long, group = "operation")]
     probe: bool,
+    /// Tries opening this network interface.
+    #[arg(long, group = "operation", value_name = "INTERFACE")]
+    open: Option<String>,
+    /// Tries resizing the rings of this network interface.
+    #[arg(long, group = "operation", value_name = "INTERFACE")]
+    rings: Option<String>,
     /// Fails only every Nth, starting with the first.
     #[arg(long, value_name = "N", default_value = "1")]
     step: NonZeroUsize,
@@ -44,10 +52,15 @@ impl Failing {
             tolerated: Cell::new(0),
             surprises: RefCell::default(),
         };
+        if let Some(name) = &self.open {
+            interface::set_up(name, false)?;
+        }
         let before = Usage::now()?;
-        match self.probe {
-            true => self.probe(&trial)?,
-            false => objects::try_all(&trial)?,
+        match (&self.open, &self.rings) {
+            (Some(name), _) => interface::open(&trial, name)?,
+            (_, Some(name)) => interface::resize_rings(&trial, name)?,
+            _ if self.probe => self.probe(&trial)?,
+            _ => objects::try_all(&trial)?,
         }
         Usage::now()?.expect(&before)?;
         let surprises = trial.surprises.take();
@@ -61,8 +74,7 @@ impl Failing {
         let address = self.function.file_name().context("no PCI address")?;
         let tell = |file: &str| {
             let file = format!("/sys/bus/pci/drivers/mlxrs/{file}");
-            fs::write(file, address.as_encoded_bytes())
-                .map_err(|error| Errno::from_raw(error.raw_os_error().unwrap_or(0)))
+            fs::write(file, address.as_encoded_bytes()).map_err(errno_of)
         };
         let mut bars = 0..BARS;
         let bind = || {
@@ -78,6 +90,10 @@ impl Failing {
         trial.change("probe", bind, || Ok(tell("unbind")?))?;
         Ok(tell("unbind")?)
     }
+}
+
+fn errno_of(error: io::Error) -> Errno {
+    Errno::from_raw(error.raw_os_error().unwrap_or(0))
 }
 
 struct Trial {
