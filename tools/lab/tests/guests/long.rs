@@ -63,6 +63,15 @@ fn the_debug_kernel_finds_its_adapter_with_lockdep_still_on() {
     expect_status(0, command.args(["--", "sh", "-c", script]));
 }
 
+fn count_packets(file: &std::path::Path, filter: &str) -> usize {
+    let mut tshark = Command::new("tshark");
+    for protocol in ["ip", "tcp", "udp"] {
+        tshark.args(["-o", &format!("{protocol}.check_checksum:TRUE")]);
+    }
+    let (lines, _) = expect_status(0, tshark.arg("-r").arg(file).args(["-Y", filter]));
+    lines.lines().count()
+}
+
 #[test]
 fn tshark_decodes_what_is_recorded() {
     let directory = with_spaces();
@@ -78,13 +87,7 @@ fn tshark_decodes_what_is_recorded() {
             .args(["--", "sh", "-c", script]),
     );
 
-    let count = |filter| {
-        let mut tshark = Command::new("tshark");
-        expect_status(0, tshark.arg("-r").arg(&file).args(["-Y", filter]))
-            .0
-            .lines()
-            .count()
-    };
+    let count = |filter| count_packets(&file, filter);
     for filter in [
         "infiniband.mad.mgmtclass == 0x81 && infiniband.portinfo.lid",
         "infiniband.cm.req",
@@ -98,6 +101,24 @@ fn tshark_decodes_what_is_recorded() {
         assert_ne!(count(filter), 0, "{filter}");
     }
     assert_eq!(count("_ws.malformed || !infiniband"), 0);
+}
+
+#[test]
+fn tshark_finds_the_offloaded_checksums_of_ethernet_frames_good() {
+    let directory = with_spaces();
+    let file = directory.path().join("ethernet.pcap");
+    let script = "if [ $LAB_GUEST = 0 ]; then iperf3 -s -1; else
+        ping -c 2 -s 3000 -w 60 guest0 && until iperf3 -c 192.0.2.1 -n 1M; do sleep 1; done; fi";
+    let mut command = lab("--link ethernet --driver rust,c --package tshark");
+    command.arg("--pcap").arg(&file);
+    expect_status(0, command.args(["--", "sh", "-c", script]));
+
+    for filter in ["arp", "icmp", "tcp.len > 1000 && tcp.checksum.status == 1"] {
+        assert_ne!(count_packets(&file, filter), 0, "{filter}");
+    }
+    let bad = "_ws.malformed || !eth || frame.len > 1518 || ip.checksum.status == 0 \
+        || tcp.checksum.status == 0";
+    assert_eq!(count_packets(&file, bad), 0);
 }
 
 #[test]
