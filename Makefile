@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 
 CHIP ?= connectx3
+LINK ?= infiniband
 
 .DEFAULT_GOAL := $(if $(KDIR),modules,help)
 KDIR ?= /lib/modules/$(shell uname -r)/build
@@ -14,6 +15,7 @@ kbuild-args = -C "$(KDIR)" M="$(CURDIR)" MO="$(CURDIR)/build/kdir"
 help:
 	@echo 'In the lab, which sets itself up on first use:'
 	@echo '  make run [CHIP=connectx3]      the demonstration: CQs and SRQs resized under traffic'
+	@echo '  make run LINK=ethernet         the same for the rings of an Ethernet port'
 	@echo '  make test                      lints, host tests and guest tests'
 	@echo '  make test-full                 the same, with the slow tests and the debug kernel'
 	@echo '  make soak                      the whole matrix, and the long runs'
@@ -32,8 +34,9 @@ help:
 	@echo '  make clean                     remove build/ and mlxrs.ko, but keep the cache'
 
 run: export CHIP := $(CHIP)
+run: export LINK := $(LINK)
 run:
-	@scripts/env cargo run --release -p mlxrs-scenarios --bin mlxrs-demo -- --chip "$$CHIP"
+	@scripts/env cargo run --release -p mlxrs-scenarios --bin mlxrs-demo -- --chip "$$CHIP" --link "$$LINK"
 
 test-options = $(if $(JOBS),--jobs "$$JOBS") $(if $(SHARD),--shard "$$SHARD")
 

@@ -1,14 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The steps that the Ethernet scenarios and the demonstration share.
+//! The steps that the Ethernet scenarios, the benchmarks and the demonstration share.
+
+use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::{ensure, Context, Result};
+use mlxrs_lab::build;
 
 use crate::fabric::{Fabric, Guest};
-use crate::transfer::{Echo, Route};
+use crate::transfer::{Echo, Pair, Route};
 use crate::workload::{await_reachable, iperf_and_ping, MAX_ROUNDS, PINGS};
-
-pub type Pair<'a> = [Guest<'a>; 2];
 
 /// Reads a number from `eth0`'s directory in sysfs.
 pub fn attribute(guest: Guest<'_>, file: &str) -> Result<u64> {
@@ -24,13 +26,9 @@ pub fn settle([near, far]: Pair<'_>) -> Result<()> {
 }
 
 /// Echoes TCP and UDP messages between `addresses`, and compares every byte.
-pub fn exchange_between(pair: Pair<'_>, [client, server]: &[String; 2]) -> Result<()> {
+pub fn exchange_between(pair: Pair<'_>, addresses: &[String; 2]) -> Result<()> {
+    let (route, server) = (Route::direct(addresses), &addresses[1]);
     await_reachable(pair[0], server)?;
-    let route = Route {
-        client,
-        server,
-        group: None,
-    };
     Echo::start(pair, "tcp", route, 200_000)?.exchange(10, 1)?;
     // RSS may send fragments to another ring than whole datagrams, which would then overtake them.
     Echo::start(pair, "udp", route, 1400)?.exchange(60, 1)?;
@@ -53,6 +51,43 @@ pub fn changed(
     body()?;
     in_both(undo)?;
     settle(pair)
+}
+
+pub const XDP_DROP: &str = "1";
+
+/// Compiles the program that [`under_xdp`] needs in `/lab`. A guest would take long over that.
+pub fn xdp_attach() -> Result<PathBuf> {
+    let project = build::project()?;
+    let (directory, source) = (project.join("build"), "tools/testing/xdp/xdp-attach.c");
+    // Another lab may be reading the last one.
+    let fresh = tempfile::NamedTempFile::new_in(&directory)?.into_temp_path();
+    let mut gcc = Command::new("gcc");
+    gcc.current_dir(project)
+        .args(["-Wall", "-Werror", source, "-o"]);
+    ensure!(
+        gcc.arg(&fresh).status()?.success(),
+        "cannot compile {source}"
+    );
+    let program = directory.join("xdp-attach");
+    fresh.persist(&program)?;
+    Ok(program)
+}
+
+/// Runs `body` while a program gives each frame of `interface` the XDP action with that number.
+pub fn under_xdp<T>(
+    guest: Guest<'_>,
+    interface: &str,
+    action: &str,
+    body: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    let program = guest.spawn(&format!("exec xdp-attach {interface} {action}"))?;
+    guest.wait_for(&format!(
+        "ip link show {interface} | grep ' xdp .*state UP'"
+    ))?;
+    let outcome = body()?;
+    drop(program);
+    guest.wait_for(&format!("! ip link show {interface} | grep xdp"))?;
+    Ok(outcome)
 }
 
 pub struct RingRun {
@@ -81,13 +116,8 @@ pub fn rings_under_traffic(fabric: &Fabric, resizes: u64) -> Result<RingRun> {
         churns.push(guest.spawn(CHURN)?);
     }
 
-    let (near, far) = (client.address(), server.address());
-    let route = Route {
-        client: &near,
-        server: &far,
-        group: None,
-    };
-    let echo = Echo::start(pair, "udp", route, 1400)?;
+    let addresses = pair.map(|guest| guest.address());
+    let echo = Echo::start(pair, "udp", Route::direct(&addresses), 1400)?;
     let mut run = RingRun {
         bytes: 0,
         pings: 0,
@@ -96,7 +126,7 @@ pub fn rings_under_traffic(fabric: &Fabric, resizes: u64) -> Result<RingRun> {
     };
     let mut traffic = || {
         for round in 0..MAX_ROUNDS {
-            run.bytes += iperf_and_ping(client, server, &[far.clone()])?;
+            run.bytes += iperf_and_ping(client, server, &addresses[1..])?;
             echo.exchange(DATAGRAMS, round)?;
             (run.pings, run.datagrams) = (run.pings + PINGS, run.datagrams + DATAGRAMS);
             run.resizes = in_each(&|guest| Ok(guest.run("wc -l </tmp/resizes")?.parse()?))?;

@@ -4,11 +4,11 @@
 
 use mlxrs_lab::Chip::{self, Arbel, Connectx3, Tavor};
 use mlxrs_lab::Driver::{Rust, C};
-use mlxrs_lab::Kernel::{Debug, Stock};
+use mlxrs_lab::Kernel::{self, Debug, Stock};
 
 use mlxrs_lab::Provider;
 
-use crate::setup::{Setup, BOTH_LINKS, ETHERNET, FLOW_RULES, HIGH_MEMORY, IOMMU};
+use crate::setup::{Setup, BOTH_LINKS, DUAL_PORTS, ETHERNET, FLOW_RULES, HIGH_MEMORY, IOMMU};
 use crate::suite::{Scenario, Tier};
 
 const CHIPS: [Chip; 3] = [Connectx3, Tavor, Arbel];
@@ -167,11 +167,13 @@ const PROVIDER_VARIANTS: &[(Chip, &[&str])] = &[
     ),
 ];
 
-/// Ethernet in other steering modes, on other firmware, and beside InfiniBand.
-const ETHERNET_VARIANTS: &[&[&str]] = &[
-    &[BOTH_LINKS, "cqe-size=32"],
-    &[BOTH_LINKS, FLOW_RULES, HIGH_MEMORY],
-    &[ETHERNET, "steering=a0", "optional=off", IOMMU],
+/// Ethernet in other steering modes, on other firmware, and beside InfiniBand. The debug kernel gets
+/// those that have scenarios of their own.
+const ETHERNET_VARIANTS: &[(&[&str], &[Kernel])] = &[
+    (&[BOTH_LINKS, "cqe-size=32"], &[Stock]),
+    (&[BOTH_LINKS, FLOW_RULES, HIGH_MEMORY], &[Stock, Debug]),
+    (&[ETHERNET, "steering=a0", "optional=off", IOMMU], &[Stock]),
+    (DUAL_PORTS, &[Stock, Debug]),
 ];
 
 /// Scenarios beyond the core list that a quirk needs, to have any effect.
@@ -225,6 +227,10 @@ const QUICK: &[(&str, Option<&[&str]>)] = &[
     ),
     ("connectx3/rust/stock", None),
     ("connectx3/rust+provider=rust/stock", Some(QUICK_PROVIDER)),
+    (
+        "connectx3+link=ethernet/rust/stock",
+        Some(&["net_ipv4", "net_rings_under_traffic"]),
+    ),
     ("tavor/rust/stock", Some(QUICK_INFINIHOST)),
     ("arbel/rust/stock", Some(QUICK_INFINIHOST)),
 ];
@@ -255,14 +261,19 @@ pub fn setups() -> Vec<Setup> {
 }
 
 fn ethernet_setups() -> Vec<Setup> {
-    let setup = |options, drivers: &[_]| Setup {
+    let setup = |options, drivers: &[_], kernel| Setup {
         options,
-        ..Setup::new(&[Connectx3], drivers, Stock)
+        ..Setup::new(&[Connectx3], drivers, kernel)
     };
-    let mut setups = vec![setup(&[ETHERNET], &[Rust, C])];
-    for driver in [C, Rust] {
-        setups.push(setup(&[ETHERNET], &[driver]));
-        setups.extend(ETHERNET_VARIANTS.iter().map(|it| setup(it, &[driver])));
+    let mut setups = vec![setup(&[ETHERNET], &[Rust, C], Stock)];
+    let plain = (&[ETHERNET][..], &[Stock, Debug][..]);
+    for &(options, kernels) in [&plain].into_iter().chain(ETHERNET_VARIANTS) {
+        setups.push(setup(options, &[C], Stock));
+        setups.extend(
+            kernels
+                .iter()
+                .map(|&kernel| setup(options, &[Rust], kernel)),
+        );
     }
     setups
 }
@@ -375,7 +386,16 @@ fn has_its_turn(setup: &Setup, scenario: &Scenario) -> bool {
     let needs_debug = !in_matrix(&with(Stock), scenario);
     let chosen = chosen_chips(setup, scenario);
     match (&setup.chips[..], &setup.drivers[..], setup.kernel) {
-        _ if setup.has_interfaces() => true,
+        _ if setup.has_interfaces() => {
+            let plain = Setup {
+                options: &[ETHERNET],
+                ..setup.clone()
+            };
+            let repeats_core_list = setup.is_stock() && setup.options != DUAL_PORTS;
+            let is_wanted = *setup == plain || repeats_core_list || !in_matrix(&plain, scenario);
+            let debug_has_it = setup.all_run_mlxrs() && in_matrix(&with(Debug), scenario);
+            is_wanted && !(is_slow && setup.is_stock() && debug_has_it)
+        }
         _ if !setup.options.is_empty() => {
             let place = UNDER_TRAFFIC.iter().position(|it| *it == scenario.name);
             let own = turn(&setup.options.concat(), 2);
@@ -383,7 +403,7 @@ fn has_its_turn(setup: &Setup, scenario: &Scenario) -> bool {
         }
         // The debug kernel sees nothing of a provider but the requests that only ours makes.
         (_, _, Debug) if setup.has_our_provider() => {
-            (needs_debug || scenario.name.contains("srq_growth")) && is_turn_of(&CHIPS, setup)
+            (needs_debug || scenario.name.contains("srq_growth")) && setup.is_connectx()
         }
         (_, [Rust], Stock) if setup.providers == [Provider::Rust] => {
             !is_slow || is_turn_of(&CHIPS, setup)
@@ -393,8 +413,11 @@ fn has_its_turn(setup: &Setup, scenario: &Scenario) -> bool {
         ([chip], [_], _) if !chosen.contains(chip) => false,
         ([chip], _, Debug) if scenario.sweeps => needs_debug && *chip == Connectx3,
         ([_], [Rust], Debug) => needs_debug || is_turn_of(&chosen, setup),
-        ([_], [Rust], Stock) => !is_slow || scenario.sweeps || !is_turn_of(&chosen, &with(Debug)),
-        ([_], [C], Stock) => true,
+        ([_], [Rust], Stock) if scenario.sweeps => is_turn_of(&chosen, setup),
+        ([_], [Rust], Stock) => !is_slow || !is_turn_of(&chosen, &with(Debug)),
+        ([_], [C], Stock) => {
+            !is_slow || scenario.defect(setup).is_some() || is_turn_of(&chosen, setup)
+        }
         ([_], _, _) => is_turn_of(&CHIPS, setup),
         _ => scenario.core || chip_in_turn(&CHIPS, setup, scenario).is_none(),
     }
@@ -458,7 +481,8 @@ mod tests {
             };
             let expected = match scenario.name.as_str() {
                 "probe_without_memory" => (vec![true, false], true),
-                _ if scenario.sweeps => (reach(Tier::Soak).0, false),
+                // One chip has it, and `every_scenario_runs_somewhere` sees to that.
+                _ if scenario.sweeps => continue,
                 _ => reach(Tier::Soak),
             };
             assert_eq!(reach(Tier::Full), expected, "{}", scenario.name);

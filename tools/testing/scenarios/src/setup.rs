@@ -14,6 +14,8 @@ pub const ETHERNET: &str = "link=ethernet";
 pub const BOTH_LINKS: &str = "link=ethernet,infiniband";
 /// Has the driver use device-managed steering.
 pub const FLOW_RULES: &str = "flow-rules";
+/// Both ports can run either protocol, and sense Ethernet.
+pub const DUAL_PORTS: &[&str] = &[ETHERNET, "port1=sense-eth", "port2=sense-eth"];
 const OF_THE_LAB: [&str; 5] = [HIGH_MEMORY, IOMMU, ETHERNET, BOTH_LINKS, FLOW_RULES];
 
 /// What a link or one of the emulator's profiles implies, as far as scenarios depend on it.

@@ -6,7 +6,9 @@ use anyhow::{ensure, Result};
 
 use crate::counts::Counts;
 use crate::fabric::{Guest, Job};
-use crate::workload::Churn;
+use crate::workload::{await_reachable, Churn};
+
+pub type Pair<'a> = [Guest<'a>; 2];
 
 /// Takes each CQ twice through the sizes that `verbs-check churn` uses.
 const RESIZES: u64 = 10;
@@ -94,6 +96,51 @@ pub struct Route<'a> {
     pub group: Option<&'a str>,
 }
 
+impl<'a> Route<'a> {
+    pub fn direct([client, server]: &'a [String; 2]) -> Self {
+        Self {
+            client,
+            server,
+            group: None,
+        }
+    }
+}
+
+/// Runs `body` with an IPv6 address on each guest's first interface.
+pub fn with_ipv6(pair: Pair<'_>, body: impl FnOnce(&[String; 2]) -> Result<()>) -> Result<()> {
+    let addresses = pair.map(|guest| format!("2001:db8::{}", guest.index() + 1));
+    let change = |action, flags| {
+        pair.iter().zip(&addresses).try_for_each(|(guest, own)| {
+            let command = format!(
+                "ip address {action} {own}/64 dev $LAB_INTERFACE {flags} &&
+                 ip -6 neighbour flush dev $LAB_INTERFACE"
+            );
+            guest.run(&command).map(drop)
+        })
+    };
+    change("add", "nodad")?;
+    body(&addresses)?;
+    change("delete", "")
+}
+
+/// Runs `body` with an echo behind an IPv4 group, and then with one behind an IPv6 group.
+pub fn through_groups(
+    pair: Pair<'_>,
+    longest: u32,
+    body: impl Fn(&Echo<'_>) -> Result<()>,
+) -> Result<()> {
+    let through = |group, addresses: &[String; 2]| {
+        await_reachable(pair[0], &addresses[1])?;
+        let route = Route {
+            group: Some(group),
+            ..Route::direct(addresses)
+        };
+        body(&Echo::start(pair, "udp", route, longest)?)
+    };
+    through("233.252.0.1", &pair.map(|guest| guest.address()))?;
+    with_ipv6(pair, |addresses| through("ff05::db8:0:1", addresses))
+}
+
 impl<'a> Echo<'a> {
     const PORT: u16 = 18700;
 
@@ -111,8 +158,13 @@ impl<'a> Echo<'a> {
             None => ("", String::new()),
         };
         let (near, far) = (route.client, route.server);
+        // An Ethernet port has a queue for each CPU, so datagrams from two may overtake each other.
+        let program = match protocol {
+            "udp" => "taskset 1 socket-check",
+            _ => "socket-check",
+        };
         let job = server.spawn(&format!(
-            "exec socket-check echo {protocol} {far} {interface} {join}"
+            "exec {program} echo {protocol} {far} {interface} {join}"
         ))?;
         if protocol == "tcp" {
             server.await_listener(Self::PORT)?;
@@ -121,7 +173,7 @@ impl<'a> Echo<'a> {
         Ok(Self {
             client,
             send: format!(
-                "socket-check send {protocol} {near} {target} {interface} --longest {longest}"
+                "{program} send {protocol} {near} {target} {interface} --longest {longest}"
             ),
             _job: job,
         })

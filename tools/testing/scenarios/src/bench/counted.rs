@@ -5,16 +5,13 @@
 use anyhow::{ensure, Result};
 use mlxrs_lab::{Chip, Driver, Kernel, Provider, Stage};
 
-use super::{Row, Target};
+use super::{Row, Target, FASTER, NO_WORSE};
 use crate::counts::Counts;
 use crate::fabric::{Fabric, Guest, ULP_CASES};
 use crate::setup::Setup;
 use crate::workload::ulp_verdict;
 
 const STOCK_PROVIDER: &str = "env -u RDMAV_DRIVERS";
-
-const FASTER: Target = Target::AtMost(0.85);
-const NO_WORSE: Target = Target::AtMost(1.0);
 
 /// With each one's target for instructions.
 const DATA_PATH: &[(&str, Target)] = &[
@@ -72,20 +69,27 @@ fn ulp_directory(guest: Guest<'_>) -> Result<String> {
     Ok(format!("{ULP_CASES}/{}/bench", guest.device()?))
 }
 
+pub(super) fn kernel_memory(guest: Guest<'_>) -> Result<u64> {
+    let script = format!("echo 3 >/proc/sys/vm/drop_caches; cat {ULP_CASES}/kernel_memory");
+    Ok(guest.run(&script)?.parse()?)
+}
+
+/// Returns the lines that the test ULP reports.
+pub(super) fn run_case(guest: Guest<'_>, directory: &str, case: &str) -> Result<String> {
+    let report = guest.run(&format!("chrt --fifo 1 cat {directory}/{case}"))?;
+    ulp_verdict(&report).map(|()| report + "\n")
+}
+
 /// Loads the driver and opensm until the port is active, and reports what the driver took.
 fn load(guest: Guest<'_>, driver: Driver) -> Result<String> {
-    let used = || {
-        let script = format!("echo 3 >/proc/sys/vm/drop_caches; cat {ULP_CASES}/kernel_memory");
-        anyhow::Ok(guest.run(&script)?.parse::<u64>()?)
-    };
     // Not by lab-up: IPoIB's queues would hide the drivers' own memory.
     let module = match driver {
         Driver::Rust => "insmod $LAB_MODULE".to_owned(),
         Driver::C => format!("modprobe {}", guest.modules_of(driver)[0]),
     };
-    let before = used()?;
+    let before = kernel_memory(guest)?;
     guest.run(&module)?;
-    let taken = used()?.saturating_sub(before);
+    let taken = kernel_memory(guest)?.saturating_sub(before);
     guest.run("timeout 200 opensm --once --log_file stdout >/var/log/opensm.log")?;
     Ok(format!(
         "memory_after_probe.bytes {taken}\nmemory_after_probe.operations 1\n"
@@ -96,11 +100,7 @@ fn measure(guest: Guest<'_>, chip: Chip, driver: Driver) -> Result<Counts> {
     eprintln!("bench: counting {chip} with --driver {driver}");
     let mut text = load(guest, driver)?;
     let directory = ulp_directory(guest)?;
-    let mut run = |case: &str| {
-        let report = guest.run(&format!("chrt --fifo 1 cat {directory}/{case}"))?;
-        text += &format!("{report}\n");
-        ulp_verdict(&report)
-    };
+    let mut run = |case| run_case(guest, &directory, case).map(|report| text += &report);
     for case in [
         "post_connected",
         "post_datagram",
@@ -135,7 +135,7 @@ fn measure(guest: Guest<'_>, chip: Chip, driver: Driver) -> Result<Counts> {
     Ok(Counts::parse(&text))
 }
 
-fn each(counts: &Counts, name: &str, unit: &str) -> Result<f64> {
+pub(super) fn each(counts: &Counts, name: &str, unit: &str) -> Result<f64> {
     let operations = counts.get(&format!("{name}.operations"))?;
     Ok(counts.get(&format!("{name}.{unit}"))? as f64 / operations as f64)
 }

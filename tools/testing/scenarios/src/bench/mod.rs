@@ -4,6 +4,7 @@
 
 pub mod chart;
 pub mod counted;
+pub mod ethernet;
 pub mod table;
 pub mod timed;
 
@@ -17,6 +18,9 @@ pub enum Target {
     AtMost(f64),
     AtLeast(f64),
 }
+
+const FASTER: Target = Target::AtMost(0.85);
+const NO_WORSE: Target = Target::AtMost(1.0);
 
 /// One measurement on one chip.
 #[derive(Clone, Debug, Serialize)]

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 use mlxrs_lab::{build, Chip};
-use mlxrs_scenarios::bench::{chart, counted, table, timed};
+use mlxrs_scenarios::bench::{chart, counted, ethernet, table, timed};
 
 const PAGE: &str = "Documentation/performance.md";
 /// All that follows this line is replaced.
@@ -18,6 +18,8 @@ const MARK: &str = "<!-- `make bench PUBLISH=1` writes the rest of this page. --
 enum Part {
     /// Instructions, commands, doorbells and memory, against the C drivers
     Counted,
+    /// The same for Ethernet ports, against mlx4_en
+    Ethernet,
     /// Wall time, against Soft-RoCE
     Timed,
     /// The emulator at rest
@@ -31,7 +33,11 @@ struct Options {
     #[arg(long, value_delimiter = ',', default_values_t = Chip::value_variants().to_vec())]
     chip: Vec<Chip>,
     /// The parts to run.
-    #[arg(long, value_delimiter = ',', default_value = "counted,timed,idle")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "counted,ethernet,timed,idle"
+    )]
     part: Vec<Part>,
     /// Also put the table and the chart in Documentation.
     #[arg(long, conflicts_with_all = ["chip", "part"])]
@@ -47,6 +53,7 @@ fn run(options: &Options) -> Result<()> {
                     rows.extend(counted::run(chip).context(chip)?);
                 }
             }
+            Part::Ethernet => rows.extend(ethernet::run()?),
             Part::Timed => rows.extend(timed::against_rxe()?),
             Part::Idle => rows.extend(timed::at_rest()?),
         }

@@ -6,21 +6,25 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use mlxrs_lab::{Chip, Driver, Kernel, Provider};
+use mlxrs_lab::{Chip, Driver, Kernel, Link, Provider};
 use mlxrs_scenarios::counts::{Counts, FAULTS};
 use mlxrs_scenarios::fabric::Fabric;
-use mlxrs_scenarios::setup::Setup;
-use mlxrs_scenarios::workload;
+use mlxrs_scenarios::setup::{Setup, ETHERNET};
+use mlxrs_scenarios::{ethernet, workload};
 
 const IPOIB_RESIZES: u64 = 200;
 const USER_RESIZES: u64 = 250;
+const RING_RESIZES: u64 = 40;
 
-/// Boots two guests on an emulated fabric, and resizes CQs and SRQs under live traffic.
+/// Boots two guests on an emulated fabric, and resizes their queues under live traffic.
 #[derive(Parser)]
 struct Options {
     /// The adapter in both guests.
     #[arg(long, value_enum, default_value_t)]
     chip: Chip,
+    /// The protocol of its ports.
+    #[arg(long, value_enum, default_value = "infiniband", ignore_case = true)]
+    link: Link,
 }
 
 fn heading(step: u32, title: &str) {
@@ -143,27 +147,58 @@ fn demonstrate(fabric: &Fabric) -> Result<()> {
     workload::judge_kernel_traffic(kernel)
 }
 
-fn run(chip: Chip) -> Result<()> {
-    heading(
-        1,
-        &format!("Two guests with mlxrs, on emulated {chip} HCAs"),
-    );
-    let setup = Setup {
-        providers: vec![Provider::Rust, Provider::Stock],
-        ..Setup::new(&[chip], &[Driver::Rust], Kernel::Stock)
+fn demonstrate_ethernet(fabric: &Fabric) -> Result<()> {
+    for guest in fabric.guests() {
+        let (index, address) = (guest.index(), guest.address());
+        let mac = guest.run("cat /sys/class/net/eth0/address")?;
+        let speed = ethernet::attribute(guest, "speed")? / 1000;
+        println!("  guest {index}: eth0 {mac}, {speed} Gb/s, {address}");
+    }
+    println!("\n[2/2] iperf3, ping and numbered datagrams, while `ethtool -G` resizes the rings");
+    let run = ethernet::rings_under_traffic(fabric, RING_RESIZES)?;
+    let mebibytes = run.bytes as f64 / f64::from(1 << 20);
+    println!("  iperf3 moved {mebibytes:.1} MiB, in both directions at once");
+    println!("  ping had {0} of {0} replies", run.pings);
+    println!("  {0} of {0} datagrams came back, in order", run.datagrams);
+    for (index, resizes) in run.resizes.iter().enumerate() {
+        println!("  guest {index} resized its rings {resizes} times");
+    }
+    Ok(())
+}
+
+/// Returns what has been shown.
+fn run(Options { chip, link }: Options) -> Result<&'static str> {
+    let mut setup = Setup::new(&[chip], &[Driver::Rust], Kernel::Stock);
+    let (show, conclusion): (fn(&Fabric) -> _, _) = match link {
+        Link::Infiniband => {
+            heading(
+                1,
+                &format!("Two guests with mlxrs, on emulated {chip} HCAs"),
+            );
+            setup.providers = vec![Provider::Rust, Provider::Stock];
+            (demonstrate, "no completion was lost, repeated or reordered")
+        }
+        Link::Ethernet => {
+            println!("\n[1/2] Two guests with mlxrs, on emulated {chip} Ethernet ports");
+            setup.options = &[ETHERNET];
+            (
+                demonstrate_ethernet,
+                "the link stayed up, and no packet was lost",
+            )
+        }
     };
     let fabric = Fabric::boot(&setup, true)?;
     let logs = fabric.logs();
-    let outcome = demonstrate(&fabric);
+    let outcome = show(&fabric);
     // A kernel warning explains a failure better than its symptom does.
-    let outcome = fabric.shutdown().and(outcome);
+    let outcome = fabric.shutdown().and(outcome).map(|()| conclusion);
     outcome.map_err(|error| anyhow::anyhow!("{error:#}\n{logs}"))
 }
 
 fn main() -> ExitCode {
-    match run(Options::parse().chip) {
-        Ok(()) => {
-            println!("\nOK: no completion was lost, repeated or reordered.");
+    match run(Options::parse()) {
+        Ok(conclusion) => {
+            println!("\nOK: {conclusion}.");
             ExitCode::SUCCESS
         }
         Err(error) => {

@@ -7,11 +7,11 @@ use std::process::ExitCode;
 
 use anyhow::{ensure, Context, Result};
 use clap::{Parser, ValueEnum};
-use mlxrs_lab::{build, Chip, Driver};
+use mlxrs_lab::{build, Driver};
 use mlxrs_scenarios::runner::Jobs;
 use mlxrs_scenarios::store::Store;
 use mlxrs_scenarios::traces::compare::compare;
-use mlxrs_scenarios::traces::record::record;
+use mlxrs_scenarios::traces::record::{record, Subject};
 use mlxrs_scenarios::traces::table::{Page, Row};
 
 const PAGE: &str = "Documentation/traces.md";
@@ -23,9 +23,9 @@ const DRIVERS: [Driver; 2] = [Driver::C, Driver::Rust];
 /// latest traces are kept in build/traces, and stand in for a run that is left out.
 #[derive(Parser)]
 struct Options {
-    /// The chips to run. With no value, none.
-    #[arg(long, num_args = 0..=1, value_delimiter = ',', default_values_t = Chip::value_variants().to_vec())]
-    chip: Vec<Chip>,
+    /// The chips to run, or ConnectX with Ethernet ports. With no value, none.
+    #[arg(long, num_args = 0..=1, value_delimiter = ',', default_values_t = Subject::value_variants().to_vec())]
+    chip: Vec<Subject>,
     /// The drivers to run.
     #[arg(long, value_delimiter = ',', default_values_t = DRIVERS)]
     driver: Vec<Driver>,
@@ -40,7 +40,7 @@ struct Options {
 }
 
 impl Options {
-    fn record(&self, cache: &Store, chip: Chip, driver: Driver) -> Result<String> {
+    fn record(&self, cache: &Store, chip: Subject, driver: Driver) -> Result<String> {
         let key = format!("trace of {chip}/{driver}");
         let record = || {
             println!("{chip}/{driver}: recording");
@@ -72,7 +72,7 @@ impl Options {
         recorded.into_iter().collect::<Result<()>>()?;
 
         let mut rows = Vec::new();
-        for &chip in Chip::value_variants() {
+        for &chip in Subject::value_variants() {
             let [c, ours] = DRIVERS.map(|driver| {
                 fs::read_to_string(log(chip, driver))
                     .with_context(|| format!("{chip}/{driver} has not been recorded"))

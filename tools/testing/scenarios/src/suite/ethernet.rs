@@ -2,9 +2,13 @@
 
 //! Ethernet ports as network interfaces.
 
+mod clock;
+mod exhaustion;
 mod faults;
+mod port_types;
 mod settings;
 mod stacking;
+mod steering;
 mod traffic;
 mod xdp;
 
@@ -16,8 +20,12 @@ pub fn scenarios() -> Vec<Scenario> {
         traffic::scenarios(),
         stacking::scenarios(),
         settings::scenarios(),
+        steering::scenarios(),
+        clock::scenarios(),
         xdp::scenarios(),
+        exhaustion::scenarios(),
         faults::scenarios(),
+        port_types::scenarios(),
     ];
     let on_ethernet = |scenario: Scenario| {
         let scenario = scenario.protocols(Setup::has_interfaces);

@@ -43,7 +43,7 @@ pub fn scenarios() -> Vec<Scenario> {
             .when(growth::user_srqs_grow),
         of_ulp("verbs_refused", kernel_verbs_refused),
         of_ulp("verbs_without_memory", kernel_verbs_without_memory).when(Setup::is_debug),
-        ours("running_out", running_out).slow(),
+        ours("running_out", running_out).sweeps(),
         ours("probe_refused", |fabric| probe(fabric, "command", 1)).slow(),
         ours("probe_without_memory", |fabric| {
             probe(fabric, "allocation", SAMPLED_ALLOCATIONS)
@@ -74,20 +74,21 @@ fn callers(fabric: &Fabric, calls: u32) -> Result<()> {
     Counts::parse(&report).expect_at_least("calls", calls.into())
 }
 
-fn fail_in_turn(guest: Guest<'_>, kind: &str, what: &str, step: u32, least: u64) -> Result<()> {
-    if kind == "allocation" {
-        guest.run(&format!("fail-allocations mlxrs {what}"))?;
-    }
-    let command = format!(
-        "verbs-check failing {kind} {} {what} --step {step}",
-        guest.function_directory()?
-    );
+/// Runs `verbs-check failing`, which must meet at least so many refusals.
+pub(super) fn sweep(guest: Guest<'_>, kind: &str, options: &str, least: u64) -> Result<()> {
+    let function = guest.function_directory()?;
+    let command = format!("verbs-check failing {kind} {function} {options}");
     let report = guest.spawn(&command)?.patient().finish()?;
     Counts::parse(&report).expect_at_least("refused", least)
 }
 
 fn verbs(fabric: &Fabric, kind: &str) -> Result<()> {
-    undisturbed(fabric, |guest| fail_in_turn(guest, kind, "", 1, 15))
+    undisturbed(fabric, |guest| {
+        if kind == "allocation" {
+            guest.run("fail-allocations mlxrs")?;
+        }
+        sweep(guest, kind, "", 15)
+    })
 }
 
 fn kernel_verbs_without_memory(fabric: &Fabric, case: &str) -> Result<()> {
@@ -194,7 +195,10 @@ fn probing(fabric: &Fabric, body: impl FnOnce(Guest<'_>) -> Result<()>) -> Resul
 
 fn probe(fabric: &Fabric, kind: &str, step: u32) -> Result<()> {
     probing(fabric, |guest| {
-        fail_in_turn(guest, kind, "--probe", step, 20)
+        if kind == "allocation" {
+            guest.run("fail-allocations mlxrs --probe")?;
+        }
+        sweep(guest, kind, &format!("--probe --step {step}"), 20)
     })
 }
 

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Consumers that keep objects of a device that has been unregistered, or never return from that.
+//! Consumers that hold a device up: its registration, its removal, or its objects afterwards.
 
-use anyhow::Result;
+use anyhow::{ensure, Result};
 
 use super::recovery::HALT_TIMEOUT;
-use super::victim::{await_sign, bind, logged, masters_bus, recovering, rejoin};
+use super::victim::{await_sign, bind, logged, masters_bus, recovering, rejoin, unbind};
 use super::{kernel, Scenario};
 use crate::fabric::{Fabric, Guest, Job, ULP_CASES};
 use crate::workload::uncounted_ulp_case;
@@ -19,11 +19,29 @@ pub fn scenarios() -> Vec<Scenario> {
         ..kernel::scenario(case, body).ours().disruptive().slow()
     };
     vec![
+        Scenario::new("probe_holds_events_back", events_held)
+            .local()
+            .ours()
+            .disruptive()
+            .slow(),
         holder("removal_with_late_objects", "keep_objects", unbound),
         holder("removal_answers_no_mads", HOLD_UP, silent),
         holder("recovery_with_late_objects", "keep_objects", replaced),
         holder("shutdown_past_stuck_consumer", HOLD_UP, shut_down).spoils_lab(),
     ]
+}
+
+/// IPoIB would take a lock that it has not initialised, for an event that came while it is added.
+fn events_held(fabric: &Fabric) -> Result<()> {
+    let (guest, directory) = (fabric.guest(1), format!("{ULP_CASES}/arrival"));
+    guest.load_ulp()?;
+    unbind(guest)?;
+    guest.write(&format!("{directory}/watch"), "1")?;
+    bind(guest)?;
+    let early = guest.run(&format!("cat {directory}/early"))?;
+    ensure!(early == "0", "{early} events came during registration");
+    guest.wait_for(&format!("grep -vx 0 {directory}/late"))?;
+    rejoin(fabric)
 }
 
 /// Runs `body`, and waits until the driver has said whom it is waiting for.

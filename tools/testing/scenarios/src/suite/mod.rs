@@ -59,7 +59,7 @@ pub struct Scenario {
     pub core: bool,
     /// The first that runs it.
     pub tier: Tier,
-    /// It probes so often that it takes minutes, and on the debug kernel ten or more.
+    /// It repeats one step so often that it takes minutes, above all on the debug kernel.
     pub sweeps: bool,
     /// It tests libibverbs' provider too, and so also runs with ours.
     pub uses_provider: bool,
@@ -207,6 +207,7 @@ pub fn guest_files() -> Result<Vec<PathBuf>> {
     for script in scripts.read_dir()? {
         files.push(script?.path());
     }
+    files.push(crate::ethernet::xdp_attach()?);
     files.push(build::project()?.join("packaging/dkms/mlxrs-admin"));
     Ok(files)
 }

@@ -5,9 +5,11 @@
 use anyhow::Result;
 
 use super::Scenario;
-use crate::fabric::{Fabric, Guest};
+use crate::fabric::Fabric;
 use crate::setup::Setup;
-use crate::transfer::{on_the_same_connections, under_resize, Echo, Route};
+use crate::transfer::{
+    on_the_same_connections, through_groups, under_resize, with_ipv6, Echo, Pair, Route,
+};
 use crate::workload::{
     await_reachable, expect_ipoib_connection, in_connected_mode, ipoib_under_resize, ping,
     CONNECTED_MTU, DATAGRAM_MTU,
@@ -18,8 +20,6 @@ const PING_OVERHEAD: u32 = 28;
 
 const PARTITIONS_FILE: &str = "/etc/opensm/partitions.conf";
 const CHILD_PKEY: &str = "0x8001";
-
-type Pair<'a> = [Guest<'a>; 2];
 
 pub fn scenarios() -> Vec<Scenario> {
     let mut scenarios = vec![
@@ -75,19 +75,11 @@ fn ipoib_resize(fabric: &Fabric) -> Result<()> {
     ipoib_under_resize(fabric, if is_brief { 30 } else { 200 }).map(drop)
 }
 
-fn direct([client, server]: &[String; 2]) -> Route<'_> {
-    Route {
-        client,
-        server,
-        group: None,
-    }
-}
-
 /// TCP gives the offloads long messages. UDP shows a loss, which TCP would repair.
 fn unicast(pair: Pair<'_>, addresses: &[String; 2]) -> Result<()> {
     await_reachable(pair[0], &addresses[1])?;
-    let tcp = Echo::start(pair, "tcp", direct(addresses), 200_000)?;
-    let udp = Echo::start(pair, "udp", direct(addresses), 12_000)?;
+    let tcp = Echo::start(pair, "tcp", Route::direct(addresses), 200_000)?;
+    let udp = Echo::start(pair, "udp", Route::direct(addresses), 12_000)?;
     under_resize(pair.map(|guest| (guest, "ib_ipoib")), |round| {
         tcp.exchange(20, round)?;
         udp.exchange(100, round)
@@ -98,41 +90,17 @@ fn ipv4(pair: Pair<'_>) -> Result<()> {
     unicast(pair, &pair.map(|guest| guest.address()))
 }
 
-/// Runs `body` with an IPv6 address on each `ib0`.
-fn with_ipv6(pair: Pair<'_>, body: impl FnOnce(&[String; 2]) -> Result<()>) -> Result<()> {
-    let addresses = [1, 2].map(|host| format!("2001:db8::{host}"));
-    let change = |action, flags| {
-        pair.iter().zip(&addresses).try_for_each(|(guest, own)| {
-            let command = format!(
-                "ip address {action} {own}/64 dev ib0 {flags} && ip -6 neighbour flush dev ib0"
-            );
-            guest.run(&command).map(drop)
-        })
-    };
-    change("add", "nodad")?;
-    body(&addresses)?;
-    change("delete", "")
-}
-
 fn ipv6(pair: Pair<'_>) -> Result<()> {
     with_ipv6(pair, |addresses| unicast(pair, addresses))
 }
 
 fn multicast(pair: Pair<'_>) -> Result<()> {
-    let through = |group, addresses: &[String; 2]| {
-        await_reachable(pair[0], &addresses[1])?;
-        let route = Route {
-            group: Some(group),
-            ..direct(addresses)
-        };
-        // Multicast has the MTU of datagram mode in both modes.
-        let echo = Echo::start(pair, "udp", route, DATAGRAM_MTU - 48)?;
+    // Multicast has the MTU of datagram mode in both modes.
+    through_groups(pair, DATAGRAM_MTU - 48, |echo| {
         under_resize(pair.map(|guest| (guest, "ib_ipoib")), |round| {
             echo.exchange(300, round)
         })
-    };
-    through("233.252.0.1", &pair.map(|guest| guest.address()))?;
-    with_ipv6(pair, |addresses| through("ff05::db8:0:1", addresses))
+    })
 }
 
 /// Has opensm give every port the child's P_Key or take it away, and waits until `pair` knows.
@@ -194,7 +162,7 @@ fn rds(pair: Pair<'_>) -> Result<()> {
         guest.run("modprobe rds_rdma")?;
     }
     for (protocol, longest, count) in [("rds", 60_000, 100), ("rds-rdma", 400_000, 20)] {
-        let echo = Echo::start(pair, protocol, direct(&addresses), longest)?;
+        let echo = Echo::start(pair, protocol, Route::direct(&addresses), longest)?;
         // The first message makes the connection, and its CQs.
         echo.exchange(1, 0)?;
         on_the_same_connections(pair[0], || {

@@ -30,7 +30,9 @@ pub fn scenarios() -> Vec<Scenario> {
     vec![
         own_lab("topology_two_leaves", two_leaves),
         // Its size tells nothing about a driver.
-        own_lab("topology_fat_tree", fat_tree).when(|setup| !setup.all_run_mlxrs()),
+        own_lab("topology_fat_tree", fat_tree)
+            .soak()
+            .when(|setup| !setup.all_run_mlxrs()),
     ]
 }
 

@@ -18,10 +18,12 @@ const ADDRESSES: &[&str] = &[
     "arbel_pd",
     "arm_record",
     "aux_base",
+    "base_qpn",
     "cmpt_base",
     "consumer_record",
     "cq_base",
     "cqn",
+    "default_qpn",
     "dgid",
     "dlid",
     "eec_base",
@@ -57,6 +59,7 @@ const ADDRESSES: &[&str] = &[
     "uar",
     "uar_context_base",
     "uar_scratch_base",
+    "udp_base_qpn",
     "window_key",
     "wqe_key",
     "xrcd",
@@ -67,8 +70,16 @@ const WITH_IMMEDIATE_INPUT: &[&str] = &["ARM_SRQ", "MAP_EQ"];
 /// The bits of an `input_modifier` that are flags beside an object's number.
 const MODIFIER_FLAGS: u64 = 0xc000_0000;
 
-/// Kinds that the subnet manager or the state of an allocator brings about, in whichever step.
-const UNTIMED: &[&str] = &["MAD_IFC", "MAP_ICM", "UNMAP_ICM", "MLX"];
+/// Kinds that the subnet manager, a timer or the state of an allocator brings about, in whichever step.
+const UNTIMED: &[&str] = &[
+    "MAD_IFC",
+    "MAP_ICM",
+    "UNMAP_ICM",
+    "MLX",
+    "Ethernet",
+    "DUMP_ETH_STATS",
+    "QUERY_IF_STAT",
+];
 
 /// The field that says whether a kind, or one of its structures, was there at all.
 const SENT: &str = "sent";
@@ -147,7 +158,9 @@ fn is_left_out((step, kind, structure): &Place, field: &str) -> bool {
         | (_, "pages.log_page_size") => true,
         // IPoIB draws the first, and TCP decides the others.
         (_, "shared.send_psn" | "shared.receive_psn") => *step == START,
-        ("DataSegment", "length") | ("", "size") => *step == START && kind.contains(" UD"),
+        ("DataSegment" | "InlineSegment", "length") | ("", "size") => {
+            *step == START && kind.contains(" UD") || kind.starts_with("request Ethernet")
+        }
         // All are the word of the key.
         ("SendFlags", "immediate" | "dlid" | "loopback_mac_low") => {
             kind.ends_with("SEND_INVALIDATE")

@@ -2,14 +2,16 @@
 
 //! The workload, and its trace: the emulator's lines about guest 0, with a line before each step.
 
+use std::fmt;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 
 use anyhow::{ensure, Context, Result};
-use mlxrs_lab::{Chip, Driver, Kernel};
+use clap::ValueEnum;
+use mlxrs_lab::{Chip, Driver, Kernel, Stage};
 
 use crate::fabric::Fabric;
-use crate::setup::Setup;
+use crate::setup::{Setup, ETHERNET, FLOW_RULES};
 use crate::suite;
 use crate::workload::{in_connected_mode, iperf_and_ping, ping};
 
@@ -39,13 +41,59 @@ const SCENARIOS: &[&str] = &[
     "kernel_moderation",
 ];
 
-/// The first step: loading the driver, and IPoIB in both modes.
+/// They make one step, since mlx4_en does much from work items.
+const ETHERNET_SCENARIOS: &[&str] = &[
+    "net_frame_sizes",
+    "net_ipv4",
+    "net_multicast",
+    "net_jumbo_frames",
+    "net_vlan",
+    "net_new_mac",
+    "net_promiscuous",
+    "net_macvlan",
+    "net_flow_rules",
+];
+
+/// The first step: loading the driver, and IPoIB in both modes or all of Ethernet.
 pub(super) const START: &str = "start";
 
-fn setup(chip: Chip, driver: Driver) -> Setup {
-    Setup {
-        options: &["trace"],
-        ..Setup::new(&[chip], &[driver], Kernel::Stock)
+/// A chip with InfiniBand ports, or a ConnectX with Ethernet ports.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Subject {
+    Connectx3,
+    Tavor,
+    Arbel,
+    Ethernet,
+    /// Ethernet with device-managed steering
+    FlowRules,
+}
+
+impl Subject {
+    fn setup(self, driver: Driver) -> Setup {
+        let (chip, options): (_, &[_]) = match self {
+            Self::Connectx3 => (Chip::Connectx3, &["trace"]),
+            Self::Tavor => (Chip::Tavor, &["trace"]),
+            Self::Arbel => (Chip::Arbel, &["trace"]),
+            Self::Ethernet => (Chip::Connectx3, &["trace", ETHERNET]),
+            Self::FlowRules => (Chip::Connectx3, &["trace", ETHERNET, FLOW_RULES]),
+        };
+        Setup {
+            options,
+            ..Setup::new(&[chip], &[driver], Kernel::Stock)
+        }
+    }
+
+    /// Those of `names` that the C driver can run.
+    fn scenarios(self, names: &[&str]) -> Vec<suite::Scenario> {
+        let (mut all, setup) = (suite::all(), self.setup(Driver::C));
+        all.retain(|it| names.contains(&&*it.name) && it.applies(&setup));
+        all
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.to_possible_value().ok_or(fmt::Error)?.get_name())
     }
 }
 
@@ -60,16 +108,33 @@ fn use_ipoib(fabric: &Fabric) -> Result<()> {
         .try_for_each(|guest| guest.run("ip link set ib0 down").map(drop))
 }
 
-fn unload(fabric: &Fabric) -> Result<()> {
-    let guest = fabric.guest(0);
-    let modules = guest.modules_of(guest.driver()).join(" ");
-    guest
-        .run(&format!("kill $(cat /run/opensm.pid) && rmmod {modules}"))
-        .map(drop)
+fn use_ethernet(fabric: &Fabric, subject: Subject) -> Result<()> {
+    for guest in fabric.guests() {
+        // lab-up would load mlx4_ib too, whose RDMA device has no counterpart here.
+        guest.run(match guest.driver() {
+            Driver::C => "modprobe mlx4_en && lab-up fabric",
+            Driver::Rust => "lab-up",
+        })?;
+    }
+    let settings = "ethtool -C eth0 adaptive-rx off rx-usecs 90 && ethtool -A eth0 tx off &&
+        ethtool -A eth0 tx on && ethtool -X eth0 hfunc xor";
+    fabric.guest(0).run(settings)?;
+    let scenarios = subject.scenarios(ETHERNET_SCENARIOS);
+    scenarios.iter().try_for_each(|it| (it.run)(fabric))
 }
 
-pub fn record(chip: Chip, driver: Driver) -> Result<String> {
-    let fabric = Fabric::boot(&setup(chip, driver), false)?;
+fn unload(fabric: &Fabric) -> Result<()> {
+    fabric.guest(0).run("lab-up unload none").map(drop)
+}
+
+pub fn record(subject: Subject, driver: Driver) -> Result<String> {
+    let (setup, files) = (subject.setup(driver), suite::guest_files()?);
+    let fabric = Fabric::boot_as(&setup, |config| {
+        config.files.extend(files);
+        if setup.has_interfaces() {
+            config.until = Stage::Boot;
+        }
+    })?;
     let mut log = BufReader::new(File::open(fabric.log_dir().join("emulator.log"))?);
     let (mut trace, mut line) = (String::new(), String::new());
     let mut step = |name: &str, run: &dyn Fn(&Fabric) -> Result<()>| {
@@ -84,11 +149,12 @@ pub fn record(chip: Chip, driver: Driver) -> Result<String> {
         anyhow::Ok(())
     };
 
-    step(START, &use_ipoib)?;
-    for scenario in suite::all() {
-        if SCENARIOS.contains(&&*scenario.name) && scenario.applies(&setup(chip, Driver::C)) {
-            step(&scenario.name, &scenario.run)?;
-        }
+    step(START, &|fabric| match setup.has_interfaces() {
+        true => use_ethernet(fabric, subject),
+        false => use_ipoib(fabric),
+    })?;
+    for scenario in subject.scenarios(SCENARIOS) {
+        step(&scenario.name, &scenario.run)?;
     }
     step("unload", &unload)?;
     ensure!(
@@ -106,12 +172,11 @@ mod tests {
 
     #[test]
     fn every_scenario_of_the_workload_exists_and_runs_with_a_c_driver() {
-        let (all, setup) = (suite::all(), setup(Chip::Connectx3, Driver::C));
-        for name in SCENARIOS {
-            assert!(
-                all.iter().any(|s| s.name == *name && s.applies(&setup)),
-                "{name}"
-            );
+        for (subject, names) in [
+            (Subject::Connectx3, SCENARIOS),
+            (Subject::FlowRules, ETHERNET_SCENARIOS),
+        ] {
+            assert_eq!(subject.scenarios(names).len(), names.len(), "{subject}");
         }
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{ensure, Result};
 
 use crate::ethernet::{attribute, exchange, settle};
 use crate::fabric::{Fabric, Guest, Job};
-use crate::suite::victim::{hurried, logged, with_fault};
+use crate::suite::victim::{self, bind, hurried, logged, with_fault};
 use crate::suite::Scenario;
 use crate::workload::{await_reachable, ping};
 
@@ -17,6 +17,8 @@ pub fn scenarios() -> Vec<Scenario> {
         local("net_transmit_watchdog", watchdog).slow(),
         local("net_unbind_under_traffic", unbind).core(),
         local("net_fatal_error", fatal_error).ours().slow(),
+        local("net_function_reset", function_reset).ours().slow(),
+        local("net_vanished_card", vanished).ours().slow(),
     ]
 }
 
@@ -69,15 +71,15 @@ fn unbind(fabric: &Fabric) -> Result<()> {
     exchange(pair)
 }
 
-/// Nobody has to set the interface up again.
-fn fatal_error(fabric: &Fabric) -> Result<()> {
+/// Runs `fault` at the far end under traffic. Nobody has to set the interface up again.
+fn recovers_from(fabric: &Fabric, fault: &str) -> Result<()> {
     let pair @ [near, far] = fabric.pair();
     let (index, changes) = (
         attribute(far, "ifindex")?,
         attribute(far, "carrier_up_count")?,
     );
     let traffic = flood(near, far)?;
-    far.run("lab-fault catastrophe")?;
+    far.run(fault)?;
     far.wait_for(&format!(
         "[ $(cat /sys/class/net/eth0/carrier_up_count) -gt {changes} ]"
     ))?;
@@ -86,5 +88,37 @@ fn fatal_error(fabric: &Fabric) -> Result<()> {
         attribute(far, "ifindex")? == index,
         "the interface was replaced"
     );
+    exchange(pair)
+}
+
+fn fatal_error(fabric: &Fabric) -> Result<()> {
+    recovers_from(fabric, "lab-fault catastrophe")
+}
+
+fn function_reset(fabric: &Fabric) -> Result<()> {
+    let function = fabric.guest(1).function_directory()?;
+    recovers_from(fabric, &format!("echo 1 >{function}/reset"))
+}
+
+/// The interface stays without a carrier, and whatever is asked of it has an end.
+fn vanished(fabric: &Fabric) -> Result<()> {
+    let pair @ [near, far] = fabric.pair();
+    let attempts = logged(far, "cannot recover")?;
+    let traffic = [flood(near, far)?, flood(far, near)?];
+    ping(near, far, 56)?;
+    far.run("lab-fault vanish")?;
+    far.wait_for(&format!(
+        "[ $(dmesg | grep -c 'cannot recover') -gt {attempts} ]"
+    ))?;
+    ensure!(attribute(far, "carrier")? == 0, "it still has a carrier");
+    far.run(
+        "ethtool -S eth0 && ethtool -G eth0 rx 256 && ! ethtool -m eth0 && ! ethtool -t eth0 &&
+         ip link set eth0 down && ip link set eth0 mtu 9000 up",
+    )?;
+    victim::unbind(far)?;
+    far.run("! ls /sys/class/net/eth* && lab-fault clear")?;
+    drop(traffic);
+    bind(far)?;
+    far.run("lab-up fabric")?;
     exchange(pair)
 }

@@ -7,7 +7,6 @@ use anyhow::{ensure, Result};
 use crate::ethernet::{changed, exchange, rings_under_traffic, settle};
 use crate::fabric::{Fabric, Guest};
 use crate::suite::Scenario;
-use crate::workload::ping;
 
 pub fn scenarios() -> Vec<Scenario> {
     let local = |name, body: fn(&Fabric) -> Result<()>| Scenario::new(name, body).local();
@@ -15,7 +14,6 @@ pub fn scenarios() -> Vec<Scenario> {
         local("net_ethtool_reports", reports),
         local("net_ethtool_settings", settings).slow(),
         local("net_self_test", self_test),
-        local("net_rss", rss),
         local("net_carrier", carrier),
         local("net_rings_under_traffic", |it| {
             rings_under_traffic(it, 12).map(drop)
@@ -117,31 +115,6 @@ fn self_test(fabric: &Fabric) -> Result<()> {
         report.contains("PASS") && report.contains("Loopback"),
         "{report}"
     );
-    settle(pair)
-}
-
-/// Many flows reach both rings, and a table with one ring leaves the other idle.
-fn rss(fabric: &Fabric) -> Result<()> {
-    let pair @ [near, far] = fabric.pair();
-    let busy_rings = || {
-        let counts = || far.run("ethtool -S eth0 | sed -n 's/^ *rx[0-9]*[0-9]_packets: //p'");
-        settle(pair)?;
-        let before = counts()?;
-        let target = far.address();
-        near.run(&format!(
-            "bash -c 'for port in {{9000..9099}}; do echo >/dev/udp/{target}/$port; done'"
-        ))?;
-        ping(near, far, 56)?;
-        let after = counts()?;
-        let rise =
-            |(old, new): (&str, &str)| Some(new.parse::<u64>().ok()? - old.parse::<u64>().ok()?);
-        let rises = before.lines().zip(after.lines()).filter_map(rise);
-        anyhow::Ok(rises.filter(|&packets| packets > 20).count())
-    };
-    ensure!(busy_rings()? == 2, "the flows were not spread");
-    far.run("ethtool -X eth0 equal 1")?;
-    ensure!(busy_rings()? == 1, "the table had no effect");
-    far.run("ethtool -X eth0 default")?;
     settle(pair)
 }
 

@@ -10,16 +10,13 @@ use crate::suite::Scenario;
 use crate::workload::{await_reachable, ping};
 
 pub fn scenarios() -> Vec<Scenario> {
-    let with_modules = |name, body: fn(&Fabric) -> Result<()>| {
-        Scenario::new(name, body).when(|setup| setup.is_stock())
-    };
     vec![
         Scenario::new("net_new_mac", new_mac).core(),
         Scenario::new("net_promiscuous", promiscuous).core(),
-        with_modules("net_macvlan", macvlan).core(),
-        with_modules("net_bridge", bridge),
-        with_modules("net_bond", bond).slow(),
-        with_modules("net_namespace", namespace),
+        Scenario::new("net_macvlan", macvlan).core(),
+        Scenario::new("net_bridge", bridge),
+        Scenario::new("net_bond", bond).slow(),
+        Scenario::new("net_namespace", namespace),
     ]
 }
 

@@ -4,11 +4,11 @@
 
 use anyhow::{ensure, Result};
 
-use crate::ethernet::{attribute, changed, exchange, exchange_between, settle, Pair};
+use crate::ethernet::{attribute, changed, exchange, exchange_between, settle};
 use crate::fabric::{Fabric, Guest};
 use crate::suite::Scenario;
-use crate::transfer::{Echo, Route};
-use crate::workload::{await_reachable, ping};
+use crate::transfer::{through_groups, with_ipv6, Pair};
+use crate::workload::ping;
 
 pub fn scenarios() -> Vec<Scenario> {
     let between = |name, body: fn(Pair<'_>) -> Result<()>| {
@@ -52,32 +52,12 @@ fn frame_sizes([near, far]: Pair<'_>) -> Result<()> {
         .try_for_each(|size| ping(near, far, size))
 }
 
-fn with_ipv6(pair: Pair<'_>, body: impl FnOnce(&[String; 2]) -> Result<()>) -> Result<()> {
-    let add = "ip address add 2001:db8::$((LAB_GUEST + 1))/64 dev eth0 nodad";
-    let addresses = pair.map(|guest| format!("2001:db8::{}", guest.index() + 1));
-    changed(
-        pair,
-        [add, "ip -6 address flush dev eth0 scope global"],
-        || body(&addresses),
-    )
-}
-
 fn ipv6(pair: Pair<'_>) -> Result<()> {
     with_ipv6(pair, |addresses| exchange_between(pair, addresses))
 }
 
 fn multicast(pair: Pair<'_>) -> Result<()> {
-    let through = |group, [client, server]: &[String; 2]| {
-        await_reachable(pair[0], server)?;
-        let route = Route {
-            client,
-            server,
-            group: Some(group),
-        };
-        Echo::start(pair, "udp", route, 1400)?.exchange(50, 1)
-    };
-    through("233.252.0.1", &pair.map(|guest| guest.address()))?;
-    with_ipv6(pair, |addresses| through("ff05::db8:0:1", addresses))
+    through_groups(pair, 1400, |echo| echo.exchange(50, 1))
 }
 
 fn expect_no_checksum_errors(guest: Guest<'_>) -> Result<()> {

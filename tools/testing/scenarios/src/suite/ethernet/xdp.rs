@@ -4,11 +4,11 @@
 
 use anyhow::{ensure, Result};
 
-use crate::ethernet::{attribute, exchange, settle, Pair};
+use crate::ethernet::{attribute, exchange, settle, under_xdp, XDP_DROP};
 use crate::fabric::Fabric;
 use crate::suite::Scenario;
+use crate::transfer::Pair;
 
-const DROP: &str = "1";
 const PASS: &str = "2";
 const TRANSMIT: &str = "3";
 const REDIRECT: &str = "4 inner";
@@ -17,16 +17,11 @@ const PINGS: u64 = 10;
 const SIZE: u64 = 1000;
 
 pub fn scenarios() -> Vec<Scenario> {
-    let scenario = Scenario::new("net_xdp", xdp).local().slow();
-    vec![scenario.when(|setup| setup.is_stock())]
+    vec![Scenario::new("net_xdp", xdp).local().slow()]
 }
 
 fn under(pair @ [_, far]: Pair<'_>, action: &str, body: impl FnOnce() -> Result<()>) -> Result<()> {
-    let program = far.spawn(&format!("exec /tmp/xdp-attach eth0 {action}"))?;
-    far.wait_for("ip link show eth0 | grep ' xdp .*state UP'")?;
-    body()?;
-    drop(program);
-    far.wait_for("! ip link show eth0 | grep xdp")?;
+    under_xdp(far, "eth0", action, body)?;
     settle(pair)
 }
 
@@ -34,7 +29,7 @@ fn xdp(fabric: &Fabric) -> Result<()> {
     let pair @ [near, far] = fabric.pair();
     let (address, mac) = (far.address(), far.run("cat /sys/class/net/eth0/address")?);
     far.run(
-        "gcc -o /tmp/xdp-attach /lab/xdp-attach.c && ip link add inner up type veth peer outer &&
+        "ip link add inner up type veth peer outer &&
          ethtool -K outer gro on && ip link set outer up",
     )?;
     near.run(&format!(
@@ -57,7 +52,7 @@ fn xdp(fabric: &Fabric) -> Result<()> {
     };
     under(pair, PASS, || exchange(pair))?;
     for (action, bytes, wanted) in [
-        (DROP, &returned as &dyn Fn() -> Result<u64>, false),
+        (XDP_DROP, &returned as &dyn Fn() -> Result<u64>, false),
         (TRANSMIT, &returned, true),
         (REDIRECT, &redirected, true),
     ] {
