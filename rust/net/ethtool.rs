@@ -30,6 +30,7 @@ pub use settings::{
     HashedFields,
     Moderation,
     Pause,
+    PauseFrames,
     PerDirection,
     RateScale,
     Report,

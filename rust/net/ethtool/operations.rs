@@ -13,6 +13,7 @@ use super::{
         HashFunction,
         HashedFields,
         Pause,
+        PauseFrames,
         PerDirection,
         Report,
         Rss,
@@ -93,6 +94,11 @@ pub trait Operations {
 
     /// Changes that.
     fn set_pause(&self, _rtnl: &Rtnl, _wanted: Pause) -> Result {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
+    /// Counts the pause frames, if the device can.
+    fn pause_frames(&self, _rtnl: &Rtnl) -> Option<PauseFrames> {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 

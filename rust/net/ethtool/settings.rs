@@ -29,6 +29,15 @@ pub struct Pause {
     pub tx: bool,
 }
 
+/// How many pause frames have passed.
+#[derive(Clone, Copy)]
+pub struct PauseFrames {
+    /// Those that the device has received.
+    pub rx: u64,
+    /// Those that it has sent.
+    pub tx: u64,
+}
+
 /// How long an interrupt is held back: until either limit is reached.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Moderation {

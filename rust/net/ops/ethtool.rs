@@ -83,6 +83,7 @@ impl<T: Operations> Callbacks<T> {
         set_coalesce: optional!(T::HAS_SET_COALESCING, Self::set_coalesce),
         get_pauseparam: optional!(T::HAS_PAUSE, Self::get_pauseparam),
         set_pauseparam: optional!(T::HAS_SET_PAUSE, Self::set_pauseparam),
+        get_pause_stats: optional!(T::HAS_PAUSE_FRAMES, Self::get_pause_stats),
         get_rxfh_key_size: optional!(T::HAS_RSS, Self::get_rxfh_key_size),
         get_rxfh_indir_size: optional!(T::HAS_RSS_TABLE_SIZE, Self::get_rxfh_indir_size),
         get_rxfh: optional!(T::HAS_RSS, Self::get_rxfh),
@@ -412,6 +413,22 @@ impl<T: Operations> Callbacks<T> {
             }
             let (rx, tx) = ((*raw).rx_pause != 0, (*raw).tx_pause != 0);
             try_locked(dev, |it: &T, rtnl| it.set_pause(rtnl, Pause { rx, tx }))
+        }
+    }
+
+    /// # Safety
+    ///
+    /// See [`Callbacks`].
+    unsafe extern "C" fn get_pause_stats(
+        dev: *mut net_device,
+        out: *mut bindings::ethtool_pause_stats,
+    ) {
+        // SAFETY: By the safety requirements. Both members of the union are the same integers.
+        unsafe {
+            if let Some(frames) = locked(dev, T::pause_frames) {
+                let out = &mut (*out).__bindgen_anon_1.stats;
+                (out.rx_pause_frames, out.tx_pause_frames) = (frames.rx, frames.tx);
+            }
         }
     }
 

@@ -11,6 +11,8 @@ use hca::{
         DropCounters,
         FrameCounter,
         LengthErrors,
+        PauseCounters,
+        DUMP_PAUSE_STATS,
         ETHERNET_STATS_SIZE,
         RESET_ETHERNET_STATS,
         UNTAGGED_CLASS, //
@@ -23,14 +25,17 @@ use support::dma::{
     Word, //
 };
 
-/// The output of DUMP_ETH_STATS.
-struct Dump<'a>(&'a [Word]);
+/// The two outputs of DUMP_ETH_STATS.
+struct Dump<'a> {
+    words: &'a [Word],
+    pauses: PauseCounters,
+}
 
 impl Dump<'_> {
     fn part<T: Layout>(&self, offset: usize) -> T {
         let mut part = T::default();
         dma::load(
-            self.0.get(offset / 4..).unwrap_or_default(),
+            self.words.get(offset / 4..).unwrap_or_default(),
             part.as_words_mut(),
         );
         part
@@ -115,6 +120,10 @@ counters! {
     TxGiants "tx_oversize_phy": u64 = dump.frames(FrameCounter::TX_GIANTS),
     /// Frames to send that the port dropped.
     TxDiscards "tx_discards_phy": u32 = dump.drops().tx_dropped(),
+    /// Pause frames that arrived, if firmware counts them.
+    RxPauses "rx_pause": u64 = dump.pauses.rx_frames(),
+    /// Pause frames that left, likewise.
+    TxPauses "tx_pause": u64 = dump.pauses.tx_frames(),
 }
 
 /// A value for each [`Counter`].
@@ -126,10 +135,14 @@ pub struct Sampler {
 }
 
 fn dump(port: &Port, flags: u32) -> Result<Counts> {
-    let command = Command::on(Opcode::DUMP_ETH_STATS, flags | u32::from(port.number));
+    let command = |flags| Command::on(Opcode::DUMP_ETH_STATS, flags | u32::from(port.number));
     let mut session = port.cmd().session();
-    let words = session.query_in_place(command, ETHERNET_STATS_SIZE)?;
-    Ok(decode(&Dump(words)))
+    let pauses = match port.hca().caps.dev.pause_counters() {
+        true => session.query(command(flags | DUMP_PAUSE_STATS))?,
+        false => PauseCounters::zeroed(),
+    };
+    let words = session.query_in_place(command(flags), ETHERNET_STATS_SIZE)?;
+    Ok(decode(&Dump { words, pauses }))
 }
 
 impl Sampler {

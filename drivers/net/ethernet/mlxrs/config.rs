@@ -49,6 +49,7 @@ pub(crate) struct Limits {
     pub(crate) has_xor: bool,
     pub(crate) hashes_udp: bool,
     pub(crate) loops_back: bool,
+    pub(crate) counts_pauses: bool,
 }
 
 impl Limits {
@@ -66,6 +67,7 @@ impl Limits {
             has_xor: dev.rss_xor(),
             hashes_udp: dev.udp_rss(),
             loops_back: dev.unicast_loopback(),
+            counts_pauses: dev.pause_counters(),
         };
         let is_enough = this.max_mtu >= MIN_MTU && this.ring_size >= MIN_RING_SIZE;
         is_enough.then_some(this).ok_or(ENODEV)

@@ -23,7 +23,10 @@ use kernel::{
     prelude::*,
     str::CString, //
 };
-use mlxrs_core::ethernet::phy;
+use mlxrs_core::ethernet::{
+    phy,
+    statistics::Counter, //
+};
 use net::{
     ethtool::{
         Coalescing,
@@ -34,6 +37,7 @@ use net::{
         ModuleKind,
         Operations,
         Pause,
+        PauseFrames,
         PerDirection,
         Report,
         Rss,
@@ -66,7 +70,8 @@ impl Operations for Port {
         if let Some(running) = state.running.as_mut().filter(|_| report.wants_values()) {
             running.sample(&self.shared);
         }
-        statistics::report(&self.shared.counters, state.settings.config.queues, report);
+        let queues = state.settings.config.queues;
+        statistics::report(&self.shared.counters, &self.limits, queues, report);
     }
 
     fn link_settings(&self, _rtnl: &Rtnl) -> Result<LinkSettings> {
@@ -138,6 +143,14 @@ impl Operations for Port {
             running.port.set_framing(settings.framing())
         };
         (self.state.lock()).change(|settings| &mut settings.pause, wanted, apply)
+    }
+
+    fn pause_frames(&self, _rtnl: &Rtnl) -> Option<PauseFrames> {
+        let count = |counter| self.shared.counters.of_port(&[counter]);
+        self.limits.counts_pauses.then(|| PauseFrames {
+            rx: count(Counter::RxPauses),
+            tx: count(Counter::TxPauses),
+        })
     }
 
     fn rss_table_size(&self, _rtnl: &Rtnl) -> u32 {

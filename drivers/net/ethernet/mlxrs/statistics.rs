@@ -2,7 +2,10 @@
 
 //! A port's counts, as `ip -s link` and `ethtool -S` show them.
 
-use crate::counters::Counters;
+use crate::{
+    config::Limits,
+    counters::Counters, //
+};
 use kernel::prelude::*;
 use mlxrs_core::ethernet::statistics::Counter;
 use net::{
@@ -55,7 +58,12 @@ pub(crate) fn link_stats(counters: &Counters) -> LinkStats {
 
 /// Lists the counts, with those of each of the `queues` in use. A count that `mlx4_en` has too has
 /// the same name.
-pub(crate) fn report(counters: &Counters, queues: PerDirection, report: &mut Report<'_>) {
+pub(crate) fn report(
+    counters: &Counters,
+    limits: &Limits,
+    queues: PerDirection,
+    report: &mut Report<'_>,
+) {
     let link = link_stats(counters);
     for (name, value) in [
         ("rx_packets", link.rx.packets),
@@ -85,7 +93,9 @@ pub(crate) fn report(counters: &Counters, queues: PerDirection, report: &mut Rep
         report.add(fmt!("{}", name), value);
     }
     for &(counter, name) in Counter::ALL {
-        report.add(fmt!("{}", name), counters.of_port(&[counter]));
+        if limits.counts_pauses || !matches!(counter, Counter::RxPauses | Counter::TxPauses) {
+            report.add(fmt!("{}", name), counters.of_port(&[counter]));
+        }
     }
     for (index, queue) in (0..queues.tx).zip(&counters.tx) {
         let traffic = queue.completed.traffic.get();
