@@ -6,7 +6,10 @@ use crate::{
     address::MacAddress,
     bindings,
     devlink,
-    features::Features,
+    features::{
+        Feature,
+        Features, //
+    },
     rtnl::Rtnl, //
 };
 use core::{
@@ -47,7 +50,7 @@ pub struct DeviceInfo {
     pub max_rx_queues: u16,
     /// The most transmit queues that it can have.
     pub max_tx_queues: u16,
-    /// The offloads that the user can turn off and on. They start on.
+    /// The offloads that the user can turn off and on.
     pub optional_features: Features,
     /// The offloads that are always on.
     pub fixed_features: Features,
@@ -59,6 +62,13 @@ pub struct DeviceInfo {
     pub filters_unicast: bool,
     /// How long a transmit queue may stay stopped before the driver is told.
     pub tx_timeout: Delta,
+}
+
+impl DeviceInfo {
+    /// The offloads that start on, which are all but loopback.
+    pub fn initial_features(&self) -> Features {
+        (self.optional_features | self.fixed_features) & !Feature::Loopback
+    }
 }
 
 /// What the C callbacks find behind a `net_device`. It is filled in before registration.
@@ -109,6 +119,7 @@ impl Device {
         let (size, tx, rx) = (size_of::<Private>(), info.max_tx_queues, info.max_rx_queues);
         // SAFETY: It checks its arguments.
         let raw = unsafe { bindings::alloc_etherdev_mqs(size.try_into()?, tx.into(), rx.into()) };
+        let features = info.initial_features();
         let devlink_port = info.devlink_port.as_ref().map(devlink::Port::as_raw);
         // INVARIANT: The parent is set below, and only a `Registration` registers the device.
         let device = Self {
@@ -134,7 +145,7 @@ impl Device {
             ((*raw).min_mtu, (*raw).max_mtu) = (*info.mtu.start(), *info.mtu.end());
             (*raw).mtu = (*raw).mtu.min(*info.mtu.end());
             (*raw).hw_features = info.optional_features.into();
-            (*raw).features = (info.optional_features | info.fixed_features).into();
+            (*raw).features = features.into();
             (*raw).vlan_features = info.vlan_features.into();
             (*raw).watchdog_timeo = timeout;
         }

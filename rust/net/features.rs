@@ -40,6 +40,8 @@ kernel::impl_flags! {
         ServiceVlanFilter = 1 << bindings::NETIF_F_HW_VLAN_STAG_FILTER_BIT,
         /// The user can steer flows to queues.
         FlowRules = 1 << bindings::NETIF_F_NTUPLE_BIT,
+        /// The device receives what it is given to send.
+        Loopback = 1 << bindings::NETIF_F_LOOPBACK_BIT,
     }
 }
 

@@ -73,6 +73,8 @@ pub struct SendRing<R> {
     ring: R,
     /// A data segment with only its key.
     template: DataSegment,
+    /// The flags that every WQE has.
+    flags: SendFlags,
 }
 
 impl<R: Ring> SendRing<R> {
@@ -84,7 +86,18 @@ impl<R: Ring> SendRing<R> {
         Self {
             ring,
             template: DataSegment::zeroed().with_key(key),
+            flags: SendFlags::zeroed()
+                .with_signaled(true)
+                .with_event(true)
+                .with_solicited(true),
         }
+    }
+
+    /// Says whether the port is to receive every frame itself, in place of sending it.
+    #[must_use]
+    pub fn with_loopback(mut self, loopback: bool) -> Self {
+        self.flags = self.flags.with_bit_0(loopback);
+        self
     }
 
     /// The number of blocks.
@@ -105,10 +118,7 @@ impl<R: Ring> SendRing<R> {
 
     #[inline(always)]
     fn control(&self, wqe: Wqe, offloads: Offloads) -> ControlSegment {
-        let flags = SendFlags::zeroed()
-            .with_signaled(true)
-            .with_event(true)
-            .with_solicited(true)
+        let flags = (self.flags)
             .with_ip_checksum(offloads.checksum)
             .with_transport_checksum(offloads.checksum);
         let control = ControlSegment::zeroed()

@@ -93,14 +93,16 @@ pub enum Role {
 pub struct Qpns {
     first: Id,
     port: Port,
+    loopback: bool,
 }
 
 impl Qpns {
-    /// Allocates them for `port`.
-    pub fn new(port: &Port) -> Result<Arc<Self>> {
+    /// Allocates them for `port`. With `loopback`, it receives all that these QPs send.
+    pub fn new(port: &Port, loopback: bool) -> Result<Arc<Self>> {
         let qpns = Self {
             first: port.hca().tables.qps.alloc_range(4 * MAX_QUEUES)?,
             port: port.clone(),
+            loopback,
         };
         Ok(Arc::new(qpns, GFP_KERNEL)?)
     }
@@ -227,7 +229,8 @@ impl SendQp {
             count: blocks,
         };
         let key = qpns.port.adapter.memory.key;
-        let ring = SendRing::new(DmaRing::new(&qp.pages, placement)?, key);
+        let ring =
+            SendRing::new(DmaRing::new(&qp.pages, placement)?, key).with_loopback(qpns.loopback);
         let (record, address) = qp.record()?;
         let (doorbell, blueflame) =
             Doorbell::new(qpns.port.hca(), qp.qpn, matches!(role, Role::Send))?;

@@ -143,7 +143,8 @@ impl Driver for Port {
 
     fn set_features(&self, rtnl: &Rtnl, features: Features) -> Result {
         let mut state = self.state.lock();
-        let of_rings = Feature::RxChecksum | Feature::RxHash | Feature::VlanStrip;
+        let of_rings =
+            Feature::RxChecksum | Feature::RxHash | Feature::VlanStrip | Feature::Loopback;
         if (features ^ state.settings.config.features).contains_any(of_rings) {
             return self.reconfigure(rtnl, &mut state, |config| config.features = features);
         }

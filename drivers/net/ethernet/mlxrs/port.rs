@@ -53,7 +53,6 @@ use net::{
     ethtool::Pause,
     DeviceInfo,
     Feature,
-    Features,
     Rtnl, //
 };
 
@@ -144,7 +143,7 @@ fn device_info(port: &HwPort, limits: &Limits, devlink_port: devlink::Port) -> R
         mtu: MIN_MTU..=limits.max_mtu,
         max_rx_queues: limits.queues.try_into()?,
         max_tx_queues: limits.queues.try_into()?,
-        optional_features: sending | receiving | Feature::VlanInsert,
+        optional_features: sending | receiving | Feature::VlanInsert | Feature::Loopback,
         fixed_features: (Feature::HighDma | Feature::VlanFilter | Feature::ServiceVlanFilter)
             .with(Feature::FlowRules, is_managed),
         vlan_features: sending,
@@ -165,7 +164,7 @@ impl Port {
     ) -> Result<Arc<Self>> {
         let (hca, limits) = (port.hca(), Limits::new(port)?);
         let info = device_info(port, &limits, devlink_port)?;
-        let features: Features = info.optional_features | info.fixed_features;
+        let features = info.initial_features();
         let config = Config::new(&limits, port.adapter.vectors(), features)?;
         let interface = Interface::new(hca.function().clone(), info)?;
         let (rx, tx) = (config.queues.rx.try_into()?, config.queues.tx.try_into()?);

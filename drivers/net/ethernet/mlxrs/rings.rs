@@ -39,6 +39,7 @@ use mlxrs_core::ethernet::{
 use net::{
     ethtool,
     tx::Loaded,
+    Feature,
     Rtnl, //
 };
 
@@ -82,7 +83,7 @@ pub(crate) fn build(
     port: &HwPort,
     config: &Config,
 ) -> Result<(RingSet, NewRings)> {
-    let qpns = Qpns::new(port)?;
+    let qpns = Qpns::new(port, config.features.contains(Feature::Loopback))?;
     let context = Context {
         port,
         config,

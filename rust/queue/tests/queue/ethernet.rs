@@ -85,6 +85,15 @@ fn a_looped_send_names_its_destination() {
 }
 
 #[test]
+fn a_ring_in_loopback_says_so_in_each_wqe() {
+    let memory = Memory::new(BLOCKS, 4);
+    let ring = SendRing::new(Borrowed(&memory), KEY).with_loopback(true);
+    ring.post_simple(0, (64, 60), Offloads::default());
+
+    assert_eq!(u32::from_be(control(&memory, 0).words()[2]), 0xf);
+}
+
+#[test]
 fn blueflame_gets_what_the_ring_has() {
     let memory = Memory::new(BLOCKS, 4);
     let block = SendRing::new(Borrowed(&memory), KEY).post_blueflame(9, (64, 60), false, 0x301);
