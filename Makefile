@@ -21,7 +21,7 @@ help:
 	@echo '  make soak                      the whole matrix, and the long runs'
 	@echo '    [JOBS=2] [SHARD=K/N]         for these three: labs at once, and a share of the tests'
 	@echo '  make bench [PUBLISH=1]         mlxrs against the C drivers, and the lab against rxe'
-	@echo "  make parity                    rdma-core's tests under both drivers, for parity.md"
+	@echo "  make parity                    rdma-core's and Linux's tests under both drivers, for parity.md"
 	@echo '  make lint                      the lints alone'
 	@echo 'For your own kernel:'
 	@echo '  make KDIR=DIR                  build mlxrs.ko against the kernel build in DIR'
@@ -54,6 +54,7 @@ bench:
 
 parity:
 	@scripts/env cargo run --quiet --release -p mlxrs-scenarios --bin mlxrs-parity -- --write
+	@scripts/env cargo run --quiet --release -p mlxrs-scenarios --bin mlxrs-selftests -- --write
 
 lint:
 	@scripts/test lint

@@ -233,17 +233,27 @@ pub(crate) struct Image {
     pub modules: PathBuf,
 }
 
-pub(crate) fn image(kernel: Build<'_>) -> Result<Image> {
+/// Has `scripts/kernel` prepare `what`, and returns its path.
+fn prepare(kernel: Build<'_>, what: &str) -> Result<PathBuf> {
     let output = kernel_script(kernel)?
-        .arg("image")
+        .arg(what)
         .stderr(Stdio::inherit())
         .output()
         .context("cannot run scripts/kernel")?;
     ensure!(
         output.status.success(),
-        "could not prepare the {kernel} kernel"
+        "could not prepare the {kernel} kernel's {what}"
     );
-    let directory = Path::new(std::str::from_utf8(&output.stdout)?.trim_end());
+    Ok(std::str::from_utf8(&output.stdout)?.trim_end().into())
+}
+
+/// An archive with the stock kernel's tests of network drivers. It installs what they need.
+pub fn selftests() -> Result<PathBuf> {
+    prepare(Build::Lab(Kernel::Stock), "selftests")
+}
+
+pub(crate) fn image(kernel: Build<'_>) -> Result<Image> {
+    let directory = prepare(kernel, "image")?;
     Ok(Image {
         vmlinux: directory.join("vmlinux"),
         modules: directory.join("modules"),

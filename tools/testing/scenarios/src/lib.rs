@@ -9,6 +9,7 @@ pub mod fabric;
 pub mod parity;
 pub mod plan;
 pub mod runner;
+pub mod selftests;
 pub mod setup;
 pub mod store;
 pub mod suite;

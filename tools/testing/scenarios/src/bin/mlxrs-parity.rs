@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The command behind `make parity`.
+//! The part of `make parity` that runs rdma-core's tests.
 
 use std::fs;
 use std::path::Path;
@@ -15,8 +15,6 @@ use mlxrs_scenarios::parity::suite::Suite;
 use mlxrs_scenarios::parity::{objection, objection_to_provider};
 use mlxrs_scenarios::runner::Jobs;
 use mlxrs_scenarios::store::Store;
-
-const PAGE: &str = "Documentation/parity.md";
 
 /// Runs rdma-core's test suite with each driver and each provider, and fails if ours do worse.
 ///
@@ -108,8 +106,7 @@ impl Options {
     }
 
     fn run(&self) -> Result<()> {
-        let project = build::project()?;
-        let directory = project.join("build/parity");
+        let directory = build::project()?.join("build/parity");
         fs::create_dir_all(&directory)?;
         let suite = Suite::unpack(&directory)?;
         let tests = self.choose(&suite)?;
@@ -144,14 +141,8 @@ impl Options {
         ensure!(faults == 0, "{faults} objections");
 
         if whole_page {
-            let file = project.join(PAGE);
-            let old = fs::read_to_string(&file).with_context(|| format!("cannot read {PAGE}"))?;
-            let new = page::rewrite(&old, &suite, &comparisons)?;
-            if new != old {
-                ensure!(self.write, "{PAGE} is out of date: run `make parity`");
-                fs::write(&file, new).with_context(|| format!("cannot write {PAGE}"))?;
-            }
-            println!("{PAGE} has these outcomes");
+            let tables = page::tables(&suite, &comparisons)?;
+            page::publish("mlxrs-parity", &tables, self.write)?;
         }
         Ok(())
     }

@@ -3,16 +3,16 @@
 //! The tables of `Documentation/parity.md`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
 
-use anyhow::{Context, Result};
-use mlxrs_lab::Chip;
+use anyhow::{ensure, Context, Result};
+use mlxrs_lab::{build, Chip};
 
 use super::causes::{self, CAUSES};
 use super::results::Results;
 use super::suite::Suite;
 
-/// All that follows this line is replaced.
-const MARK: &str = "<!-- `make parity` writes the rest of this page. -->\n";
+const PAGE: &str = "Documentation/parity.md";
 
 /// One chip's results with both drivers and both providers.
 pub struct Comparison {
@@ -54,7 +54,7 @@ impl Comparison {
     }
 }
 
-fn table(heading: &[String], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+pub fn table(heading: &[String], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let line = |cells: &[String]| format!("| {} |\n", cells.join(" | "));
     let rows: String = rows.into_iter().map(|row| line(&row)).collect();
     format!("{}{}|\n{rows}", line(heading), "|---".repeat(heading.len()))
@@ -82,11 +82,24 @@ fn list(tests: &[&str], all: &[String]) -> String {
     entries.collect::<Vec<_>>().join(" ")
 }
 
-/// Returns `page` with new tables.
-pub fn rewrite(page: &str, suite: &Suite, chips: &[Comparison]) -> Result<String> {
-    let (introduction, _) = page
-        .split_once(MARK)
-        .context("the page has lost its mark")?;
+/// Puts `text` between the page's marks for `program`. Unless `may_write`, it must be there already.
+pub fn publish(program: &str, text: &str, may_write: bool) -> Result<()> {
+    let file = build::project()?.join(PAGE);
+    let page = fs::read_to_string(&file).with_context(|| format!("cannot read {PAGE}"))?;
+    let [start, end] = ["from", "up to"].map(|it| format!("<!-- {program} writes {it} here. -->"));
+    let lost = || format!("{PAGE} has lost a mark of {program}");
+    let (before, rest) = page.split_once(&start).with_context(lost)?;
+    let (_, after) = rest.split_once(&end).with_context(lost)?;
+    let new = format!("{before}{start}\n\n{text}\n{end}{after}");
+    if new != page {
+        ensure!(may_write, "{PAGE} is out of date: run `make parity`");
+        fs::write(&file, new).with_context(|| format!("cannot write {PAGE}"))?;
+    }
+    println!("{PAGE} has these outcomes");
+    Ok(())
+}
+
+pub fn tables(suite: &Suite, chips: &[Comparison]) -> Result<String> {
     let heading = |first: &str| -> Vec<_> {
         let names = chips.iter().map(|it| format!("`{}`", it.chip));
         [first.to_owned()].into_iter().chain(names).collect()
@@ -115,7 +128,7 @@ pub fn rewrite(page: &str, suite: &Suite, chips: &[Comparison]) -> Result<String
     let causes = causes.map(|cause| vec![cause.label.to_owned(), cause.explanation.to_owned()]);
 
     Ok(format!(
-        "{introduction}{MARK}\n## Totals\n\n{}\n## Each test\n\n{}\n## Causes\n\n{}",
+        "### Totals\n\n{}\n### Each test\n\n{}\n### Causes\n\n{}",
         table(&heading(&format!("rdma-core {}", suite.version)), totals),
         table(&heading("Tests"), groups),
         table(&["Cause", "Explanation"].map(String::from), causes),

@@ -71,10 +71,14 @@ impl Results {
             .with_context(|| format!("cannot write {}", self.file.display()))
     }
 
-    /// How many tests passed, were skipped and failed.
     pub fn totals(&self) -> String {
-        let count = |word| self.outcomes.values().filter(|o| o.word() == word).count();
-        let totals = ["pass", "skip", "fail"].map(|word| format!("{} {word}", count(word)));
-        totals.join(", ")
+        totals(self.outcomes.values())
     }
+}
+
+/// How many tests passed, were skipped and failed.
+pub fn totals<'a>(outcomes: impl Iterator<Item = &'a Outcome> + Clone) -> String {
+    let count = |word| outcomes.clone().filter(|o| o.word() == word).count();
+    let totals = ["pass", "skip", "fail"].map(|word| format!("{} {word}", count(word)));
+    totals.join(", ")
 }
