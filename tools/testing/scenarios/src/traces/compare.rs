@@ -50,6 +50,7 @@ const ADDRESSES: &[&str] = &[
     "responder_address",
     "responder_base",
     "rq_record",
+    "rule_base",
     "send_cqn",
     "sq_record",
     "srq_base",
@@ -161,9 +162,12 @@ fn is_left_out((step, kind, structure): &Place, field: &str) -> bool {
         ("DataSegment" | "InlineSegment", "length") | ("", "size") => {
             *step == START && kind.contains(" UD") || kind.starts_with("request Ethernet")
         }
-        // All are the word of the key.
+        ("LsoSegment", "header_size" | "segment_size") => kind.starts_with("request Ethernet"),
+        // The random key lies over this path.
+        ("RssContext", _) => field.starts_with("qp.alternate_path."),
+        // All are the word of the key. mlx4_en leaves in it what an earlier WQE had there.
         ("SendFlags", "immediate" | "dlid" | "loopback_mac_low") => {
-            kind.ends_with("SEND_INVALIDATE")
+            kind.starts_with("request Ethernet") || kind.ends_with("SEND_INVALIDATE")
         }
         _ => false,
     }
