@@ -81,12 +81,30 @@ impl<T: Task> Item<T> {
     }
 }
 
+/// It is neither generic nor inlined, since lockdep wants a key's name at one address.
+///
+/// # Safety
+///
+/// `timer` is valid for writing, and is that of a `delayed_work`.
+#[inline(never)]
+unsafe fn init_timer(timer: *mut bindings::timer_list) {
+    // SAFETY: By the safety requirements. The name and the key are static.
+    unsafe {
+        bindings::timer_init_key(
+            timer,
+            Some(bindings::delayed_work_timer_fn),
+            bindings::TIMER_IRQSAFE,
+            c"Periodic::timer".as_char_ptr(),
+            static_lock_class!().as_ptr(),
+        );
+    }
+}
+
 impl<T: Task> Periodic<T> {
     /// Runs `task` soon, and from then on as often as it asks.
     ///
     /// To lockdep a run holds a lock of class `work_key`, and dropping the result takes it.
     pub fn new(function: &Function, task: T, work_key: Pin<&'static LockClassKey>) -> Result<Self> {
-        let timer_key = static_lock_class!();
         let item = pin_init!(Item {
             // INVARIANT: Initialised here.
             work <- Opaque::ffi_init(|slot: *mut bindings::delayed_work| {
@@ -99,13 +117,7 @@ impl<T: Task> Periodic<T> {
                         c"Periodic::work".as_char_ptr(),
                         work_key.as_ptr(),
                     );
-                    bindings::timer_init_key(
-                        &raw mut (*slot).timer,
-                        Some(bindings::delayed_work_timer_fn),
-                        bindings::TIMER_IRQSAFE,
-                        c"Periodic::timer".as_char_ptr(),
-                        timer_key.as_ptr(),
-                    );
+                    init_timer(&raw mut (*slot).timer);
                 }
             }),
             task: UnsafeCell::new(task),
