@@ -37,10 +37,15 @@ impl Options {
     }
 
     /// Returns how many of the programs broke.
-    fn measure(&self, driver: Driver) -> Result<usize> {
-        let (lab, mut broken) = (selftests::boot(driver)?, 0);
+    fn measure(&self, driver: Driver, icount: bool) -> Result<usize> {
+        let mut programs = PROGRAMS.to_vec();
+        programs.retain(|&it| self.has_chosen(it) && it.needs_icount() == icount);
+        if programs.is_empty() {
+            return Ok(0);
+        }
+        let (lab, mut broken) = (selftests::boot(driver, icount)?, 0);
         println!("{driver}: logs in {}", lab.log_dir().display());
-        for program in PROGRAMS.iter().filter(|&&it| self.has_chosen(it)) {
+        for program in programs {
             let start = Instant::now();
             let outcome = program.run(&lab, driver).unwrap_or_else(|error| {
                 broken += 1;
@@ -61,7 +66,7 @@ impl Options {
         }
         let mut faults = 0;
         for &driver in &self.driver {
-            faults += self.measure(driver)?;
+            faults += self.measure(driver, false)? + self.measure(driver, true)?;
         }
 
         let whole_page = self.write || self.check;

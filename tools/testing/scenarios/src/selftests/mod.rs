@@ -55,7 +55,7 @@ fn guest(driver: Driver) -> GuestConfig {
 }
 
 /// Boots one guest, whose two ports are each other's peers.
-pub fn boot(driver: Driver) -> Result<Lab> {
+pub fn boot(driver: Driver, icount: bool) -> Result<Lab> {
     let setup = Setup {
         options: &[ETHERNET, FLOW_RULES],
         ..Setup::new(&[Chip::Connectx3], &[driver], Kernel::Stock)
@@ -66,6 +66,9 @@ pub fn boot(driver: Driver) -> Result<Lab> {
         links: setup.links(),
         module_params: setup.module_params()?,
         files: vec![build::selftests()?, script],
+        icount,
+        // An instruction count does not stop while the emulator waits for the host's CPU.
+        posted_writes: !icount,
         ..Config::default()
     })
 }
@@ -73,6 +76,12 @@ pub fn boot(driver: Driver) -> Result<Lab> {
 impl Program {
     pub fn name(self) -> &'static str {
         self.0.split_once(' ').map_or(self.0, |(name, _)| name)
+    }
+
+    /// Whether its deadlines are too short for an emulated CPU, unless time is counted in
+    /// instructions. The others do without, since that leaves one CPU and so one queue.
+    pub fn needs_icount(self) -> bool {
+        ["gro.py", "xdp.py", "hw/csum.py"].contains(&self.name())
     }
 
     /// Holds its latest outcomes, and what it printed.
