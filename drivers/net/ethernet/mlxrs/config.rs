@@ -74,11 +74,12 @@ impl Limits {
     }
 }
 
-/// The size that a ring gets if `wanted` is asked for, which is at most the limit.
-pub(crate) fn ring_size(wanted: u32) -> u32 {
-    wanted
-        .clamp(MIN_RING_SIZE, MAX_RING_SIZE)
-        .next_power_of_two()
+/// The size that a ring gets if `wanted` is asked for, or `EINVAL` if that is out of range.
+pub(crate) fn ring_size(wanted: u32) -> Result<u32> {
+    match wanted {
+        MIN_RING_SIZE..=MAX_RING_SIZE => Ok(wanted.next_power_of_two()),
+        _ => Err(EINVAL),
+    }
 }
 
 /// How flows are spread over the receive queues.

@@ -99,8 +99,8 @@ impl Operations for Port {
 
     fn set_ring_sizes(&self, rtnl: &Rtnl, wanted: PerDirection) -> Result {
         let sizes = PerDirection {
-            rx: config::ring_size(wanted.rx),
-            tx: config::ring_size(wanted.tx),
+            rx: config::ring_size(wanted.rx)?,
+            tx: config::ring_size(wanted.tx)?,
         };
         let mut state = self.state.lock();
         if sizes == state.settings.config.ring_sizes {
