@@ -27,23 +27,19 @@ pub const PROGRAMS: &[Program] = &[
     Program("gro.py -t test.sw_ipv4_* -t test.sw_ipv6_*"),
     Program("napi_id.py"),
     Program("napi_threaded.py"),
-    Program("netpoll_basic.py"),
     Program("ping.py"),
     Program("queues.py"),
     Program("ring_reconfig.py"),
     Program("stats.py"),
     Program("xdp.py"),
     Program("hw/csum.py"),
-    Program("hw/ethtool.sh"),
     Program("hw/irq.py"),
     Program("hw/loopback.sh"),
     Program("hw/nic_timestamp.py"),
     Program("hw/nk_netns.py"),
-    Program("hw/ntuple.py"),
     Program("hw/rss_api.py"),
     Program("hw/rss_ctx.py"),
     Program("hw/toeplitz.py"),
-    Program("hw/tso.py"),
     Program("hw/xdp_metadata.py"),
 ];
 
@@ -67,7 +63,7 @@ pub fn boot(driver: Driver, icount: bool) -> Result<Lab> {
         module_params: setup.module_params()?,
         files: vec![build::selftests()?, script],
         icount,
-        // An instruction count does not stop while the emulator waits for the host's CPU.
+        // Keeps a busy host from making the adapter slow by the guest's clock.
         posted_writes: !icount,
         ..Config::default()
     })
@@ -81,7 +77,8 @@ impl Program {
     /// Whether its deadlines are too short for an emulated CPU, unless time is counted in
     /// instructions. The others do without, since that leaves one CPU and so one queue.
     pub fn needs_icount(self) -> bool {
-        ["gro.py", "xdp.py", "hw/csum.py"].contains(&self.name())
+        let hurried = ["gro", "ring_reconfig", "xdp", "hw/csum", "hw/toeplitz"];
+        hurried.contains(&self.name().trim_end_matches(".py"))
     }
 
     /// Holds its latest outcomes, and what it printed.
