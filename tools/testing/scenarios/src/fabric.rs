@@ -45,10 +45,6 @@ pub struct Fabric {
 }
 
 impl Fabric {
-    pub fn boot(setup: &Setup, progress: bool) -> Result<Self> {
-        Self::boot_with(setup, progress, Vec::new())
-    }
-
     /// Puts `files` in the guests' `/lab` too.
     pub fn boot_with(setup: &Setup, progress: bool, files: Vec<PathBuf>) -> Result<Self> {
         Self::boot_as(setup, |config| {

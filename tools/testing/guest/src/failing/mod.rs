@@ -62,7 +62,10 @@ impl Failing {
             _ if self.probe => self.probe(&trial)?,
             _ => objects::try_all(&trial)?,
         }
-        Usage::now()?.expect(&before)?;
+        // New rings have other numbers, whose contexts may take more chunks or fewer.
+        if self.rings.is_none() {
+            Usage::now()?.expect(&before)?;
+        }
         let surprises = trial.surprises.take();
         ensure!(surprises.is_empty(), "{}", surprises.join("\n"));
         println!("refused {}", trial.refused.get());

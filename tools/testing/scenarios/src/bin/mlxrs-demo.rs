@@ -10,7 +10,7 @@ use mlxrs_lab::{Chip, Driver, Kernel, Link, Provider};
 use mlxrs_scenarios::counts::{Counts, FAULTS};
 use mlxrs_scenarios::fabric::Fabric;
 use mlxrs_scenarios::setup::{Setup, ETHERNET};
-use mlxrs_scenarios::{ethernet, workload};
+use mlxrs_scenarios::{ethernet, suite, workload};
 
 const IPOIB_RESIZES: u64 = 200;
 const USER_RESIZES: u64 = 250;
@@ -187,7 +187,7 @@ fn run(Options { chip, link }: Options) -> Result<&'static str> {
             )
         }
     };
-    let fabric = Fabric::boot(&setup, true)?;
+    let fabric = Fabric::boot_with(&setup, true, suite::guest_files()?)?;
     let logs = fabric.logs();
     let outcome = show(&fabric);
     // A kernel warning explains a failure better than its symptom does.

@@ -27,8 +27,16 @@ pub fn scenarios() -> Vec<Scenario> {
 fn with_small_rings(fabric: &Fabric, body: impl FnOnce(Guest<'_>) -> Result<()>) -> Result<()> {
     let pair @ [_, far] = fabric.pair();
     far.run("ethtool -G eth0 rx 64 tx 64 && ethtool -L eth0 rx 1 tx 1 && fail-allocations mlxrs")?;
+    let without_rings = || {
+        far.run("ip link set eth0 down")?;
+        let resources = far.resources()?;
+        far.run("lab-up fabric").map(|_| resources)
+    };
+    let before = without_rings()?;
     settle(pair)?;
     body(far)?;
+    let now = without_rings()?;
+    ensure!(now == before, "{now:?} are in use, after {before:?}");
     far.run("ethtool -L eth0 rx 2 tx 2 && ethtool -G eth0 rx 1024 tx 1024 && lab-up fabric")?;
     exchange(pair)
 }
