@@ -18,7 +18,8 @@ pub fn scenarios() -> Vec<Scenario> {
     vec![
         dual("net_port_types", port_types),
         dual("net_port_sensing", sensing),
-        dual("net_port_type_array", parameter),
+        // mlx4_core lets what it senses override the parameter.
+        dual("net_port_type_array", parameter).ours(),
     ]
 }
 
@@ -93,10 +94,7 @@ fn sensing(fabric: &Fabric) -> Result<()> {
 
 fn parameter(fabric: &Fabric) -> Result<()> {
     let far = fabric.guest(1);
-    let load = match far.runs_mlxrs() {
-        true => "/usr/sbin/insmod $LAB_MODULE",
-        false => "/usr/sbin/modprobe mlx4_core",
-    };
+    let load = "/usr/sbin/insmod $LAB_MODULE";
     for (types, protocol) in [("2,1", "ib"), ("2,2", "eth")] {
         far.run(&format!(
             "lab-up unload none && {load} port_type_array={types} && lab-up driver"
