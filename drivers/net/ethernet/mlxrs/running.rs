@@ -239,6 +239,7 @@ impl Running {
         self.update_addresses(settings)
     }
 
+    /// Allocates ahead, so that [`Self::attach_rules`] needs no memory for its list.
     fn room_for_rules(settings: &Settings) -> Result<Rules> {
         Ok(KVec::with_capacity(settings.rules.len(), GFP_KERNEL)?)
     }

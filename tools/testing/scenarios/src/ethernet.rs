@@ -4,6 +4,7 @@
 
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::OnceLock;
 
 use anyhow::{ensure, Context, Result};
 use mlxrs_lab::build;
@@ -57,6 +58,10 @@ pub const XDP_DROP: &str = "1";
 
 /// Compiles the program that [`under_xdp`] needs in `/lab`. A guest would take long over that.
 pub fn xdp_attach() -> Result<PathBuf> {
+    static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
+    if let Some(program) = PROGRAM.get() {
+        return Ok(program.clone());
+    }
     let project = build::project()?;
     let (directory, source) = (project.join("build"), "tools/testing/xdp/xdp-attach.c");
     // Another lab may be reading the last one.
@@ -70,7 +75,7 @@ pub fn xdp_attach() -> Result<PathBuf> {
     );
     let program = directory.join("xdp-attach");
     fresh.persist(&program)?;
-    Ok(program)
+    Ok(PROGRAM.get_or_init(|| program).clone())
 }
 
 /// Runs `body` while a program gives each frame of `interface` the XDP action with that number.

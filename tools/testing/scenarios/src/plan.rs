@@ -479,13 +479,12 @@ mod tests {
                 };
                 (chips, running().any(Setup::is_debug))
             };
-            let expected = match scenario.name.as_str() {
-                "probe_without_memory" => (vec![true, false], true),
-                // One chip has it, and `every_scenario_runs_somewhere` sees to that.
-                _ if scenario.sweeps => continue,
-                _ => reach(Tier::Soak),
-            };
-            assert_eq!(reach(Tier::Full), expected, "{}", scenario.name);
+            if scenario.sweeps {
+                let boots = setups.iter().filter(|s| runs(Tier::Full, s, scenario));
+                assert_eq!(boots.count(), 1, "{}", scenario.name);
+            } else {
+                assert_eq!(reach(Tier::Full), reach(Tier::Soak), "{}", scenario.name);
+            }
         }
     }
 }

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use anyhow::{ensure, Context, Result};
 use clap::{Parser, ValueEnum};
 use mlxrs_lab::{build, Chip, Driver, GuestConfig, Provider};
-use mlxrs_scenarios::parity::page::{self, Comparison};
+use mlxrs_scenarios::parity::page::{self, Comparison, Publishing};
 use mlxrs_scenarios::parity::results::Results;
 use mlxrs_scenarios::parity::suite::Suite;
 use mlxrs_scenarios::parity::{objection, objection_to_provider};
@@ -34,12 +34,8 @@ struct Options {
     /// Run only tests whose MODULE.CLASS.TEST contains one of these.
     #[arg(long, value_name = "TEXT", value_delimiter = ',')]
     only: Vec<String>,
-    /// Rewrite the tables of Documentation/parity.md, if no outcome is missing or objected to.
-    #[arg(long)]
-    write: bool,
-    /// Fail if --write would change the page.
-    #[arg(long, conflicts_with = "write")]
-    check: bool,
+    #[command(flatten)]
+    publishing: Publishing,
     #[command(flatten)]
     jobs: Jobs,
     /// Run the C drivers even if the cache has their outcomes. --only implies it.
@@ -110,7 +106,7 @@ impl Options {
         fs::create_dir_all(&directory)?;
         let suite = Suite::unpack(&directory)?;
         let tests = self.choose(&suite)?;
-        let whole_page = self.write || self.check;
+        let whole_page = self.publishing.is_wanted();
 
         let mut faults = self.measure(&suite, &tests, &directory)?;
         let mut comparisons = Vec::new();
@@ -142,7 +138,7 @@ impl Options {
 
         if whole_page {
             let tables = page::tables(&suite, &comparisons)?;
-            page::publish("mlxrs-parity", &tables, self.write)?;
+            page::publish("mlxrs-parity", &tables, self.publishing)?;
         }
         Ok(())
     }

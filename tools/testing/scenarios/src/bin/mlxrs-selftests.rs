@@ -8,7 +8,7 @@ use std::time::Instant;
 use anyhow::{ensure, Result};
 use clap::Parser;
 use mlxrs_lab::{summarize, Driver};
-use mlxrs_scenarios::parity::page;
+use mlxrs_scenarios::parity::page::{self, Publishing};
 use mlxrs_scenarios::selftests::{self, Program, PROGRAMS};
 
 /// Runs Linux's drivers/net self-tests, and fails unless mlxrs passes all that mlx4_en does.
@@ -23,12 +23,8 @@ struct Options {
     /// Run only programs whose name contains one of these.
     #[arg(long, value_name = "TEXT", value_delimiter = ',')]
     only: Vec<String>,
-    /// Rewrite the table of Documentation/parity.md, if no outcome is missing or objected to.
-    #[arg(long)]
-    write: bool,
-    /// Fail if --write would change the page.
-    #[arg(long, conflicts_with = "write")]
-    check: bool,
+    #[command(flatten)]
+    publishing: Publishing,
 }
 
 impl Options {
@@ -69,7 +65,7 @@ impl Options {
             faults += self.measure(driver, false)? + self.measure(driver, true)?;
         }
 
-        let whole_page = self.write || self.check;
+        let whole_page = self.publishing.is_wanted();
         let judged = PROGRAMS.iter();
         let judged = judged.filter(|&&it| whole_page || self.has_chosen(it));
         let comparisons = judged.map(|it| it.compare()).collect::<Result<Vec<_>>>()?;
@@ -89,7 +85,7 @@ impl Options {
         ensure!(faults == 0, "{faults} objections");
         if whole_page {
             let table = selftests::summary(&comparisons);
-            page::publish("mlxrs-selftests", &table, self.write)?;
+            page::publish("mlxrs-selftests", &table, self.publishing)?;
         }
         Ok(())
     }

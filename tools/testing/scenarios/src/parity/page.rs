@@ -14,6 +14,24 @@ use super::suite::Suite;
 
 const PAGE: &str = "Documentation/parity.md";
 
+/// What a program does about its part of the page.
+#[derive(Clone, Copy, clap::Args)]
+pub struct Publishing {
+    /// Rewrite this program's part of Documentation/parity.md, if no outcome is missing or objected to.
+    #[arg(long)]
+    write: bool,
+    /// Fail if --write would change the page.
+    #[arg(long, conflicts_with = "write")]
+    check: bool,
+}
+
+impl Publishing {
+    /// The page needs every outcome, and not only those of this run.
+    pub fn is_wanted(self) -> bool {
+        self.write || self.check
+    }
+}
+
 /// One chip's results with both drivers and both providers.
 pub struct Comparison {
     pub chip: Chip,
@@ -83,7 +101,7 @@ fn list(tests: &[&str], all: &[String]) -> String {
 }
 
 /// Puts `text` between the page's marks for `program`. Unless `may_write`, it must be there already.
-pub fn publish(program: &str, text: &str, may_write: bool) -> Result<()> {
+pub fn publish(program: &str, text: &str, publishing: Publishing) -> Result<()> {
     let file = build::project()?.join(PAGE);
     let page = fs::read_to_string(&file).with_context(|| format!("cannot read {PAGE}"))?;
     let [start, end] = ["from", "up to"].map(|it| format!("<!-- {program} writes {it} here. -->"));
@@ -92,7 +110,7 @@ pub fn publish(program: &str, text: &str, may_write: bool) -> Result<()> {
     let (_, after) = rest.split_once(&end).with_context(lost)?;
     let new = format!("{before}{start}\n\n{text}\n{end}{after}");
     if new != page {
-        ensure!(may_write, "{PAGE} is out of date: run `make parity`");
+        ensure!(publishing.write, "{PAGE} is out of date: run `make parity`");
         fs::write(&file, new).with_context(|| format!("cannot write {PAGE}"))?;
     }
     println!("{PAGE} has these outcomes");

@@ -7,6 +7,7 @@ use anyhow::{ensure, Result};
 use crate::ethernet::{attribute, exchange};
 use crate::fabric::{Fabric, Guest};
 use crate::setup::DUAL_PORTS;
+use crate::suite::victim::with_fault;
 use crate::suite::Scenario;
 use crate::workload::await_reachable;
 
@@ -18,18 +19,19 @@ pub fn scenarios() -> Vec<Scenario> {
     vec![
         dual("net_port_types", port_types),
         dual("net_port_sensing", sensing),
+        dual("net_port_type_refused", refused).ours(),
         // mlx4_core lets what it senses override the parameter.
         dual("net_port_type_array", parameter).ours(),
     ]
 }
 
-fn type_file(guest: Guest<'_>) -> Result<String> {
-    Ok(format!("{}/mlx4_port2", guest.function_directory()?))
+fn type_file(guest: Guest<'_>, port: u8) -> Result<String> {
+    Ok(format!("{}/mlx4_port{port}", guest.function_directory()?))
 }
 
 /// Waits until every view of port 2 agrees that it runs `protocol`. Its file must then read `shown`.
 fn await_type(guest: Guest<'_>, protocol: &str, shown: &str) -> Result<()> {
-    let (file, address) = (type_file(guest)?, guest.pci_address()?);
+    let (file, address) = (type_file(guest, 2)?, guest.pci_address()?);
     let (interface, link_layer) = match protocol {
         "eth" => (
             "ls /sys/class/net/eth1",
@@ -62,7 +64,7 @@ fn expect_traffic(fabric: &Fabric) -> Result<()> {
 
 fn port_types(fabric: &Fabric) -> Result<()> {
     let far = fabric.guest(1);
-    let (file, index) = (type_file(far)?, attribute(far, "ifindex")?);
+    let (file, index) = (type_file(far, 2)?, attribute(far, "ifindex")?);
     let devlink = format!("devlink port set pci/{}/2 type", far.pci_address()?);
     far.write(&file, r"ib\n")?;
     await_type(far, "ib", "ib")?;
@@ -84,11 +86,31 @@ fn port_types(fabric: &Fabric) -> Result<()> {
 /// The cable is Ethernet's, so a port that is left to follow it comes back from InfiniBand.
 fn sensing(fabric: &Fabric) -> Result<()> {
     let far = fabric.guest(1);
-    let file = type_file(far)?;
+    let file = type_file(far, 2)?;
     far.write(&file, r"ib\n")?;
     await_type(far, "ib", "ib")?;
     far.write(&file, r"auto\n")?;
     await_type(far, "eth", "auto (eth)")?;
+    expect_traffic(fabric)
+}
+
+/// A change whose interface cannot be set up says so, spares InfiniBand, and can be tried again.
+fn refused(fabric: &Fabric) -> Result<()> {
+    let far = fabric.guest(1);
+    let [first, second] = [type_file(far, 1)?, type_file(far, 2)?];
+    far.write(&second, r"ib\n")?;
+    far.write(&first, r"ib\n")?;
+    // A probe's first memory region is the one for Ethernet's buffers.
+    let rule = "refuse:command=SW2HW_MPT:status=INTERNAL_ERR";
+    let (error, _) = with_fault(far, rule, || far.refused_write(&first, r"eth\n"))?;
+    ensure!(error.ends_with("Input/output error"), "{error}");
+    far.run(
+        "! ls /sys/class/net/eth* && grep InfiniBand /sys/class/infiniband/*/ports/2/link_layer",
+    )?;
+    far.write(&first, r"eth\n")?;
+    far.run("ls /sys/class/net/eth0")?;
+    far.write(&second, r"eth\n")?;
+    await_type(far, "eth", "eth")?;
     expect_traffic(fabric)
 }
 

@@ -7,6 +7,7 @@ use anyhow::{ensure, Result};
 use crate::ethernet::{exchange, settle};
 use crate::fabric::Fabric;
 use crate::setup::FLOW_RULES;
+use crate::suite::victim::with_fault;
 use crate::suite::Scenario;
 use crate::transfer::Pair;
 use crate::workload::ping;
@@ -60,6 +61,25 @@ fn rss(fabric: &Fabric) -> Result<()> {
     settle(pair)
 }
 
+/// No datagram for `port` gets in while the far end opens, however slowly its rules are attached.
+fn expect_dropped_while_opening(pair @ [near, far]: Pair<'_>, port: u16) -> Result<()> {
+    let arrivals = || far.run("nstat --ignore --noupdate --zeros UdpNoPorts");
+    let _flood = near.spawn(&format!(
+        "exec bash -c 'while sleep 0.05; do echo >/dev/udp/{}/{port}; done'",
+        far.address()
+    ))?;
+    settle(pair)?;
+    let before = arrivals()?;
+    let rule = "delay:command=ATTACH_FLOW:ms=300:count=all";
+    with_fault(far, rule, || {
+        far.run("ip link set eth0 down && lab-up fabric")
+    })?;
+    settle(pair)?;
+    let after = arrivals()?;
+    ensure!(after == before, "{after}\nafter\n{before}");
+    Ok(())
+}
+
 fn flow_rules(fabric: &Fabric) -> Result<()> {
     let pair @ [near, far] = fabric.pair();
     let (source, rule) = (near.address(), "ethtool -N eth0 flow-type");
@@ -89,6 +109,7 @@ fn flow_rules(fabric: &Fabric) -> Result<()> {
             "! {rule} udp4 vlan 0x6000 m 0x1fff action -1 loc 4"
         ))?;
         far.run("ethtool -G eth0 rx 512 && ethtool -G eth0 rx 1024")?;
+        expect_dropped_while_opening(pair, 9002)?;
         expect_effect()?;
     }
     far.run("for place in 1 2 3; do ethtool -N eth0 delete $place || exit; done")?;
