@@ -2,7 +2,7 @@
 
 //! Every verb that creates, modifies or resizes. What comes of them must then work.
 
-use std::{cell::Cell, sync::Arc};
+use std::{cell::RefCell, sync::Arc};
 
 use anyhow::{ensure, Result};
 use nix::errno::Errno;
@@ -45,15 +45,17 @@ pub(super) fn try_all(trial: &Trial) -> Result<()> {
 }
 
 fn connection(trial: &Trial, spec: &QpSpec) -> Result<()> {
-    let srq = trial.create("create_srq", || Srq::new(&spec.pd, 100))?;
+    let mut srq = trial.create("create_srq", || Srq::new(&spec.pd, 100))?;
     trial.change("modify_srq", || srq.set_limit(0), || Ok(()))?;
     if spec.pd.device.capability_flags()? & sys::IBV_DEVICE_SRQ_RESIZE != 0 {
-        let depth = Cell::new(100);
-        let grow = || srq.grow(2 * depth.get());
+        // An SRQ cannot shrink, so each growth that survives its fault uses one up.
+        let small = RefCell::new(srq);
+        let grow = || small.borrow().grow(200);
         trial.change("modify_srq to grow", grow, || {
-            depth.set(2 * depth.get());
+            small.replace(Srq::new(&spec.pd, 100)?);
             Ok(())
         })?;
+        srq = small.into_inner();
     }
     trial.create("query_srq", || srq.query())?;
     let shared = QpSpec {
