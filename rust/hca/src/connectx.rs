@@ -7,6 +7,7 @@ mod ethernet;
 mod firmware;
 mod phy;
 mod queues;
+mod roce;
 mod statistics;
 mod steering;
 
@@ -15,6 +16,7 @@ pub use ethernet::*;
 pub use firmware::*;
 pub use phy::*;
 pub use queues::*;
+pub use roce::*;
 pub use statistics::*;
 pub use steering::*;
 
@@ -77,6 +79,8 @@ pub mod modifier {
     pub const DEFAULT_GROUP: u8 = 1;
     /// MGID_HASH: the input is a [`SteeringGid`](super::SteeringGid).
     pub const ETHERNET_HASH: u8 = 1;
+    /// CONFIG_DEV: make the changes that a [`DeviceConfig`](super::DeviceConfig) selects.
+    pub const SET_CONFIG: u8 = 0;
     /// CONFIG_DEV: read the [`DeviceConfig`](super::DeviceConfig).
     pub const QUERY_CONFIG: u8 = 1;
 }

@@ -238,6 +238,8 @@ pub mod port_capability {
     pub const SYSTEM_IMAGE_GUID: u32 = 1 << 11;
     /// The extended speed fields are valid.
     pub const EXTENDED_SPEEDS: u32 = 1 << 14;
+    /// A connection manager runs here.
+    pub const CONNECTION_MANAGEMENT: u32 = 1 << 16;
     /// A change of these bits raises trap 144.
     pub const CAPABILITY_NOTICE: u32 = 1 << 22;
     /// The port honours [`PortInfo::client_reregister`](super::PortInfo::client_reregister).

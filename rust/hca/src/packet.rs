@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! InfiniBand packet headers, which software builds itself for QP0 and QP1.
+//! The headers of InfiniBand and RoCE packets, which software builds itself for QP0 and QP1.
 
 /// The LID that any port accepts, used by directed routes.
 pub const PERMISSIVE_LID: u16 = 0xffff;
@@ -28,6 +28,8 @@ pub const GRH_NEXT_IS_BTH: u8 = 0x1b;
 pub const UD_SEND: u8 = 0x64;
 /// [`Bth::opcode`] of a datagram with a word of immediate data after its [`Deth`].
 pub const UD_SEND_IMMEDIATE: u8 = 0x65;
+/// The UDP port to which RoCE v2 is sent.
+pub const ROCE_V2_PORT: u16 = 4791;
 
 layout! {
     /// The local route header.
@@ -52,6 +54,28 @@ layout! {
         hop_limit, with_hop_limit: u8 = 0x04[7:0];
         sgid, with_sgid: [u8; 16] = 0x08;
         dgid, with_dgid: [u8; 16] = 0x18;
+    }
+
+    /// What RoCE v2 has in place of a GRH between IPv4 addresses.
+    pub struct Ipv4Header[0x14] {
+        version, with_version: u8 = 0x00[31:28];
+        header_words, with_header_words: u8 = 0x00[27:24];
+        type_of_service, with_type_of_service: u8 = 0x00[23:16];
+        total_length, with_total_length: u16 = 0x00[15:0];
+        dont_fragment, with_dont_fragment: bool = 0x04[14];
+        time_to_live, with_time_to_live: u8 = 0x08[31:24];
+        protocol, with_protocol: u8 = 0x08[23:16];
+        checksum, with_checksum: u16 = 0x08[15:0];
+        source, with_source: u32 = 0x0c;
+        destination, with_destination: u32 = 0x10;
+    }
+
+    /// What follows the IP header in RoCE v2. It has no checksum, since the ICRC covers as much.
+    pub struct UdpHeader[0x08] {
+        source_port, with_source_port: u16 = 0x00[31:16];
+        destination_port, with_destination_port: u16 = 0x00[15:0];
+        /// From this header to the invariant CRC, both included.
+        length, with_length: u16 = 0x04[31:16];
     }
 
     /// The base transport header.

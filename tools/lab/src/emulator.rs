@@ -48,6 +48,10 @@ pub(crate) fn fabric(config: &Config, wiring: &Wiring) -> Result<Vec<OsString>> 
         let mut words = vec![config.guests[adapter.guest].chip.to_string()];
         let ethernet = (1..).zip(config.links).filter(|it| it.1 == Link::Ethernet);
         words.extend(ethernet.map(|(port, _)| format!("port{port}=eth")));
+        // Soft-RoCE speaks only v2, which takes a ConnectX-3 Pro.
+        if !config.rxe_guests.is_empty() {
+            words.extend(["device=1007", "roce=on"].map(String::from));
+        }
         words.extend_from_slice(&config.hca_options);
         words.push(format!("socket={}", socket(index)));
         arguments.extend(["--hca", &words.join(","), "--label", &adapter.label].map(Into::into));

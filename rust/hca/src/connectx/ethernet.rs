@@ -25,9 +25,12 @@ layout! {
         change_user_mac, with_change_user_mac: bool = 0x00[14];
         change_user_mtu, with_change_user_mtu: bool = 0x00[13];
         change_ignore_fcs, with_change_ignore_fcs: bool = 0x00[9];
+        change_roce_v2, with_change_roce_v2: bool = 0x00[4];
         change_tx_pause, with_change_tx_pause: bool = 0x00[2];
         change_rx_pause, with_change_rx_pause: bool = 0x00[1];
         change_frame_size, with_change_frame_size: bool = 0x00[0];
+        /// Take RoCE v2 packets as well as those of v1.
+        roce_v2, with_roce_v2: bool = 0x04[29];
         /// Deliver frames whose FCS is wrong.
         ignore_fcs, with_ignore_fcs: bool = 0x04[24];
         /// The longest frame, with its header, VLAN tags and FCS.

@@ -33,6 +33,8 @@ layout! {
         insert_svlan, with_insert_svlan: bool = 0x04[15];
         /// Insert it as an 802.1Q tag.
         insert_cvlan, with_insert_cvlan: bool = 0x04[14];
+        /// QP1 of an Ethernet port: the priority with which to schedule the frame.
+        priority, with_priority: u8 = 0x04[31:29];
         fence, with_fence: bool = 0x04[6];
         /// Of the whole request, in units of 16 bytes.
         size, with_size: u8 = 0x04[5:0];
@@ -99,6 +101,8 @@ layout! {
         slid, with_slid: u16 = 0x0c[15:0];
         /// Ethernet, in a CQ without timestamps.
         vlan_tag, with_vlan_tag: u16 = 0x0c[31:16];
+        /// RoCE, likewise. It takes the place of the source LID, and of the flags that follow.
+        source_mac, with_source_mac: u64 = 0x0c[47:0];
         /// In a CQ with timestamps: bits 47:16 of the clock.
         timestamp_high, with_timestamp_high: u32 = 0x0c;
         ip_ok, with_ip_ok: bool = 0x10[28];

@@ -79,7 +79,10 @@ impl Fabric {
     /// Takes a frame from an outlet's peer. Returns `false` if it must be offered again later.
     pub fn offer_frame(&mut self, outlet: usize, bytes: &[u8]) -> bool {
         let (switch, mut around) = self.0.switch();
-        switch.offer(outlet, Frame::new(bytes.into(), None), &mut around)
+        let is_taken = switch.offer(outlet, Frame::new(bytes.into(), None), &mut around);
+        // A RoCE packet may have left an acknowledgement to send.
+        self.run();
+        is_taken
     }
 
     /// Takes the frames for an outlet's peer.
@@ -270,7 +273,10 @@ impl Fabric {
             let Some((port, burst)) = self.0.adapters[adapter].next_burst(qpn) else {
                 break;
             };
-            self.0.send(adapter, port, &burst);
+            match burst.envelope {
+                Some(_) => self.0.adapters[adapter].send_frames(qpn, &burst),
+                None => self.0.send(adapter, port, &burst),
+            }
             cost += OVERHEAD + burst.payload.len();
         }
         self.0.adapters[adapter].end_turn(qpn, cost > 0);

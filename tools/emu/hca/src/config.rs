@@ -95,6 +95,7 @@ pub struct Config {
     pub(crate) ports: u8,
     pub(crate) port_types: [PortType; 2],
     steering: Option<SteeringMode>,
+    pub(crate) roce: bool,
     pub(crate) msix: bool,
     pub(crate) cqe_64: bool,
     pub(crate) eqe_64: bool,
@@ -223,6 +224,7 @@ impl Config {
             ("port1", Family::ConnectX) => self.port_types[0] = choose(value, &PORT_TYPES)?,
             ("port2", Family::ConnectX) => self.port_types[1] = choose(value, &PORT_TYPES)?,
             ("steering", Family::ConnectX) => self.steering = Some(choose(value, &STEERING_MODES)?),
+            ("roce", Family::ConnectX) => self.roce = choose(value, &SWITCH)?,
             ("ddr", Family::Tavor) => {
                 self.hidden_ddr = choose(value, &[("visible", false), ("hidden", true)])?
             }
@@ -275,6 +277,7 @@ impl FromStr for Config {
             ports: 2,
             port_types: [PORT_TYPES[0].1; 2],
             steering: None,
+            roce: false,
             msix: true,
             cqe_64: family == Family::ConnectX,
             eqe_64: family == Family::ConnectX,
@@ -296,6 +299,10 @@ impl FromStr for Config {
         config.set_all(config.profile.options.iter().copied().chain(others))?;
         config.check_quirks()?;
         config.ports = config.ports.min(config.model.ports);
+        ensure!(
+            !config.roce || config.can_be_ethernet(),
+            "roce=on needs a port that can be Ethernet"
+        );
         Ok(config)
     }
 }

@@ -11,7 +11,7 @@ use topology::Node;
 use wire::Port;
 
 use crate::config::{Config, Quirk};
-use crate::ethernet::{EthernetPorts, Steering};
+use crate::ethernet::{EthernetPort, EthernetPorts, Steering};
 use crate::memory::{AccessError, IcmLayout, Memory};
 use crate::monitor::Monitor;
 use crate::pci::Function;
@@ -91,6 +91,17 @@ impl Device {
 
     pub(crate) fn port(&self, number: u8) -> Option<&Port> {
         self.ports.agent.port(number)
+    }
+
+    /// The port with this number, if verbs use RoCE on it.
+    #[inline]
+    pub(crate) fn roce_port(&self, number: u8) -> Option<&EthernetPort> {
+        let port = self
+            .params
+            .caps
+            .roce()
+            .then(|| self.ethernet.port(number))?;
+        port.filter(|port| port.selected)
     }
 
     pub(crate) fn steering(&self) -> Steering<'_> {

@@ -7,6 +7,7 @@
 mod buffer;
 mod port;
 mod qp;
+mod roce;
 mod rss;
 mod rules;
 mod statistics;
@@ -16,6 +17,7 @@ pub(crate) use self::buffer::Arrival;
 pub use self::buffer::{Route, Transmission};
 pub(crate) use self::port::{EthernetPort, EthernetPorts};
 pub(crate) use self::qp::EthernetQp;
+pub(crate) use self::roce::{RocePath, RoceSender, RoceSettings};
 pub(crate) use self::rss::spread;
 pub(crate) use self::rules::{Rule, Spec};
 pub(crate) use self::steering::Steering;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The transport engine for RC, UC, UD, XRC, QP0, QP1 and Ethernet, which is the same for every chip.
+//! The transport engine for RC, UC, UD, XRC, QP0, QP1 and Ethernet, the same for every chip and link.
 
 mod acknowledgement;
 pub(crate) mod arrival;
@@ -18,6 +18,7 @@ mod qp;
 mod requester;
 mod responder;
 mod response;
+pub(crate) mod roce;
 mod segments;
 mod send_wqe;
 mod special_qp;

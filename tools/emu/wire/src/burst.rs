@@ -14,6 +14,7 @@ use hca::wqe::{RemoteSegment, Syndrome};
 use hca::Layout;
 
 use crate::counters::Traffic;
+use crate::envelope::Envelope;
 use crate::payload::Payload;
 
 /// The bytes in an MTU, given its code.
@@ -150,6 +151,8 @@ pub struct Burst {
     /// Whether the packets travel on VL15, as those of subnet management do.
     pub management: bool,
     pub grh: Option<Grh>,
+    /// Only a burst for an Ethernet link has this. It has a GRH too, and its LIDs mean nothing.
+    pub envelope: Option<Envelope>,
     /// The payload of each packet but the last, in bytes.
     pub mtu: usize,
     pub service: Service,
@@ -186,6 +189,7 @@ impl Burst {
             service_level: 0,
             management: true,
             grh: None,
+            envelope: None,
             mtu: Mad::SIZE,
             service: Service::UD,
             pkey: 0xffff,

@@ -1,79 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The bytes of a packet on the wire.
+//! The bytes of a packet on an InfiniBand link.
 
-use crc::{Algorithm, Crc, CRC_32_ISO_HDLC};
-use hca::packet::{self, Bth, Deth, Grh, Lrh, ICRC_SIZE};
-use hca::qp::Service;
-use hca::wqe::{RemoteSegment, Syndrome};
+use crc::{Algorithm, Crc};
+use hca::packet::{self, Grh, Lrh, ICRC_SIZE};
 use hca::Layout;
 
-use crate::burst::{Atomic, Burst, Extra, Operation, Verdict};
+use crate::burst::Burst;
+use crate::envelope::Encapsulation;
+use crate::icrc;
 
-static ICRC: Crc<u32> = Crc::<u32>::new(&CRC_32_ISO_HDLC);
 static VCRC: Crc<u16> = Crc::<u16>::new(&Algorithm {
     poly: 0x100b,
     ..crc::CRC_16_IBM_SDLC
 });
 
-/// The low five bits of the opcodes of an operation's first, middle, last and only packets.
-type Opcodes = [u8; 4];
-
-// The syndrome in an AETH.
-const ACK_WITHOUT_CREDITS: u8 = 0x1f;
-const RNR_NAK: u8 = 0x20;
-const NAK: u8 = 0x60;
-
-fn opcodes(operation: Operation) -> Opcodes {
-    match operation {
-        Operation::Send(Extra::None) => [0x00, 0x01, 0x02, 0x04],
-        Operation::Send(Extra::Immediate(_)) => [0x00, 0x01, 0x03, 0x05],
-        Operation::Send(Extra::Invalidate(_)) => [0x00, 0x01, 0x16, 0x17],
-        Operation::Write(_, _, Extra::None) => [0x06, 0x07, 0x08, 0x0a],
-        Operation::Write(..) => [0x06, 0x07, 0x09, 0x0b],
-        Operation::Read(..) => [0x0c; 4],
-        Operation::ReadResponse => [0x0d, 0x0e, 0x0f, 0x10],
-        Operation::Acknowledge(_) => [0x11; 4],
-        Operation::AtomicAcknowledge(_) => [0x12; 4],
-        Operation::Atomic(_, Atomic::CompareSwap { .. }) => [0x13; 4],
-        Operation::Atomic(_, Atomic::FetchAdd { .. }) => [0x14; 4],
-    }
-}
-
-fn syndrome(verdict: Verdict) -> u8 {
-    match verdict {
-        Verdict::Ack => ACK_WITHOUT_CREDITS,
-        Verdict::NotReady(timer) => RNR_NAK | timer,
-        Verdict::OutOfSequence => NAK,
-        Verdict::Nak(Syndrome::REMOTE_INVALID_REQUEST) => NAK | 1,
-        Verdict::Nak(Syndrome::REMOTE_ACCESS) => NAK | 2,
-        Verdict::Nak(_) => NAK | 3,
-    }
-}
-
-/// A RETH or an AtomicETH, both of which start with an address and an R_Key.
-fn rdma_header(remote: RemoteSegment, rest: &[&[u8]]) -> Vec<u8> {
-    let (address, key) = (remote.address().to_be_bytes(), remote.key().to_be_bytes());
-    [&address[..], &key, &rest.concat()].concat()
-}
-
 /// Appends both CRCs to a packet.
 fn seal(packet: &mut Vec<u8>) {
-    // The ICRC takes every field that a switch or a router may change as all ones.
-    let mut invariant = packet.clone();
-    let mut bth = Lrh::SIZE;
-    invariant[0] |= 0xf0;
-    if Lrh::read_from(packet).next_header() == packet::NEXT_IS_GRH {
-        let grh = Grh::read_from(&packet[Lrh::SIZE..])
-            .with_traffic_class(u8::MAX)
-            .with_flow_label(0xf_ffff)
-            .with_hop_limit(u8::MAX);
-        bth += Grh::SIZE;
-        invariant[..Lrh::SIZE].fill(0xff);
-        invariant[Lrh::SIZE..bth].copy_from_slice(&grh.to_bytes());
-    }
-    invariant[bth + 4] = 0xff;
-    packet.extend(ICRC.checksum(&invariant).to_le_bytes());
+    packet.extend(match Lrh::read_from(packet).next_header() {
+        packet::NEXT_IS_GRH => icrc::of_routed(&packet[Lrh::SIZE..], Encapsulation::Grh),
+        _ => icrc::of_local(packet),
+    });
     packet.extend(VCRC.checksum(packet).to_le_bytes());
 }
 
@@ -83,51 +30,10 @@ impl Burst {
         self.packets().for_each(|packet| sink(&packet.bytes()));
     }
 
-    /// The headers that follow the BTH in a burst of one packet.
-    fn extended_headers(&self) -> Vec<u8> {
-        let mut headers = match self.service {
-            Service::UD => {
-                let deth = Deth::zeroed().with_qkey(self.qkey);
-                deth.with_source_qpn(self.source_qpn).to_bytes().into()
-            }
-            Service::XRC if !self.is_response() => self.srqn.to_be_bytes().into(),
-            _ => Vec::new(),
-        };
-        let aeth = |verdict| {
-            let [_, msn @ ..] = self.msn.to_be_bytes();
-            [&[syndrome(verdict)][..], &msn].concat()
-        };
-        headers.extend(match self.operation {
-            Operation::Write(at, length, _) | Operation::Read(at, length) if self.first => {
-                rdma_header(at, &[&(length as u32).to_be_bytes()])
-            }
-            Operation::Atomic(at, Atomic::CompareSwap { swap, compare, .. }) => {
-                rdma_header(at, &[&swap.to_be_bytes(), &compare.to_be_bytes()])
-            }
-            Operation::Atomic(at, Atomic::FetchAdd { add, .. }) => {
-                rdma_header(at, &[&add.to_be_bytes(), &[0; 8]])
-            }
-            Operation::Acknowledge(verdict) => aeth(verdict),
-            Operation::AtomicAcknowledge(found) => {
-                [aeth(Verdict::Ack), found.to_be_bytes().into()].concat()
-            }
-            Operation::ReadResponse if self.first || self.last => aeth(Verdict::Ack),
-            _ => Vec::new(),
-        });
-        if let Extra::Immediate(word) | Extra::Invalidate(word) = self.extra() {
-            headers.extend(word.to_be_bytes());
-        }
-        headers
-    }
-
     /// Encodes a burst of one packet.
     fn bytes(&self) -> Vec<u8> {
-        let mut body = self.extended_headers();
-        self.payload.append_to(&mut body, 0, self.mtu);
-        let padding = body.len().wrapping_neg() % 4;
-        body.resize(body.len() + padding, 0);
-        let after_grh = Bth::SIZE + body.len() + ICRC_SIZE;
-
+        let transport = self.transport_bytes();
+        let after_grh = transport.len() + ICRC_SIZE;
         let (next_header, grh_size) = match self.grh {
             Some(_) => (packet::NEXT_IS_GRH, Grh::SIZE),
             None => (packet::NEXT_IS_BTH, 0),
@@ -139,33 +45,12 @@ impl Burst {
             .with_dlid(self.dlid)
             .with_slid(self.slid)
             .with_packet_words(((Lrh::SIZE + grh_size + after_grh) / 4) as u16);
-        let service = match self.service {
-            Service::RC => 0x00,
-            Service::UC => 0x20,
-            Service::UD => 0x60,
-            _ => 0xa0,
-        };
-        let place = match (self.first, self.last) {
-            (true, false) => 0,
-            (false, false) => 1,
-            (false, true) => 2,
-            (true, true) => 3,
-        };
-        let bth = Bth::zeroed()
-            .with_opcode(service | opcodes(self.operation)[place])
-            .with_solicited(self.last && self.solicited)
-            .with_migrated(self.migrated)
-            .with_pad_count(padding as u8)
-            .with_pkey(self.pkey)
-            .with_qpn(self.qpn)
-            .with_ack_request(self.ack_request)
-            .with_psn(self.psn.get());
 
         let mut bytes = Vec::from(lrh.to_bytes());
         if let Some(grh) = self.grh {
             bytes.extend(grh.with_payload_length(after_grh as u16).to_bytes());
         }
-        bytes.extend(bth.to_bytes().into_iter().chain(body));
+        bytes.extend(transport);
         seal(&mut bytes);
         bytes
     }

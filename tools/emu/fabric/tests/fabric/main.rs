@@ -23,6 +23,7 @@ mod offload;
 mod packets;
 mod queue_crate;
 mod quirks;
+mod roce;
 mod secure_host;
 mod session;
 mod sizing;

@@ -2,13 +2,13 @@
 
 //! The adapter's side of its Ethernet links: their state, and the frames that cross them.
 
-use wire::Frame;
+use wire::{Burst, Frame, RoceError};
 
 use super::lifecycle::Adapter;
 use crate::ethernet::{Arrival, EthernetPort, Transmission};
 use crate::firmware::Hca;
 use crate::management;
-use crate::transport::{frame_receiver, frame_sender};
+use crate::transport::{arrival, frame_receiver, frame_sender, roce};
 
 impl Adapter {
     fn ethernet_port(&self, port: u8) -> Option<&EthernetPort> {
@@ -68,9 +68,35 @@ impl Adapter {
     /// Takes a frame that came in by a port, or that the QP `sender` has had it loop back.
     pub fn receive_frame(&mut self, number: u8, frame: Frame, sender: Option<u32>) {
         let Hca { qps, device, .. } = &mut self.hca;
-        if let Some(port) = device.ethernet.port_mut(number) {
-            port.receive(Arrival { frame, sender });
-            frame_receiver::drain(qps, device, number);
+        let (has_roce, new) = (device.params.caps.roce(), Arrival { frame, sender });
+        let Some(port) = device.ethernet.port_mut(number) else {
+            return;
+        };
+        if !port.admit(&new) {
+            return;
+        }
+        match has_roce.then(|| roce::decode(port, &new.frame)) {
+            None | Some(Err(RoceError::NotRoce)) => {
+                port.enqueue(new);
+                frame_receiver::drain(qps, device, number);
+            }
+            Some(Ok(packet)) => {
+                let looped = sender.is_some();
+                arrival::receive_roce(qps, device, number, (&new.frame, packet), looped);
+            }
+            Some(Err(error)) => {
+                let index = device.monitor.index;
+                log::debug!("hca{index}: port {number} drops a RoCE packet: {error:?}");
+            }
+        }
+    }
+
+    /// Has the port of the QP `qpn` send a burst that is for an Ethernet link.
+    pub fn send_frames(&mut self, qpn: u32, burst: &Burst) {
+        let is_lost = self.loses(burst);
+        let Hca { qps, device, .. } = &mut self.hca;
+        if let Some(qp) = qps.get(qpn).filter(|_| !is_lost) {
+            roce::transmit(qp, device, burst);
         }
     }
 

@@ -34,6 +34,7 @@ connectx3:
                           firmware senses it, and suggests the other
   steering=managed|b0|a0  The most that firmware offers. The default is a0 if no port can
                           be Ethernet.
+  roce=off|on             Verbs on Ethernet ports: RoCE v1, and with device=1007 also v2
 
 tavor:
   ddr=visible|hidden      Whether the card's memory has a BAR

@@ -25,6 +25,7 @@ pub(crate) struct Model {
     /// The fastest link speed.
     pub(crate) speed: Speed,
     pub(crate) firmware: [u16; 3],
+    pub(crate) has_roce_v2: bool,
 }
 
 const CONNECTX_3: Model = Model {
@@ -36,6 +37,7 @@ const CONNECTX_3: Model = Model {
     ports: 2,
     speed: Speed::Qdr,
     firmware: [2, 42, 5000],
+    has_roce_v2: false,
 };
 const CONNECTX_2: Model = Model {
     name: "ConnectX-2",
@@ -53,6 +55,7 @@ const TAVOR: Model = Model {
     ports: 2,
     speed: Speed::Sdr,
     firmware: [3, 5, 0],
+    has_roce_v2: false,
 };
 const ARBEL: Model = Model {
     name: "InfiniHost III Ex",
@@ -63,6 +66,7 @@ const ARBEL: Model = Model {
     ports: 2,
     speed: Speed::Ddr,
     firmware: [5, 3, 0],
+    has_roce_v2: false,
 };
 const SINAI: Model = Model {
     name: "InfiniHost III Lx",
@@ -77,6 +81,7 @@ pub(super) static MODELS: [Model; 9] = [
     Model {
         name: "ConnectX-3 Pro",
         device_id: 0x1007,
+        has_roce_v2: true,
         ..CONNECTX_3
     },
     CONNECTX_2,

@@ -11,6 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use wire::Frame;
 
 use super::buffer::{Arrival, FrameBuffer, Route, Transmission};
+use super::roce::RoceTables;
 use super::rules::RuleTable;
 use super::statistics::Statistics;
 use crate::config::{Config, PortType};
@@ -50,6 +51,7 @@ pub(crate) struct EthernetPort {
     /// Whether the port holds frames back while a receive queue is empty, and does not drop them.
     pub(crate) sends_pause: bool,
     pub(crate) filters: Filters,
+    pub(crate) roce: RoceTables,
     pub(crate) statistics: Statistics,
     pub(crate) outbox: FrameBuffer<Transmission>,
     /// The QPs that wait for room in `outbox`.
@@ -68,6 +70,20 @@ impl EthernetPort {
         })
     }
 
+    /// Puts a RoCE packet of the QP `qpn` in the outbox. No WQE says whether to loop it back.
+    pub(crate) fn send_roce(&mut self, frame: Frame, qpn: u32) {
+        let route = match (frame.is_multicast(), self.has_mac(frame.destination())) {
+            (true, _) => Route::Both,
+            (false, true) => Route::Loopback,
+            (false, false) => Route::Wire,
+        };
+        // Only acknowledgements can fill it, since nothing holds them back.
+        match self.outbox.is_full() {
+            true => self.statistics.count_unsent(),
+            false => self.outbox.push(Transmission { frame, route, qpn }),
+        }
+    }
+
     /// Counts a frame that has left the outbox, and says whether it goes anywhere.
     pub(crate) fn transmit(&mut self, sent: &Transmission) -> bool {
         let is_looped = sent.route == Route::Loopback;
@@ -82,14 +98,24 @@ impl EthernetPort {
         false
     }
 
-    /// Counts a frame that has come in, and puts it in the inbox if the port takes it.
-    pub(crate) fn receive(&mut self, arrival: Arrival) {
-        if arrival.frame.size() > self.frame_size {
-            return self.statistics.count_received_giant(&arrival.frame);
-        }
-        if arrival.sender.is_none() {
+    /// Counts a frame that has come in, and says whether the port takes it.
+    pub(crate) fn admit(&mut self, arrival: &Arrival) -> bool {
+        let fits = arrival.frame.size() <= self.frame_size;
+        if !fits {
+            self.statistics.count_received_giant(&arrival.frame);
+        } else if arrival.sender.is_none() {
             self.statistics.count_received(&arrival.frame);
         }
+        fits
+    }
+
+    /// Whether the MAC table has `mac`.
+    pub(crate) fn has_mac(&self, mac: u64) -> bool {
+        self.filters.macs.contains(&Some(mac))
+    }
+
+    /// Puts a frame that is for an Ethernet QP in the inbox, if that has room.
+    pub(crate) fn enqueue(&mut self, arrival: Arrival) {
         match self.inbox.is_full() {
             true => self.statistics.count_overflow(),
             false => self.inbox.push(arrival),
@@ -126,6 +152,13 @@ impl EthernetPorts {
     pub(crate) fn port_mut(&mut self, number: u8) -> Option<&mut EthernetPort> {
         let port = self.ports.get_mut(usize::from(number).wrapping_sub(1))?;
         port.as_mut()
+    }
+
+    /// Sets the UDP port of RoCE v2, which all ports share.
+    pub(crate) fn set_roce_udp_port(&mut self, udp_port: u16) {
+        for port in self.ports.iter_mut().flatten() {
+            port.roce.udp_port = udp_port;
+        }
     }
 
     #[inline]

@@ -48,6 +48,7 @@ pub(crate) enum Effect {
     FrameLength(u32),
     GarbleCqe,
     StallQueue,
+    BadIcrc,
     SlowReset(Duration),
     CutCable(u8),
     LoseInterrupts,
@@ -73,6 +74,8 @@ pub(crate) enum Occasion {
     FrameCompletion,
     /// An Ethernet QP is about to start a send WQE.
     FrameRequest,
+    /// A RoCE packet is about to be sent.
+    RocePacket,
     Reset,
     /// The guest has asked for the fault.
     Request,
@@ -103,7 +106,7 @@ impl Injection {
     pub(crate) fn needs_ethernet(&self) -> bool {
         matches!(
             self.occasion,
-            Occasion::FrameCompletion | Occasion::FrameRequest
+            Occasion::FrameCompletion | Occasion::FrameRequest | Occasion::RocePacket
         )
     }
 

@@ -96,6 +96,7 @@ impl Settings<'_> {
             "frame-length" => Effect::FrameLength(self.need("bytes", "a whole number", whole)?),
             "garble-cqe" => Effect::GarbleCqe,
             "stall-queue" => Effect::StallQueue,
+            "bad-icrc" => Effect::BadIcrc,
             "slow-reset" => Effect::SlowReset(self.time()?),
             "cut-cable" => Effect::CutCable(self.port()?),
             "lose-interrupts" => Effect::LoseInterrupts,
@@ -125,6 +126,7 @@ impl Settings<'_> {
             Effect::StrayQp | Effect::StrayIndex => Occasion::Completion,
             Effect::FrameLength(_) | Effect::GarbleCqe => Occasion::FrameCompletion,
             Effect::StallQueue => Occasion::FrameRequest,
+            Effect::BadIcrc => Occasion::RocePacket,
             Effect::SlowReset(_) => Occasion::Reset,
             Effect::CutCable(_) | Effect::LoseInterrupts | Effect::FewObjects => Occasion::Always,
         })

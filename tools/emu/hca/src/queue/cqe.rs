@@ -18,6 +18,8 @@ pub(crate) struct ReceiveInfo {
     pub(crate) service_level: u8,
     pub(crate) path_bits: u8,
     pub(crate) has_grh: bool,
+    /// The MAC and the tag of a RoCE packet.
+    pub(crate) ethernet_source: Option<(u64, Option<VlanTag>)>,
     pub(crate) pkey_index: u8,
     pub(crate) solicited: bool,
     pub(crate) ip: IpReport,

@@ -249,7 +249,7 @@ fn take_send(
         .scatter_list()
         .scatter(device, target.local, part.start..room + part.end)
         .and_then(|buffer| {
-            if let Some(grh) = burst.grh.filter(|_| qp.is_datagram()) {
+            if let Some(grh) = qp.is_datagram().then(|| burst.received_grh()).flatten() {
                 buffer.store(&grh);
             }
             burst.payload.copy_to(&buffer, room);
@@ -321,6 +321,7 @@ fn deliver(
                 service_level: burst.service_level,
                 path_bits,
                 has_grh: burst.grh.is_some(),
+                ethernet_source: burst.envelope.map(|it| (it.source, it.tag)),
                 pkey_index: target.pkey_index,
                 solicited: burst.solicited,
                 ip,

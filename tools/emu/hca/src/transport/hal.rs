@@ -9,7 +9,7 @@ use wire::Atomic;
 
 use super::segments::Segments;
 use crate::device::Device;
-use crate::ethernet::EthernetQp;
+use crate::ethernet::{EthernetQp, RocePath, RoceSettings};
 use crate::memory::{AccessError, Accessor, Memory};
 use crate::queue::{WorkQueue, Wqe};
 use crate::trace::Tracer;
@@ -21,6 +21,8 @@ pub(crate) struct Path {
     pub(crate) address: AddressVector,
     pub(crate) pkey_index: u8,
     pub(crate) ack_timeout: u8,
+    pub(crate) counter_index: u8,
+    pub(crate) roce: RocePath,
 }
 
 /// The attributes that can change and that the chips lay out differently.
@@ -29,6 +31,7 @@ pub(crate) struct Paths {
     pub(crate) primary: Path,
     pub(crate) alternate: Path,
     pub(crate) rnr_retry: u8,
+    pub(crate) roce: RoceSettings,
 }
 
 /// What is fixed when a QP leaves the reset state.

@@ -9,6 +9,7 @@ use wire::{Burst, Extra, Operation, Payload};
 
 use super::qp::Qp;
 use crate::device::Device;
+use crate::ethernet::RoceSender;
 
 /// Addresses a whole message to a `datagram`'s destination, or else to the QP's peer.
 pub(super) fn address(
@@ -21,12 +22,27 @@ pub(super) fn address(
     let (port, path) = (device.port(qp.port())?, &qp.paths.primary);
     let address = datagram.map_or(path.address, DatagramSegment::address);
     let slid = port.source_lid(address.source_path_bits());
+    let (envelope, sgid) = match device.roce_port(qp.port()) {
+        Some(ethernet) => {
+            let sender = RoceSender {
+                address: path.address,
+                path: path.roce,
+                settings: qp.paths.roce,
+                datagram,
+            };
+            let (envelope, sgid) = ethernet.roce.address(&ethernet.filters.macs, &sender);
+            (Some(envelope), Some(sgid))
+        }
+        None => (
+            None,
+            address.has_grh().then(|| port.gid(address.gid_index())),
+        ),
+    };
     Some(Burst {
         service_level: address.service_level(),
         management: false,
-        grh: address
-            .has_grh()
-            .then(|| grh(&address, port.gid(address.gid_index()), operation, &payload)),
+        grh: sgid.map(|sgid| grh(&address, sgid, operation, &payload)),
+        envelope,
         mtu: qp.mtu(),
         service: qp.context.service(),
         pkey: port.pkey(path.pkey_index),

@@ -73,7 +73,21 @@ pub(crate) fn modify(
     let mask = mask
         .with_port(mask.port() && qp.special.is_none())
         .with_migration_state(mask.migration_state() && device.params.caps.path_migration());
-    let paths = merge_paths(qp.paths, &qp.hal.decode_paths(&new), mask);
+    let wanted = qp.hal.decode_paths(&new);
+    let mut paths = merge_paths(qp.paths, &wanted, mask);
+    match (qp.state(), to) {
+        (QpState::INIT, QpState::RTR) => {
+            paths.roce.is_v2 = wanted.roce.is_v2;
+            paths.primary.counter_index = wanted.primary.counter_index;
+        }
+        (QpState::RTR, QpState::RTS) => paths.roce.udp_source_port = wanted.roce.udp_source_port,
+        _ => {}
+    }
+    require!(
+        !paths.roce.is_v2 || device.params.caps.roce_v2(),
+        BadParameter,
+        "RoCE v2 was not offered"
+    );
     let port = paths.primary.address.port();
     require!(
         to == QpState::INIT || device.port(port).is_some(),
@@ -135,8 +149,11 @@ fn merge_paths(old: Paths, new: &Paths, mask: OptionalParams) -> Paths {
             address: from(mask.primary_path()).primary.address.with_port(port),
             pkey_index: from(mask.pkey_index()).primary.pkey_index,
             ack_timeout: from(mask.ack_timeout()).primary.ack_timeout,
+            counter_index: old.primary.counter_index,
+            roce: from(mask.primary_path()).primary.roce,
         },
         alternate: from(mask.alternate_path()).alternate,
         rnr_retry: from(mask.rnr_retry()).rnr_retry,
+        roce: old.roce,
     }
 }

@@ -24,6 +24,8 @@ use crate::violation::Checked;
 /// `ib_drain_rq` posts a WQE just after the transition, and waits for it to be flushed.
 const FIRST_POLL: Duration = Duration::from_micros(250);
 const SLOWEST_POLL: Duration = Duration::from_millis(64);
+/// How soon a RoCE QP tries again, after it has found its port's outbox full.
+const OUTBOX_POLL: Duration = Duration::from_micros(100);
 
 pub(crate) struct Qp {
     pub(super) number: u32,
@@ -61,8 +63,11 @@ impl Qp {
         let special =
             (0..2).find(|&kind| device.ports.special_qps[kind as usize] == Some(number & !1));
         let resources = hal.decode_resources(device, &context, number)?;
+        let builds_packets = service == Service::MLX && resources.ethernet.is_none();
+        // RoCE v2 has a second QP for the packets that QP1 sends, with any number.
+        let may_be_gsi = builds_packets && device.params.caps.roce_v2();
         require!(
-            special.is_some() == (service == Service::MLX && resources.ethernet.is_none()),
+            special.is_some() == builds_packets || may_be_gsi,
             BadParameter,
             "only QP0, QP1 and Ethernet QPs are of type MLX"
         );
@@ -172,6 +177,12 @@ impl Qp {
 
     /// When the link next has credits for this QP.
     pub(super) fn may_send_at(&self, device: &Device) -> Instant {
+        if let Some(port) = device
+            .roce_port(self.port())
+            .filter(|_| !self.is_ethernet())
+        {
+            return device.clock.now + OUTBOX_POLL * port.outbox.is_congested().into();
+        }
         let port = device.port(self.port()).filter(|_| self.special != Some(0));
         let paused = port.and_then(|port| port.paused_until);
         paused.map_or(device.clock.now, |end| end.max(device.clock.now))

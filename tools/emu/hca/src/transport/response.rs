@@ -6,10 +6,10 @@ use hca::event::EventType;
 use hca::wqe::Syndrome;
 use wire::{Buffer, Burst, Operation, Payload, Psn, Verdict};
 
-use super::headers;
 use super::inbound::{Answer, Response};
 use super::outstanding::MAX_BURST;
 use super::qp::Qp;
+use super::{headers, roce};
 use crate::device::Device;
 use crate::memory::Access;
 use crate::ports::TransportError;
@@ -28,8 +28,10 @@ pub(super) fn owe(qp: &mut Qp, device: &mut Device, psn: Psn, answer: Answer, re
         repeated,
     });
     if responses.len() == 1 && !responses[0].takes_place() {
-        let burst = next_burst(qp, device);
-        device.ports.outbox.extend(burst.map(|it| (qp.port(), it)));
+        match next_burst(qp, device) {
+            Some(burst) if burst.envelope.is_some() => roce::transmit(qp, device, &burst),
+            burst => device.ports.outbox.extend(burst.map(|it| (qp.port(), it))),
+        }
     }
 }
 

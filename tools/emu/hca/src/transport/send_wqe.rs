@@ -74,7 +74,7 @@ pub(super) fn prepare(qp: &Qp, device: &mut Device, wqe: &Wqe) -> Result<Option<
         Op::FAST_REGISTER | Op::LOCAL_INVALIDATE => {
             qp.hal.change_mpt(device, who, wqe.opcode, &mut segments)?
         }
-        _ if qp.special.is_some() => {
+        _ if qp.context.service() == Service::MLX => {
             return Ok(special_qp::packet(qp, device, wqe)?.map(Work::Packet))
         }
         _ => return message(qp, device, wqe).map(Some),

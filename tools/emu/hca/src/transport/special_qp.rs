@@ -6,23 +6,29 @@ use hca::packet::{self, Bth, Deth, Grh, Lrh};
 use hca::qp::Service;
 use hca::wqe::Syndrome;
 use hca::Layout;
-use wire::{Burst, Extra, Operation, Payload};
+use wire::{Burst, Extra, Frame, Operation, Payload};
 
 use super::qp::Qp;
 use super::segments::Segments;
 use crate::device::Device;
 use crate::queue::Wqe;
 
+/// A tagged Ethernet header and a UDP one, which together are longer than an LRH.
+const MAX_LINK_OVERHEAD: usize = 26;
 /// The longest headers that software builds, with immediate data and the CRC.
-const MAX_OVERHEAD: usize = Lrh::SIZE + Grh::SIZE + Bth::SIZE + Deth::SIZE + 4 + packet::ICRC_SIZE;
+const MAX_OVERHEAD: usize =
+    MAX_LINK_OVERHEAD + Grh::SIZE + Bth::SIZE + Deth::SIZE + 4 + packet::ICRC_SIZE;
 
 /// The packet in `wqe`, or `None` if the port drops it.
 pub(super) fn packet(qp: &Qp, device: &mut Device, wqe: &Wqe) -> Result<Option<Burst>, Syndrome> {
     let (segments, mtu) = (qp.segments(device, &wqe.body), qp.mtu());
     let list = segments.gather_list((mtu + MAX_OVERHEAD) as u64)?;
     let bytes = list.gather(device, qp.accessor(), 0..list.len())?.to_vec();
-    let parsed = parse_packet(qp.segments(device, &bytes), wqe)
-        .filter(|burst| Some(burst.source_qpn) == qp.special);
+    let parsed = match device.roce_port(qp.port()) {
+        Some(port) => parse_frame(&bytes, qp.paths.roce.is_v2, port.roce.udp_port),
+        None => parse_packet(qp.segments(device, &bytes), wqe)
+            .filter(|burst| Some(burst.source_qpn) == qp.special),
+    };
     let Some(mut burst) = parsed else {
         let headers = &bytes[..bytes.len().min(MAX_OVERHEAD)];
         let violation = violation!(
@@ -33,6 +39,9 @@ pub(super) fn packet(qp: &Qp, device: &mut Device, wqe: &Wqe) -> Result<Option<B
         );
         return Err(device.fail_wqe(violation.into(), Syndrome::LOCAL_QP_OPERATION));
     };
+    if burst.envelope.is_some() {
+        return Ok(Some(burst));
+    }
     let port = device.port(qp.port());
     let port = port.ok_or(Syndrome::LOCAL_QP_OPERATION)?;
     if !wqe.flags.keep_source_lid() {
@@ -45,6 +54,14 @@ pub(super) fn packet(qp: &Qp, device: &mut Device, wqe: &Wqe) -> Result<Option<B
     // It is one packet, even if it is too long for the QP's MTU.
     let mtu = mtu.max(burst.payload.len());
     Ok((!wrong_lane).then_some(Burst { mtu, ..burst }))
+}
+
+/// Reads a RoCE datagram that software built, if it is valid and of the QP's version.
+fn parse_frame(bytes: &[u8], is_v2: bool, udp_port: u16) -> Option<Burst> {
+    let frame = Frame::new(bytes.into(), None);
+    let burst = Burst::from_unsealed_frame(&frame, Some(udp_port)).ok()?;
+    let has_version = burst.envelope?.encapsulation.udp().is_some() == is_v2;
+    (burst.service == Service::UD && has_version).then_some(burst)
 }
 
 /// Reads a datagram that software built, if it is valid and agrees with its WQE.

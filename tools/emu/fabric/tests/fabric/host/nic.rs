@@ -11,6 +11,7 @@ use hca::{
         FlowRule, FrameCounter, MacEntry, MulticastMode, PortGeneral, PortSetting, QpnCalculation,
         QueryPort, RssContext, RuleType, SpecHeader, SpecType, SteeringGid,
     },
+    firmware::InitHca,
     infinihost::RecordKind,
     multicast::{Group, Member},
     qp::{QpContext, QpMailbox, Service},
@@ -92,7 +93,7 @@ fn context(cq: &Cq, ring: &Region, shared: QpContext) -> cx::QpContext {
 
 impl Host {
     pub fn boot_steering(self, mode: Mode) -> Self {
-        self.boot_with(|init| match mode {
+        let with_steering = |init: InitHca| match mode {
             Mode::A0 => init,
             Mode::B0 => init.with_unicast_steering(true),
             Mode::Managed => init
@@ -100,7 +101,8 @@ impl Host {
                 .with_rule_base(init.group_base())
                 .with_log_rule_entry_size(7)
                 .with_log_rules(4),
-        })
+        };
+        self.boot_with(|init| with_steering(init).with_counters(true))
     }
 
     pub fn set_port(&mut self, setting: PortSetting, inbox: &[u8]) -> Result<u64, Status> {

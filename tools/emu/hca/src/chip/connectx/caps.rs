@@ -53,6 +53,8 @@ fn with_ethernet(config: &Config, caps: DeviceCaps) -> DeviceCaps {
         .with_reports_autoneg(has(Feature::LinkModes))
         .with_query_config(has(Feature::ChecksumModes))
         .with_reassign_mac(true)
+        .with_roce(config.roce)
+        .with_roce_v2(config.roce && config.model.has_roce_v2)
 }
 
 pub(super) fn caps(config: &Config) -> DeviceCaps {

@@ -50,8 +50,13 @@ pub(super) fn handler(device: &Device, command: &Command) -> Option<Handler> {
         Opcode::SET_MCAST_FLTR if has_ethernet => (OPEN, ethernet::set_mcast_fltr),
         Opcode::DUMP_ETH_STATS if has_ethernet => (OPEN, ethernet::dump_eth_stats),
         Opcode::HW_HEALTH_CHECK if has_ethernet => (OPEN, |_, _| Ok(0)),
-        Opcode::QUERY_IF_STAT if caps.counters() => (OPEN, ethernet::query_if_stat),
-        Opcode::CONFIG_DEV if caps.query_config() => (OPEN, ethernet::config_dev),
+        Opcode::QUERY_IF_STAT if caps.counters() && device.params.init.counters() => {
+            (OPEN, ethernet::query_if_stat)
+        }
+        Opcode::CONFIG_DEV if caps.roce_v2() && command.modifier == modifier::SET_CONFIG => {
+            (OPEN, ethernet::set_config)
+        }
+        Opcode::CONFIG_DEV if caps.query_config() => (OPEN, ethernet::query_config),
         Opcode::ACCESS_REG if caps.ptys() => (OPEN, phy::access_reg),
         Opcode::WRITE_MCG if command.modifier == modifier::DEFAULT_GROUP => {
             (OPEN, steering::write_default_group)

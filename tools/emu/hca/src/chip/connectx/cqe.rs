@@ -4,7 +4,7 @@
 
 use hca::connectx::{Cqe, CqeOpcode};
 use wire::offload::IpReport;
-use wire::{Buffer, Extra};
+use wire::{Buffer, Extra, VlanTag};
 
 use crate::queue::{Completion, Outcome};
 
@@ -17,6 +17,12 @@ fn with_ip(cqe: Cqe, ip: IpReport) -> Cqe {
         .with_udp(ip.udp)
         .with_ip_ok(ip.header_ok)
         .with_transport_checksum_ok(ip.all_ok)
+}
+
+fn with_tag(cqe: Cqe, tag: Option<VlanTag>) -> Cqe {
+    cqe.with_has_cvlan(tag.is_some_and(|tag| !tag.is_service))
+        .with_has_svlan(tag.is_some_and(|tag| tag.is_service))
+        .with_vlan_tag(tag.map_or(0, |tag| tag.control))
 }
 
 pub(super) fn write(entry: &Buffer, completion: &Completion, timestamp: Option<u64>, owner: bool) {
@@ -46,7 +52,7 @@ pub(super) fn write(entry: &Buffer, completion: &Completion, timestamp: Option<u
                 Extra::Immediate(data) => (CqeOpcode::SEND_IMMEDIATE, data),
                 Extra::Invalidate(key) => (CqeOpcode::SEND_INVALIDATE, key),
             };
-            with_ip(cqe, info.ip)
+            let cqe = with_ip(cqe, info.ip)
                 .with_opcode(opcode)
                 .with_immediate(word)
                 .with_length(info.length)
@@ -55,16 +61,15 @@ pub(super) fn write(entry: &Buffer, completion: &Completion, timestamp: Option<u
                 .with_service_level(info.service_level)
                 .with_path_bits(info.path_bits)
                 .with_has_grh(info.has_grh)
-                .with_checksum(if info.ip.all_ok { u16::MAX } else { 0 })
+                .with_checksum(if info.ip.all_ok { u16::MAX } else { 0 });
+            let from_ethernet = |(mac, tag)| with_tag(cqe.with_source_mac(mac), tag);
+            info.ethernet_source.map_or(cqe, from_ethernet)
         }
         Outcome::Frame(info) if info.garbled => Cqe::from_words([u32::MAX; 8]).with_owner(owner),
-        Outcome::Frame(info) => with_ip(cqe, info.ip)
+        Outcome::Frame(info) => with_ip(with_tag(cqe, info.tag), info.ip)
             .with_opcode(CqeOpcode::SEND)
             .with_length(info.length)
             .with_rss_hash(info.hash)
-            .with_has_cvlan(info.tag.is_some_and(|tag| !tag.is_service))
-            .with_has_svlan(info.tag.is_some_and(|tag| tag.is_service))
-            .with_vlan_tag(info.tag.map_or(0, |tag| tag.control))
             .with_ipv6_extensions(info.ip.ipv6_extensions.into())
             .with_checksum(info.ip.sum),
     };

@@ -4,10 +4,10 @@
 
 use hca::command::Status;
 use hca::connectx::{
-    modifier, ChecksumMode, DeviceConfig, MacEntry, PortGeneral, PortSetting, QpnCalculation,
-    VlanEntry, BROADCAST_MAC, CLEAR_MULTICAST_FILTER, DUMP_PAUSE_STATS, FIRST_VLAN_INDEX,
-    MAC_TABLE_ENTRIES, PRIORITIES, RESET_ETHERNET_STATS, RESET_INTERFACE_COUNTER,
-    VLAN_TABLE_ENTRIES,
+    modifier, ChecksumMode, DeviceConfig, GidEntry, MacEntry, PortGeneral, PortSetting,
+    QpnCalculation, RoceAddress, VlanEntry, BROADCAST_MAC, CLEAR_MULTICAST_FILTER,
+    DUMP_PAUSE_STATS, FIRST_VLAN_INDEX, GID_TABLE_ENTRIES, MAC_TABLE_ENTRIES, PRIORITIES,
+    RESET_ETHERNET_STATS, RESET_INTERFACE_COUNTER, VLAN_TABLE_ENTRIES,
 };
 use wire::Frame;
 
@@ -53,9 +53,13 @@ pub(super) fn set_port(hca: &mut Hca, command: &Command) -> Reply {
 
 fn set_ethernet_port(hca: &mut Hca, command: &Command) -> Checked {
     let mailbox = command.inbox(&hca.device)?;
+    let (has_v1, has_v2) = (
+        hca.device.params.caps.roce(),
+        hca.device.params.caps.roce_v2(),
+    );
     let port = port_of(hca, command)?;
     match PortSetting::from_bits(command.input_modifier >> 8) {
-        PortSetting::GENERAL => set_general(port, mailbox.get())?,
+        PortSetting::GENERAL => set_general(port, mailbox.get(), has_v2)?,
         PortSetting::QPN_CALCULATION => {
             let calculation: QpnCalculation = mailbox.get();
             require!(
@@ -70,15 +74,23 @@ fn set_ethernet_port(hca: &mut Hca, command: &Command) -> Checked {
             let mac = |entry: MacEntry| entry.valid().then_some(entry.mac());
             port.filters.macs = entries.map(mac).collect();
         }
-        PortSetting::VLAN_TABLE => check_vlan_table(&mailbox)?,
+        PortSetting::VLAN_TABLE => port.roce.vlans = vlan_table(&mailbox)?,
+        PortSetting::GID_TABLE if has_v1 => {
+            let entries = mailbox.get_table(0, GID_TABLE_ENTRIES).into_iter();
+            let address = |entry: GidEntry| RoceAddress::zeroed().with_gid(entry.gid());
+            port.roce.gids = entries.map(address).collect();
+        }
+        PortSetting::ROCE_ADDRESSES if has_v2 => port.roce.gids = roce_addresses(&mailbox)?,
         setting => return Err(violation!(UnknownCommand, "{setting} was not offered")),
     }
     Ok(())
 }
 
-fn set_general(port: &mut EthernetPort, general: PortGeneral) -> Checked {
+fn set_general(port: &mut EthernetPort, general: PortGeneral, has_roce_v2: bool) -> Checked {
     require!(
-        !general.change_ignore_fcs() && !general.change_user_mac(),
+        !general.change_ignore_fcs()
+            && !general.change_user_mac()
+            && (has_roce_v2 || !general.change_roce_v2()),
         BadParameter,
         "{general:x?} has a setting that was not offered"
     );
@@ -91,14 +103,26 @@ fn set_general(port: &mut EthernetPort, general: PortGeneral) -> Checked {
         );
         port.frame_size = size;
     }
+    if general.change_roce_v2() {
+        port.roce.takes_v2 = general.roce_v2();
+    }
     if general.change_tx_pause() {
         port.sends_pause = general.tx_pause() || general.tx_pfc() != 0;
     }
     Ok(())
 }
 
-/// Only RoCE paths name an entry of the VLAN table, so it is not kept.
-fn check_vlan_table(mailbox: &Mailbox) -> Checked {
+fn roce_addresses(mailbox: &Mailbox) -> Checked<Vec<RoceAddress>> {
+    let entries: Vec<RoceAddress> = mailbox.get_table(0, GID_TABLE_ENTRIES);
+    require!(
+        entries.iter().all(|it| it.version().name().is_some()),
+        BadParameter,
+        "a GID has an unknown version"
+    );
+    Ok(entries)
+}
+
+fn vlan_table(mailbox: &Mailbox) -> Checked<Vec<Option<u16>>> {
     let entries: Vec<VlanEntry> = mailbox.get_table(0, VLAN_TABLE_ENTRIES);
     let mut reserved = entries.iter().take(FIRST_VLAN_INDEX.into());
     require!(
@@ -106,7 +130,8 @@ fn check_vlan_table(mailbox: &Mailbox) -> Checked {
         BadParameter,
         "a VLAN has a reserved index"
     );
-    Ok(())
+    let vlan = |entry: VlanEntry| entry.valid().then_some(entry.vlan());
+    Ok(entries.into_iter().map(vlan).collect())
 }
 
 pub(super) fn set_vlan_fltr(hca: &mut Hca, command: &Command) -> Reply {
@@ -171,8 +196,20 @@ pub(super) fn query_if_stat(hca: &mut Hca, command: &Command) -> Reply {
     }
 }
 
-/// What can be set belongs to VXLAN and RoCE, so the command only reads.
-pub(super) fn config_dev(hca: &mut Hca, command: &Command) -> Reply {
+pub(super) fn set_config(hca: &mut Hca, command: &Command) -> Reply {
+    let config: DeviceConfig = command.inbox(&hca.device)?.get();
+    require!(
+        !config.change_vxlan_port(),
+        BadParameter,
+        "VXLAN was not offered"
+    );
+    if config.change_roce_v2_port() {
+        hca.device.ethernet.set_roce_udp_port(config.roce_v2_port());
+    }
+    Ok(0)
+}
+
+pub(super) fn query_config(hca: &mut Hca, command: &Command) -> Reply {
     command.check_modifier(&[modifier::QUERY_CONFIG])?;
     let config = DeviceConfig::zeroed()
         .with_port_1_checksums(ChecksumMode::ANY_IP_AND_FLAG)

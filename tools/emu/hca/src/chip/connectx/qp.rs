@@ -18,7 +18,7 @@ use crate::chip::receive_queue::{Format, ReceiveQueue};
 use crate::chip::wq_layout::{check_queue_size, WqLayout};
 use crate::config::Quirk;
 use crate::device::Device;
-use crate::ethernet::EthernetQp;
+use crate::ethernet::{EthernetQp, RocePath, RoceSettings};
 use crate::memory::Accessor;
 use crate::queue::Wqe;
 use crate::trace::Tracer;
@@ -30,21 +30,34 @@ fn decode_path(path: cx::Path) -> Path {
         .address()
         .with_port(1 + u8::from(path.second_port()))
         .with_service_level(path.service_level());
+    let roce = cx::RocePath::zeroed().with_path(path);
     Path {
         address,
         pkey_index: path.pkey_index(),
         ack_timeout: path.ack_timeout(),
+        counter_index: path.counter_index(),
+        roce: RocePath {
+            destination: roce.destination_mac(),
+            vlan_index: roce.tagged().then_some(roce.vlan_index()),
+            priority: roce.priority(),
+        },
     }
 }
 
 fn encode_path(path: &Path) -> cx::Path {
-    cx::Path::zeroed()
+    let common = cx::Path::zeroed()
         .with_address(path.address.with_port(0).with_service_level(0))
         .with_pkey_index(path.pkey_index)
         .with_ack_timeout(path.ack_timeout)
         .with_schedule_queue(cx::DEFAULT_SCHEDULE_QUEUE)
         .with_second_port(path.address.port() == 2)
-        .with_service_level(path.address.service_level())
+        .with_service_level(path.address.service_level());
+    cx::RocePath::zeroed()
+        .with_path(common)
+        .with_tagged(path.roce.vlan_index.is_some())
+        .with_vlan_index(path.roce.vlan_index.unwrap_or(0))
+        .with_destination_mac(path.roce.destination)
+        .path()
 }
 
 /// What the QP has to do with frames, if it is an Ethernet QP.
@@ -148,7 +161,12 @@ impl QpHal for Qps {
 
     fn decode_paths(&self, shared: &QpContext) -> Paths {
         let context = cx::QpContext::zeroed().with_shared(*shared);
+        let roce = cx::RoceContext::zeroed().with_qp(context);
         Paths {
+            roce: RoceSettings {
+                is_v2: roce.version() == cx::RoceVersion::V2,
+                udp_source_port: roce.udp_source_port(),
+            },
             primary: decode_path(context.primary_path()),
             alternate: decode_path(context.alternate_path()),
             rnr_retry: context.rnr_retry(),

@@ -24,6 +24,7 @@ fn decode_path(path: ih::Path) -> Path {
         address: path.address(),
         pkey_index: path.pkey_index(),
         ack_timeout: path.ack_timeout(),
+        ..Path::default()
     }
 }
 
@@ -121,6 +122,7 @@ impl QpHal for Qps {
             primary: decode_path(context.primary_path()),
             alternate: decode_path(context.alternate_path()),
             rnr_retry: context.primary_path().rnr_retry(),
+            ..Paths::default()
         }
     }
 
