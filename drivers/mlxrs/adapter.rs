@@ -44,9 +44,9 @@ pub(crate) struct Wiring {
 ///
 /// Dropping it waits until consumers have destroyed every object.
 pub(crate) struct Adapter {
-    pub(crate) ethernet: Option<Attachment>,
-    /// Absent if no port runs InfiniBand.
+    /// Absent if no port carries verbs. Its consumers take their leave over the Ethernet ports.
     pub(crate) ib: Option<KBox<dyn IbDevice>>,
+    pub(crate) ethernet: Option<Attachment>,
     pub(crate) _resources: File,
     pub(crate) _watchdog: Periodic<Watchdog>,
     pub(crate) wiring: Option<Wiring>,
@@ -61,9 +61,12 @@ impl Adapter {
     /// If consumers keep objects, it returns what those need. That has been cut off from the
     /// hardware, and has `serial` in the name of its debugfs directory.
     pub(crate) fn retire(mut self, serial: u32) -> Option<Self> {
-        self.ethernet = None;
+        if self.hca.cmd.is_stopped() {
+            self.ethernet = None;
+        }
         let function = self.hca.function();
         self.ib.as_mut()?.unregister(function);
+        self.ethernet = None;
         let is_held = || Ok(self.client.is_held());
         read_poll_timeout(is_held, |held| !held, POLL_INTERVAL, GRACE).err()?;
 

@@ -17,12 +17,19 @@ pub(crate) const IS_BUILT: bool = cfg!(all(CONFIG_PAGE_POOL, CONFIG_NET_DEVLINK)
 #[cfg(not(all(CONFIG_PAGE_POOL, CONFIG_NET_DEVLINK)))]
 mod absent {
     use kernel::{
+        device::Device,
         prelude::*,
-        sync::Arc, //
+        sync::{
+            aref::ARef,
+            Arc, //
+        }, //
     };
     use mlxrs_core::{
         caps::Protocol,
-        ethernet::adapter::Adapter,
+        ethernet::{
+            adapter::Adapter,
+            port::Port, //
+        },
         hca::Hca, //
     };
 
@@ -40,6 +47,10 @@ mod absent {
             _: Option<Arc<Adapter>>,
         ) -> Result<Option<Attachment>> {
             Ok(None)
+        }
+
+        pub(crate) fn port(&self, _: usize) -> Option<(Port, ARef<Device>)> {
+            None
         }
 
         pub(crate) fn devlink_ports(&self) -> DevlinkPorts {

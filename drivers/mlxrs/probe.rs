@@ -48,7 +48,8 @@ use mlxrs_core::{
 use mlxrs_ib::{
     Client,
     Parts,
-    Register, //
+    Register,
+    Roce, //
 };
 use support::{
     debugfs::Dir,
@@ -100,7 +101,7 @@ pub(crate) fn probe(
         let hca = start_hca(function, card.model, &client, lasting.port_types)?;
         (card.start_interrupts)(hca, client, allow_msix)
     };
-    let (interrupts, parts) = match bring_up(true) {
+    let (interrupts, mut parts) = match bring_up(true) {
         Err(error) if error == ENOLINK => {
             dev_warn!(function, "MSI-X interrupts do not arrive; trying INTx\n");
             bring_up(false)
@@ -130,10 +131,18 @@ pub(crate) fn probe(
         }
         result => result.inspect_err(complain)?,
     };
-    let ib = has_infiniband
-        .then(|| (card.register)(parts, &directory))
-        .transpose()
-        .inspect_err(complain)?;
+    for (index, roce) in parts.roce.iter_mut().enumerate() {
+        if let Some((port, interface)) = lasting.interfaces.port(index) {
+            *roce = Roce::new(port, interface).unwrap_or_else(|it| without_roce(function, it));
+        }
+    }
+    let ib = match (has_infiniband, parts.roce.iter().any(Option::is_some)) {
+        (true, _) => Some((card.register)(parts, &directory).inspect_err(complain)?),
+        (false, true) => {
+            (card.register)(parts, &directory).map_or_else(|it| without_roce(function, it), Some)
+        }
+        (false, false) => None,
+    };
     port_type::settle(&mut lasting.port_types, &hca.caps);
     Ok(Adapter {
         ethernet,
@@ -145,6 +154,12 @@ pub(crate) fn probe(
         client,
         hca,
     })
+}
+
+/// The host may be reached through the card's interfaces, so those do not fail with RoCE.
+fn without_roce<T>(function: &Function, error: Error) -> Option<T> {
+    dev_err!(function, "cannot set RoCE up: {:?}\n", error);
+    None
 }
 
 #[inline(never)]
@@ -204,6 +219,7 @@ fn start_interrupts<E: EqHal>(
     Ok((
         KBox::new(interrupts, GFP_KERNEL)?,
         Parts {
+            roce: [None, None],
             listeners,
             eqs: Arc::new(eqs, GFP_KERNEL)?,
             groups: Groups::new(&hca)?,

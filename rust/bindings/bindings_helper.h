@@ -5,6 +5,7 @@
  * Sorted alphabetically.
  */
 
+#include <rdma/ib_addr.h>
 #include <rdma/ib_cache.h>
 #include <rdma/ib_mad.h>
 #include <rdma/ib_umem.h>

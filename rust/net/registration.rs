@@ -69,6 +69,15 @@ impl<T: Driver> Registration<T> {
     pub fn driver(&self) -> &Arc<T> {
         &self.driver
     }
+
+    /// The interface in the driver model, by which other subsystems can be told of it.
+    pub fn device(&self) -> &kernel::device::Device {
+        // SAFETY: By the invariant the interface is registered, so its `struct device` is valid and
+        // has a reference, for as long as `self` is borrowed.
+        unsafe {
+            kernel::device::Device::from_raw((&raw mut (*self.interface.as_raw()).dev).cast())
+        }
+    }
 }
 
 impl<T: Driver> Drop for Registration<T> {

@@ -5,6 +5,7 @@
 pub mod cq;
 pub mod layout;
 mod receive;
+pub mod roce;
 pub mod send;
 
 /// The queue formats of ConnectX.

@@ -23,6 +23,8 @@ pub trait CqFormat {
     const HAS_ARM_SEQUENCE: bool;
     /// Whether a datagram's CQE says if its IP checksums are right.
     const VERIFIES_CHECKSUMS: bool;
+    /// Whether a datagram can come by an Ethernet port.
+    const HAS_ROCE: bool = false;
 
     /// The bits of a CQ's doorbells that never change, worked out ahead to keep arming short.
     fn doorbell_template(cqn: u32) -> [u32; 2];

@@ -7,7 +7,7 @@
 
 use crate::{error::cold_path, memory::Slot};
 use hca::{
-    packet::{Bth, Deth, Grh, Lrh},
+    packet::{Bth, Deth, Grh, UdpHeader},
     wqe::{DataSegment, END_OF_LIST_KEY},
 };
 
@@ -49,8 +49,9 @@ impl SgList for &[Sge] {
     }
 }
 
-/// Room for all packet headers, immediate data, and two inline segment headers among them.
-const MAX_HEADER_WORDS: usize = Lrh::WORDS + Grh::WORDS + Bth::WORDS + Deth::WORDS + 1 + 2;
+/// Room for the longest packet headers, which have a VLAN tag and IPv6, and for two inline segment
+/// headers among them.
+const MAX_HEADER_WORDS: usize = 5 + Grh::WORDS + UdpHeader::WORDS + Bth::WORDS + Deth::WORDS + 2;
 
 /// The packet headers of a request on QP0 or QP1, or the segments that carry them.
 #[derive(Default)]

@@ -78,11 +78,13 @@ pub trait SendFormat {
 pub struct Packet<'a> {
     /// The headers and any immediate data.
     pub headers: &'a [u32],
+    /// Only a RoCE frame has one. Its headers end in the middle of their last word.
+    pub priority: Option<u8>,
     /// A copy of `headers`, if the QP's layout has `packet_headers`.
     pub copy: Sge,
     /// The packet has immediate data.
     pub has_immediate: bool,
-    /// The flags that route it: `vl15`, `keep_source_lid`, `service_level` and `dlid`.
+    /// The flags that route it: `vl15`, `keep_source_lid`, `service_level` and `dlid`, or RoCE's.
     pub route: SendFlags,
 }
 
@@ -108,6 +110,7 @@ pub fn packet<F: SendFormat>(
     };
     let wqe = builder.describe(opcode, end + 1, 0);
     Wqe {
+        priority: packet.priority.unwrap_or(0),
         flags: packet.route.with_signaled(wqe.flags.signaled()),
         ..wqe
     }

@@ -59,6 +59,8 @@ pub struct Wqe {
     pub fence: bool,
     /// The headers of a large send take more than 64 bytes.
     pub big_headers: bool,
+    /// The priority of a ready-made frame.
+    pub priority: u8,
     /// The flags and the immediate data.
     pub flags: SendFlags,
     /// Its position in memory, once it has been committed.
@@ -79,6 +81,8 @@ pub struct Remote {
 pub struct Datagram<'a> {
     /// An address vector, or on some chips a pointer to one.
     pub address: &'a [u32; AddressVector::WORDS],
+    /// The last two words of the segment, which have the tag and the MAC of RoCE.
+    pub ethernet: [u32; 2],
     /// The destination QP.
     pub qpn: u32,
     /// Its Q_Key.
@@ -237,7 +241,7 @@ impl<S: Slot, L: SgList> WqeBuilder<S, L> {
         let segment = DatagramSegment::zeroed()
             .with_qpn(to.qpn)
             .with_qkey(to.qkey);
-        let [.., i, j, k, l] = *segment.words();
+        let ([.., i, j, _, _], [k, l]) = (*segment.words(), to.ethernet);
         self.slot.write_unit(3, [i, j, k, l]);
         // Copying one unit at a time needs fewer registers.
         let [.., e, f, g, h] = *to.address;
@@ -264,6 +268,7 @@ impl<S: Slot, L: SgList> WqeBuilder<S, L> {
             size: units as u8,
             fence: self.options & option::FENCE != 0,
             big_headers: false,
+            priority: 0,
             flags: SendFlags::from_words([flags, 0]).with_immediate(immediate),
         }
     }

@@ -9,6 +9,10 @@ use crate::{
         self,
         Gid, //
     },
+    roce::{
+        RoceRoute,
+        RoceSource, //
+    },
     user::User, //
 };
 use kernel::{
@@ -47,10 +51,10 @@ pub fn mbps_to_rate(mbps: u32) -> Option<u8> {
     (0..1 << 6).find(|&rate| rate_to_mbps(rate) == Some(mbps))
 }
 
-/// A path through an InfiniBand fabric.
+/// A path through an InfiniBand fabric, or through an Ethernet network.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub struct AhAttr {
-    /// The local port. In a request, it is an InfiniBand port of the device.
+    /// The local port. In a request, it is an InfiniBand or RoCE port of the device.
     pub port: u8,
     /// The destination LID.
     pub dlid: u16,
@@ -62,6 +66,8 @@ pub struct AhAttr {
     pub static_rate: u8,
     /// The global route, if packets are to carry one.
     pub grh: Option<GlobalRoute>,
+    /// What takes the place of the LIDs on a RoCE port, where there is always a global route.
+    pub roce: Option<RoceRoute>,
 }
 
 impl AhAttr {
@@ -76,9 +82,12 @@ impl AhAttr {
         // that it is set. `ib_core` holds the source GID's entry during the verb.
         unsafe {
             let caps = port::immutable(device, (*raw).port_num)?.core_cap_flags;
-            if (*raw).type_ != bindings::RDMA_AH_ATTR_TYPE_IB
-                || caps & bindings::RDMA_CORE_CAP_PROT_IB == 0
-            {
+            let (is_roce, protocol) = match (*raw).type_ {
+                bindings::RDMA_AH_ATTR_TYPE_IB => (false, bindings::RDMA_CORE_CAP_PROT_IB),
+                bindings::RDMA_AH_ATTR_TYPE_ROCE => (true, bindings::RDMA_CORE_CAP_PROT_ROCE),
+                _ => return Err(EINVAL),
+            };
+            if caps & protocol == 0 {
                 return Err(EINVAL);
             }
 
@@ -97,14 +106,24 @@ impl AhAttr {
                 })
             };
 
-            Ok(Self {
+            let mut this = Self {
                 port: (*raw).port_num.try_into()?,
-                dlid: (*raw).__bindgen_anon_1.ib.dlid,
                 sl: (*raw).sl,
-                src_path_bits: (*raw).__bindgen_anon_1.ib.src_path_bits,
                 static_rate: (*raw).static_rate,
                 grh,
-            })
+                ..Self::default()
+            };
+            if is_roce {
+                grh.ok_or(EINVAL)?;
+                this.roce = Some(RoceRoute {
+                    dmac: (*raw).__bindgen_anon_1.roce.dmac,
+                    source: RoceSource::from_raw((*raw).grh.sgid_attr)?,
+                });
+            } else {
+                this.dlid = (*raw).__bindgen_anon_1.ib.dlid;
+                this.src_path_bits = (*raw).__bindgen_anon_1.ib.src_path_bits;
+            }
+            Ok(this)
         }
     }
 
@@ -118,6 +137,10 @@ impl AhAttr {
         };
         raw.__bindgen_anon_1.ib.dlid = self.dlid;
         raw.__bindgen_anon_1.ib.src_path_bits = self.src_path_bits;
+        if let Some(roce) = self.roce {
+            raw.type_ = bindings::RDMA_AH_ATTR_TYPE_ROCE;
+            raw.__bindgen_anon_1.roce.dmac = roce.dmac;
+        }
         if let Some(grh) = self.grh {
             raw.ah_flags = bindings::IB_AH_GRH as u8;
             raw.grh.dgid.raw = grh.dgid;

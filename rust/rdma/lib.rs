@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Safe abstractions for writing an RDMA provider, the driver of an InfiniBand adapter.
+//! Safe abstractions for writing an RDMA provider, the driver of an InfiniBand or RoCE adapter.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 //!
@@ -94,6 +94,7 @@ pub mod port;
 mod provider;
 pub mod qp;
 mod registration;
+pub mod roce;
 pub mod srq;
 pub mod umem;
 pub mod user;

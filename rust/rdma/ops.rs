@@ -68,6 +68,10 @@ pub(crate) unsafe fn install<T: Provider>(
     ops.query_port = Some(port::query_port::<T>);
     ops.query_gid = Some(port::query_gid::<T>);
     ops.query_pkey = Some(port::query_pkey::<T>);
+    if T::HAS_ADD_GID {
+        ops.add_gid = Some(port::add_gid::<T>);
+        ops.del_gid = Some(port::del_gid::<T>);
+    }
     ops.modify_port = T::HAS_MODIFY_PORT.then_some(port::modify_port::<T>);
     ops.process_mad = T::HAS_PROCESS_MAD.then_some(port::process_mad::<T>);
 

@@ -71,6 +71,14 @@ pub enum PortImmutable {
         /// The length of the P_Key table.
         pkeys: u16,
     },
+    /// An Ethernet port with RoCE v1. It has QP1, one P_Key, and a
+    /// [network interface](crate::Provider::interface).
+    Roce {
+        /// The length of the GID table, which `ib_core` [fills](crate::Provider::add_gid).
+        gids: u16,
+        /// Whether it has RoCE v2 too.
+        v2: bool,
+    },
     /// A port that only keeps its number. No client uses it.
     ///
     /// Both of its tables have one entry, as libibumad gives up on a device with an empty table.
@@ -78,6 +86,8 @@ pub enum PortImmutable {
 }
 
 /// The state of a port. Values are coded as in the PortInfo attribute, except where noted.
+///
+/// The two states and the active MTU of a RoCE port are its interface's, whatever is given here.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PortAttr {
     /// The logical state.
@@ -157,4 +167,15 @@ pub(crate) unsafe fn immutable<'a>(
 ) -> Result<&'a bindings::ib_port_immutable> {
     // SAFETY: The array is indexed by port number, and this part of it never changes.
     unsafe { Ok(&(*(*device).port_data.add(validate(device, port)?.into())).immutable) }
+}
+
+/// Whether `port` is one of the device's, and has RoCE.
+///
+/// # Safety
+///
+/// `device` is valid, and `ib_core` has set up its ports.
+pub(crate) unsafe fn is_roce(device: *mut bindings::ib_device, port: u32) -> bool {
+    // SAFETY: By the safety requirements.
+    let port = unsafe { immutable(device, port) };
+    port.is_ok_and(|port| port.core_cap_flags & bindings::RDMA_CORE_CAP_PROT_ROCE != 0)
 }

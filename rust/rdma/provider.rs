@@ -45,6 +45,7 @@ use crate::{
         QpChange,
         QpInit, //
     },
+    roce::RoceGid,
     srq::{
         SrqAttr,
         SrqChange,
@@ -61,7 +62,10 @@ use crate::{
         SendWrs, //
     }, //
 };
-use kernel::prelude::*;
+use kernel::{
+    device::Device,
+    prelude::*, //
+};
 
 /// The per-device data of an RDMA provider, and the verbs that it implements.
 ///
@@ -122,6 +126,21 @@ pub trait Provider: Sized + Send + Sync + 'static {
         LinkLayer::InfiniBand
     }
 
+    /// Names the registered network interface of a RoCE port. Called once, before registration.
+    ///
+    /// The interface's unregistration waits for that of the RDMA device.
+    fn interface(&self, _port: u8) -> Option<&Device> {
+        None
+    }
+
+    /// Fills in an entry of a RoCE port's GID table. The RTNL may be held.
+    fn add_gid(&self, _port: u8, _entry: &RoceGid) -> Result {
+        Err(EOPNOTSUPP)
+    }
+
+    /// Empties such an entry, even if paths still name it. The RTNL may be held.
+    fn del_gid(&self, _port: u8, _index: u16) {}
+
     /// Reports a port's present state.
     fn query_port(&self, port: u8) -> Result<PortAttr>;
 
@@ -130,7 +149,7 @@ pub trait Provider: Sized + Send + Sync + 'static {
         Err(EOPNOTSUPP)
     }
 
-    /// Reads an entry of a port's GID table. `index` is within the table.
+    /// Reads an entry of a port's GID table, unless it has RoCE. `index` is within the table.
     fn query_gid(&self, port: u8, index: u16) -> Result<Gid>;
 
     /// Reads an entry of a port's P_Key table. `index` is within the table.
@@ -226,7 +245,9 @@ pub trait Provider: Sized + Send + Sync + 'static {
     /// Like [`Self::post_send`], for the receive queue.
     fn post_recv(&self, qp: &Self::Qp, wrs: &mut RecvWrs<'_>) -> Result;
 
-    /// Attaches a UD queue pair to a multicast group. `lid` is a multicast LID.
+    /// Attaches a UD queue pair to a multicast group. `lid` is a multicast LID, unless the QP
+    /// was on a RoCE port a moment ago. With any other it must stay on that port, or `ib_core` will
+    /// refuse to detach it.
     fn attach_mcast(&self, _qp: &Self::Qp, _gid: &Gid, _lid: u16) -> Result {
         Err(EOPNOTSUPP)
     }

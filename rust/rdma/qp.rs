@@ -94,8 +94,8 @@ pub struct QpInit<'a, T: ObjectTypes> {
     pub(crate) queues: Cell<WorkQueues>,
 }
 
-/// The rings that the provider has made for a QP, indexed by [`Direction`].
-pub(crate) type WorkQueues = [Option<Arc<WrIdRing>>; 2];
+/// The rings that the provider has made for a QP.
+pub(crate) type WorkQueues = [Option<Arc<WrIdRing>>; 4];
 
 /// Raises a queue pair's events. See [Handles](crate#handles).
 #[derive(Clone)]
@@ -112,10 +112,12 @@ impl QpHandle {
 impl<T: ObjectTypes> QpInit<'_, T> {
     /// Makes the `wr_id` ring of a kernel QP's queue, whose `slots` hold up to `capacity` requests.
     ///
+    /// A QP that is made of two of the device's may have a ring for each queue of both.
+    ///
     /// # Errors
     ///
     /// - `EINVAL` unless `slots` is zero or a power of two, and `capacity` no more.
-    /// - `EBUSY` the second time for one queue.
+    /// - `EBUSY` if the QP has four rings already.
     /// - `ENOMEM`.
     pub fn work_queue(
         &self,
@@ -127,10 +129,10 @@ impl<T: ObjectTypes> QpInit<'_, T> {
         let params = self.wq_params[direction as usize];
         let (poster, completer) = WrIdRing::new_pair(self.qp.clone(), params, slots, capacity)?;
         let mut queues = self.queues.take();
-        let listed = queues[direction as usize].get_or_insert_with(|| poster.ring.clone());
-        let is_first = Arc::ptr_eq(listed, &poster.ring);
+        let free = queues.iter_mut().find(|place| place.is_none());
+        let listed = free.map(|place| *place = Some(poster.ring.clone()));
         self.queues.set(queues);
-        is_first.then_some((poster, completer)).ok_or(EBUSY)
+        listed.map(|()| (poster, completer)).ok_or(EBUSY)
     }
 
     /// # Safety

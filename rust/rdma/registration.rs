@@ -182,6 +182,17 @@ impl<T: Provider> Registered<T> {
             _provider: PhantomData,
         };
 
+        for port in 1..=info.ports {
+            // SAFETY: The provider is initialised.
+            if let Some(interface) = unsafe { &*data }.interface(port) {
+                // SAFETY: Both devices are valid, and the helper checks what kind the second is.
+                // Unregistering or freeing the first gives up its reference to the second.
+                to_result(unsafe {
+                    bindings::ib_device_set_interface(raw, raw_device(interface), port.into())
+                })?;
+            }
+        }
+
         // SAFETY: The device is complete, and its name is a harmless format string. `parent` is
         // bound, and `Registration` unregisters the device before that changes.
         to_result(unsafe {

@@ -136,6 +136,8 @@ pub struct Wc {
     pub sl: u8,
     /// The low bits of the destination LID.
     pub dlid_path_bits: u8,
+    /// The VLAN by which a datagram came to a RoCE port.
+    pub vlan: Option<u16>,
 }
 
 /// The caller's array of completions, which a poll fills from the front.
@@ -238,6 +240,10 @@ impl Slot<'_, '_> {
             (*raw).sl = wc.sl;
             (*raw).dlid_path_bits = wc.dlid_path_bits;
             (*raw).port_num = 0;
+            if let Some(vlan) = wc.vlan {
+                (*raw).wc_flags |= bindings::IB_WC_WITH_VLAN as c_int;
+                (*raw).vlan_id = vlan;
+            }
             array.next = raw.add(1);
         }
         // INVARIANT: `next` has moved on by one entry.

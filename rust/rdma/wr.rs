@@ -548,6 +548,17 @@ impl<T: ObjectTypes> SendWrs<'_, T> {
         })
     }
 
+    /// Like [`Completions::lend`](crate::wc::Completions::lend).
+    #[inline(always)]
+    pub fn lend<R>(&mut self, f: impl FnOnce(&mut Self) -> R) -> R {
+        // INVARIANT: `self` cannot be used until the copy has been written back.
+        let cursor = Cursor { ..self.cursor };
+        let mut lent = Self { cursor, ..*self };
+        let result = f(&mut lent);
+        *self = lent;
+        result
+    }
+
     /// Moves the first request to `place`. Do this before the device can complete it.
     ///
     /// # Errors

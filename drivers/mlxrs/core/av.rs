@@ -7,7 +7,11 @@ use crate::{
     hca::Hca,
     port::state::Port, //
 };
-use hca::qp::AddressVector;
+use hca::{
+    connectx::RoceDatagramSegment,
+    qp::AddressVector,
+    wqe::DatagramSegment, //
+};
 use kernel::prelude::*;
 use support::dma;
 
@@ -45,6 +49,8 @@ pub fn decode_rate(hca: &Hca, port: &Port, code: u8) -> Option<u32> {
 pub struct Av {
     /// What goes into each WQE.
     pub words: [u32; AddressVector::WORDS],
+    /// The same for the words that follow the Q_Key, which only RoCE uses.
+    pub ethernet: [u32; 2],
     /// The vector itself, if the adapter fetches it when it sends.
     _fetched: Option<dma::Block<{ AddressVector::WORDS }>>,
 }
@@ -62,6 +68,7 @@ impl Av {
         let Some(pool) = &hca.av_pool else {
             return Ok(Self {
                 words: *vector.words(),
+                ethernet: [0; 2],
                 _fetched: None,
             });
         };
@@ -69,7 +76,23 @@ impl Av {
         dma::store(block.words(), vector.words());
         Ok(Self {
             words: hca.model.av.pointer(lkey, block.address()),
+            ethernet: [0; 2],
             _fetched: Some(block),
         })
+    }
+
+    /// Completes `vector` for an Ethernet port, with the next hop and any priority and VLAN.
+    pub fn for_roce(vector: AddressVector, mac: u64, tag: Option<u16>) -> Self {
+        let segment = RoceDatagramSegment::zeroed()
+            .with_datagram(DatagramSegment::zeroed().with_address(vector))
+            .with_tagged(tag.is_some())
+            .with_vlan_tag(tag.unwrap_or(u16::MAX))
+            .with_destination_mac(mac);
+        let [words @ .., _, _, first, second] = *segment.words();
+        Self {
+            words,
+            ethernet: [first, second],
+            _fetched: None,
+        }
     }
 }

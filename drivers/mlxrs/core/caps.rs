@@ -272,6 +272,8 @@ pub struct PortCaps {
     pub infiniband: bool,
     /// It runs Ethernet.
     pub ethernet: bool,
+    /// It runs Ethernet, and carries verbs on that.
+    pub roce: bool,
     /// It could run the other protocol too.
     pub is_dual: bool,
     /// Firmware can sense which of them the cable carries.
@@ -282,6 +284,8 @@ pub struct PortCaps {
     pub mac: u64,
     /// The length of its MAC table, a power of two.
     pub macs: u16,
+    /// The length of its VLAN table.
+    pub vlans: u16,
     /// Its largest Ethernet MTU, in bytes.
     pub ethernet_mtu: u16,
     /// The length of its GID table.
@@ -303,7 +307,7 @@ impl PortCaps {
         self.infiniband.then_some(Protocol::InfiniBand).or(ethernet)
     }
 
-    /// The length of a GID, P_Key or MAC table, as far as the index fields of contexts reach.
+    /// The length of a GID, P_Key, MAC or VLAN table, as far as the index fields of contexts reach.
     pub(crate) fn table_size(log_size: u8) -> u16 {
         1 << log_size.min(7)
     }
@@ -327,11 +331,22 @@ pub struct Caps {
 }
 
 impl Caps {
-    /// The InfiniBand port `number`, counted from 1.
+    /// Port `number`, counted from 1, if it carries verbs.
     #[inline]
     pub fn port(&self, number: u8) -> Result<&PortCaps> {
         let port = self.ports.get(usize::from(number).wrapping_sub(1));
-        port.filter(|port| port.infiniband).ok_or(Error::Invalid)
+        port.filter(|port| port.infiniband || port.roce)
+            .ok_or(Error::Invalid)
+    }
+
+    /// The counter of what the QPs of a RoCE port send and receive, if firmware has counters.
+    pub fn roce_counter(&self, number: u8) -> Option<u8> {
+        // The last counter counts nothing.
+        let is_there = self.dev.counters() && u32::from(number) < self.dev.max_counters();
+        self.port(number)
+            .ok()
+            .filter(|port| port.roce && is_there)?;
+        number.checked_sub(1)
     }
 
     /// Whether any port runs `protocol`.

@@ -5,11 +5,13 @@
 //! A MAC address is a 48-bit number here, with its first byte at the top.
 
 pub mod adapter;
+mod addresses;
 pub mod cq;
 pub mod loopback;
 pub mod phy;
 pub mod port;
 pub mod qp;
+pub mod roce;
 pub mod statistics;
 pub mod steering;
 pub mod uar;

@@ -141,7 +141,7 @@ impl Hca {
     }
 
     /// Port `number`, whatever it runs.
-    pub(crate) fn any_port(&self, number: u8) -> Result<&Port> {
+    pub fn any_port(&self, number: u8) -> Result<&Port> {
         let mut all = self.ports.iter();
         all.find(|port| port.number == number).ok_or(EINVAL)
     }

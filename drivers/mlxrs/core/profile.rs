@@ -104,6 +104,9 @@ fn query_ports(cmd: &Cmd, model: &Model, caps: &mut Caps, options: &Options) -> 
     }
     for ((number, port), wanted) in (1..=caps.dev.ports()).zip(&mut caps.ports).zip(types) {
         *port = model.port.query(cmd, &caps.dev, number, wanted)?;
+        if port.ethernet && options.ethernet && caps.dev.roce() {
+            (port.roce, port.pkeys) = (true, 1);
+        }
         if port.ethernet && !options.ethernet {
             dev_notice!(cmd, "port {} is an Ethernet port, and stays down\n", number);
         }

@@ -159,6 +159,7 @@ impl<'a> SendWr<'a> {
         unsafe {
             let ud = &self.raw.wr.ud;
             (self.is_datagram && !ud.ah.is_null()).then(|| Datagram {
+                ethernet: [0; 2],
                 address: &object::data::<ibv_ah, Av>(ud.ah).words,
                 qpn: ud.remote_qpn,
                 qkey: ud.remote_qkey,

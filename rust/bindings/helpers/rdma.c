@@ -4,6 +4,7 @@
 #include <linux/mutex.h>
 #include <linux/pci.h>
 #include <linux/rcupdate.h>
+#include <linux/rtnetlink.h>
 #include <rdma/ib_umem.h>
 #include <rdma/ib_user_ioctl_cmds.h>
 #include <rdma/ib_verbs.h>
@@ -90,4 +91,37 @@ void rust_helper_wait_for_running_tasks(void)
 bool rust_helper_rdma_udata_has_attr(struct ib_udata *udata, u16 id)
 {
 	return uverbs_attr_is_valid(rdma_udata_to_uverbs_attr_bundle(udata), id);
+}
+
+int rust_helper_ib_device_set_interface(struct ib_device *device,
+					struct device *interface, u32 port)
+{
+	struct net_device *ndev;
+	int ret = -ENODEV;
+
+	/* The class itself is not exported, but no other has its name. */
+	if (!interface->class || strcmp(interface->class->name, "net"))
+		return -EINVAL;
+
+	ndev = to_net_dev(interface);
+	rtnl_lock();
+	if (ndev->reg_state == NETREG_REGISTERED)
+		ret = ib_device_set_netdev(device, ndev, port);
+	rtnl_unlock();
+	return ret;
+}
+
+void rust_helper_ib_query_interface(struct ib_device *device, u32 port,
+				    struct ib_port_attr *attr)
+{
+	struct net_device *ndev = ib_device_get_netdev(device, port);
+	enum ib_mtu mtu = ndev ? iboe_get_mtu(READ_ONCE(ndev->mtu)) : 0;
+
+	attr->ip_gids = true;
+	attr->state = ndev ? ib_get_curr_port_state(ndev) : IB_PORT_DOWN;
+	attr->phys_state = attr->state == IB_PORT_ACTIVE ?
+				   IB_PORT_PHYS_STATE_LINK_UP :
+				   IB_PORT_PHYS_STATE_DISABLED;
+	attr->active_mtu = mtu ? min(mtu, attr->max_mtu) : IB_MTU_256;
+	dev_put(ndev);
 }

@@ -29,6 +29,7 @@ impl CqFormat for ConnectX {
 
     const HAS_ARM_SEQUENCE: bool = true;
     const VERIFIES_CHECKSUMS: bool = true;
+    const HAS_ROCE: bool = true;
 
     fn doorbell_template(cqn: u32) -> [u32; 2] {
         *CqDoorbell::zeroed().with_cqn(cqn).words()
@@ -131,6 +132,7 @@ impl cqe::Cqe for Cqe {
             service_level: self.service_level(),
             path_bits: self.path_bits(),
             has_grh: self.has_grh(),
+            tag: self.has_cvlan().then_some(self.vlan_tag()),
             checksums_ok: self.transport_checksum_ok()
                 || self.ip_ok() && (self.tcp() || self.udp()) && self.checksum() == u16::MAX,
         }

@@ -5,7 +5,7 @@
 //! The adapter reads ahead. A WQE is the adapter's once the owner bit in its first word matches the
 //! lap, and each further block of 64 bytes is trusted once its first word is no longer a stamp.
 
-use super::{ConnectX, LSO_ROOM};
+use super::{roce, ConnectX, LSO_ROOM};
 use crate::{
     layout::Transport,
     memory::{Records, Ring, Slot, Uar},
@@ -95,9 +95,12 @@ impl SendFormat for ConnectX {
         // Inline data may not cross into the next block, so the rest gets a segment of its own.
         const FIRST_ROOM: usize = (PREFETCH_SIZE - ControlSegment::SIZE - InlineSegment::SIZE) / 4;
         let mut segments = HeaderWords::default();
+        let unused = packet.priority.map_or(0, |_| roce::UNUSED_BYTES);
+        // CAST: The headers have less than a hundred bytes.
+        let mut left = (size_of_val(packet.headers) as u16).saturating_sub(unused);
         for piece in packet.headers.chunks(FIRST_ROOM) {
-            // CAST: A piece has at most `FIRST_ROOM` words.
-            let length = size_of_val(piece) as u16;
+            let length = left.min(size_of_val(piece) as u16);
+            left -= length;
             segments.push(
                 InlineSegment::zeroed()
                     .with_is_inline(true)
@@ -189,6 +192,7 @@ impl SendFormat for ConnectX {
             .with_owner(counter & wq.layout.slots != 0)
             .with_big_lso_header(wqe.big_headers)
             .with_opcode(wqe.opcode)
+            .with_priority(wqe.priority)
             .with_fence(wqe.fence)
             .with_size(wqe.size)
             .with_flags(wqe.flags.with_event(wqe.flags.signaled()))

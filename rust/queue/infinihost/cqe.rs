@@ -83,6 +83,7 @@ impl cqe::Cqe for Cqe {
     #[inline(always)]
     fn source(&self) -> Source {
         Source {
+            tag: None,
             qpn: self.source_qpn(),
             lid: self.slid(),
             pkey_index: self.pkey_index(),

@@ -167,7 +167,7 @@ impl TrapAgents {
             let Ok(immutable) = (unsafe { port::immutable(device, port.into()) }) else {
                 break;
             };
-            if immutable.core_cap_flags & bindings::RDMA_CORE_CAP_IB_MAD != 0 {
+            if immutable.core_cap_flags & bindings::RDMA_CORE_CAP_IB_SMI != 0 {
                 for qp_num in [0, 1] {
                     // SAFETY: By the safety requirements.
                     agents.push(unsafe { Agent::new(device, port, qp_num) }?, GFP_KERNEL)?;

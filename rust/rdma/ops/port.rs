@@ -12,10 +12,12 @@ use crate::{
     },
     port::{
         immutable,
+        is_roce,
         validate,
         PortChange,
         PortImmutable, //
-    }, //
+    },
+    roce::RoceGid, //
 };
 
 /// Borrows a device's provider, and checks a port number.
@@ -47,6 +49,17 @@ pub(super) unsafe extern "C" fn get_port_immutable<T: Provider>(
                 pkey_tbl_len: pkeys.into(),
                 gid_tbl_len: gids.into(),
                 core_cap_flags: bindings::RDMA_CORE_PORT_IBA_IB,
+                max_mad_size: bindings::IB_MGMT_MAD_SIZE,
+            },
+            PortImmutable::Roce { gids, v2 } => bindings::ib_port_immutable {
+                pkey_tbl_len: 1,
+                gid_tbl_len: gids.into(),
+                core_cap_flags: bindings::RDMA_CORE_PORT_IBA_ROCE
+                    | if v2 {
+                        bindings::RDMA_CORE_PORT_IBA_ROCE_UDP_ENCAP
+                    } else {
+                        0
+                    },
                 max_mad_size: bindings::IB_MGMT_MAD_SIZE,
             },
             PortImmutable::Unused => bindings::ib_port_immutable {
@@ -109,8 +122,53 @@ pub(super) unsafe extern "C" fn query_port<T: Provider>(
             phys_state, lmc, sm_sl, max_vl_num, subnet_timeout, init_type_reply, active_width,
             active_speed,
         );
-        // SAFETY: `out` is the output.
-        unsafe { out.write(raw) };
+        // SAFETY: The device has its ports, and `out` is the output.
+        unsafe {
+            if is_roce(device, port.into()) {
+                bindings::ib_query_interface(device, port.into(), &raw mut raw);
+            }
+            out.write(raw);
+        }
+        Ok(())
+    })
+}
+
+/// # Safety
+///
+/// The [callback contract](super::object#callback-contract) holds.
+pub(super) unsafe extern "C" fn add_gid<T: Provider>(
+    attr: *const bindings::ib_gid_attr,
+    _context: *mut *mut c_void,
+) -> c_int {
+    errno(|| {
+        // SAFETY: The entry is valid, and is for a RoCE port of an initialised device.
+        let ((provider, port), entry) = unsafe {
+            (
+                resolve::<T>((*attr).device, (*attr).port_num)?,
+                RoceGid::from_raw(attr)?,
+            )
+        };
+        provider.add_gid(port, &entry)
+    })
+}
+
+/// # Safety
+///
+/// The [callback contract](super::object#callback-contract) holds.
+pub(super) unsafe extern "C" fn del_gid<T: Provider>(
+    attr: *const bindings::ib_gid_attr,
+    _context: *mut *mut c_void,
+) -> c_int {
+    errno(|| {
+        // SAFETY: The entry is valid, and its device is initialised until unregistration has
+        // emptied the table.
+        let ((provider, port), index) = unsafe {
+            (
+                resolve::<T>((*attr).device, (*attr).port_num)?,
+                (*attr).index,
+            )
+        };
+        provider.del_gid(port, index);
         Ok(())
     })
 }

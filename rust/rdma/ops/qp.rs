@@ -154,7 +154,10 @@ pub(super) unsafe extern "C" fn multicast<T: Provider, const ATTACH: bool>(
         if ATTACH {
             // On a device with an Ethernet port, `ib_core` only checks the LID of a QP that has
             // left reset. It would then refuse to detach this one, and could never destroy it.
-            if !MULTICAST_LIDS.contains(&lid) {
+            // SAFETY: The QP is valid. A concurrent change may write `port`, so it is read once.
+            let has_lids =
+                unsafe { !port::is_roce((*qp).device, (&raw const (*qp).port).read_volatile()) };
+            if has_lids && !MULTICAST_LIDS.contains(&lid) {
                 return Err(EINVAL);
             }
             provider.attach_mcast(data, &gid, lid)

@@ -2,7 +2,14 @@
 
 //! Addresses: those of datagrams, and the paths of connected QPs.
 
-use hca::qp::AddressVector;
+use hca::{
+    connectx::{
+        mac_from_bytes,
+        mac_to_bytes, //
+    },
+    packet::FIRST_MULTICAST_LID,
+    qp::AddressVector, //
+};
 use kernel::prelude::*;
 use mlxrs_core::{
     av::{
@@ -12,7 +19,10 @@ use mlxrs_core::{
     hal::blocks::FULL_RATE,
     hca::Hca,
     pd::Pd,
-    qp::transition::Path, //
+    qp::transition::{
+        Path,
+        RoceRoute, //
+    }, //
 };
 use rdma::{
     ah::{
@@ -26,7 +36,7 @@ use rdma::{
 };
 
 pub(crate) fn encode(hca: &Hca, attr: &AhAttr) -> Result<Path> {
-    let port = hca.port(attr.port)?;
+    let port = hca.any_port(attr.port)?;
     let limit = rate_to_mbps(attr.static_rate);
     let mut address = AddressVector::zeroed()
         .with_dlid(attr.dlid)
@@ -48,12 +58,21 @@ pub(crate) fn encode(hca: &Hca, attr: &AhAttr) -> Result<Path> {
         address,
         port: attr.port,
         service_level: attr.sl,
+        roce: attr.roce.map(|route| RoceRoute {
+            destination: mac_from_bytes(route.dmac),
+            is_v2: route.source.is_v2,
+        }),
     })
+}
+
+/// The priority and the VLAN of a RoCE path that has one.
+pub(crate) fn vlan_tag(attr: &AhAttr) -> Option<u16> {
+    Some(u16::from(attr.sl & 7) << 13 | attr.roce?.source.vlan?)
 }
 
 /// The inverse of [`encode`]. A path that was never set has no port, and decodes as empty.
 pub(crate) fn decode(hca: &Hca, path: &Path) -> AhAttr {
-    let (Ok(port), address) = (hca.port(path.port), &path.address) else {
+    let (Ok(port), address) = (hca.any_port(path.port), &path.address) else {
         return AhAttr::default();
     };
     let mbps = av::decode_rate(hca, port, address.wide_static_rate());
@@ -62,6 +81,10 @@ pub(crate) fn decode(hca: &Hca, path: &Path) -> AhAttr {
         dlid: address.dlid(),
         sl: path.service_level,
         src_path_bits: address.source_path_bits(),
+        roce: path.roce.map(|route| rdma::roce::RoceRoute {
+            dmac: mac_to_bytes(route.destination),
+            ..Default::default()
+        }),
         static_rate: mbps.and_then(mbps_to_rate).unwrap_or(0),
         grh: address.has_grh().then(|| GlobalRoute {
             dgid: address.dgid(),
@@ -89,6 +112,15 @@ impl Ah {
             .with_port(attr.port)
             .with_pd(init.pd.number())
             .with_service_level(attr.sl);
+        if let Some(route) = attr.roce {
+            // The adapter knows a multicast by its LID even here. The priority has the top bits.
+            let is_multicast = route.dmac[0] & 1 != 0;
+            let vector = vector
+                .with_dlid(if is_multicast { FIRST_MULTICAST_LID } else { 0 })
+                .with_service_level((attr.sl & 7) << 1);
+            let av = Av::for_roce(vector, mac_from_bytes(route.dmac), vlan_tag(&attr));
+            return Ok(Self { av, attr });
+        }
         let av = Av::new(
             hca,
             hca.port(attr.port)?,

@@ -8,6 +8,7 @@ use crate::{
         Client,
         CqHandler, //
     },
+    roce::Roce,
     statistics::Statistics, //
 };
 use kernel::{
@@ -25,6 +26,8 @@ use support::debugfs::DeviceDir;
 
 /// An adapter whose interrupts work, as a probe hands it to this crate.
 pub struct Parts {
+    /// Ports 1 and 2, if they carry verbs over Ethernet.
+    pub roce: [Option<Roce>; 2],
     /// The objects that its events can name.
     pub listeners: Arc<Listeners<CqHandler>>,
     /// Its EQs.
@@ -42,6 +45,7 @@ pub(crate) struct Device<Q> {
     pub(crate) files: Files,
     /// The resizes of all its CQs.
     pub(crate) resizes: Arc<Statistics>,
+    roce: [Option<Roce>; 2],
     pub(crate) queues: Q,
     pub(crate) listeners: Arc<Listeners<CqHandler>>,
     pub(crate) eqs: Arc<EqNumbers>,
@@ -56,6 +60,7 @@ impl<Q: QueueHal> Device<Q> {
         Ok(Self {
             files: Files::new(debugfs, &parts.hca, &resizes)?,
             resizes,
+            roce: parts.roce,
             queues: Q::new(&parts.hca)?,
             listeners: parts.listeners,
             eqs: parts.eqs,
@@ -63,5 +68,10 @@ impl<Q: QueueHal> Device<Q> {
             client: parts.client,
             hca: parts.hca,
         })
+    }
+
+    /// Port `number`, if it carries verbs over Ethernet.
+    pub(crate) fn roce(&self, number: u8) -> Option<&Roce> {
+        self.roce.get(usize::from(number).wrapping_sub(1))?.as_ref()
     }
 }

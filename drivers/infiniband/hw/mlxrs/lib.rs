@@ -26,6 +26,7 @@ mod qp_attr;
 mod region;
 mod register;
 mod resize;
+mod roce;
 mod srq;
 mod statistics;
 mod user_srq;
@@ -44,4 +45,5 @@ pub use register::{
     IbDevice,
     Register, //
 };
+pub use roce::Roce;
 use support::LocalModule;

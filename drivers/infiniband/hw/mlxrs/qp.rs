@@ -13,6 +13,10 @@ use crate::{
     cq::Cq,
     datapath::{
         cq::Attachment,
+        post::{
+            self,
+            Sender, //
+        },
         qp::{
             Completers,
             Queues, //
@@ -24,7 +28,14 @@ use crate::{
     srq::Srq,
     xrc::Xrcd, //
 };
-use hca::multicast::Member;
+use hca::{
+    connectx::mac_from_bytes,
+    multicast::Member,
+    packet::{
+        FIRST_MULTICAST_LID,
+        PERMISSIVE_LID, //
+    }, //
+};
 use kernel::{
     prelude::*,
     sync::{
@@ -35,6 +46,7 @@ use kernel::{
 };
 use mlxrs_core::{
     client::QueueEvents,
+    ethernet::roce::SourceAddress,
     hca::Hca,
     id::allocator::Id,
     pd::Pd,
@@ -51,9 +63,12 @@ use mlxrs_core::{
 };
 use queue::layout::{
     QpFormat,
-    Transport, //
+    QpParams,
+    Transport,
+    WqParams, //
 };
 use rdma::{
+    port::Gid,
     qp::{
         QpAttr,
         QpChange,
@@ -63,8 +78,10 @@ use rdma::{
         QpInit,
         QpState, //
     },
+    wr::SendWrs,
     Provider, //
 };
+use support::cold_path;
 
 struct KernelQp<C: Chip> {
     /// The QP's use of each distinct CQ.
@@ -96,7 +113,12 @@ impl<C: Chip> KernelQp<C> {
 
 enum Owner<C: Chip> {
     Kernel(KernelQp<C>),
-    User { _queue: UserQueue },
+    /// QP1 of a port with RoCE v2. A QP computes the ICRCs of only one version, so a twin sends the
+    /// packets of the second. It receives nothing.
+    Twinned(KernelQp<C>, KBox<Qp<C>>),
+    User {
+        _queue: UserQueue,
+    },
 }
 
 /// What posting does not need. It is boxed, so that the rest fits an allocation of half the size.
@@ -104,6 +126,10 @@ struct Control {
     /// Present while QP0 is ready to receive, because the link is up for just that long.
     link: Option<Undo>,
     hw: HwQp,
+    /// What the context of a RoCE QP names.
+    source: Option<SourceAddress>,
+    /// How often it has been attached to a multicast group.
+    groups: u32,
     /// The state that was last set or seen. The adapter may have moved on to an error state since.
     state: QpState,
     flags: QpFlags,
@@ -123,8 +149,38 @@ impl<C: Chip> Qp<C> {
     where
         P: Provider<Context = Context, Pd = Pd, Cq = Cq<C>, Srq = Srq<C>, Xrcd = Xrcd<C>>,
     {
+        let params = qp_attr::params(&device.hca, init)?;
+        let has_v2 = device.roce(init.port).is_some() && device.hca.caps.dev.roce_v2();
+        let twin = has_v2.then(|| {
+            let receive = WqParams {
+                max_wr: 1,
+                max_sge: 1,
+            };
+            Self::single(device, init, &QpParams { receive, ..params }, true)
+        });
+        let twin = twin
+            .map(|twin| Ok::<_, Error>(KBox::new(twin?, GFP_KERNEL)?))
+            .transpose()?;
+        let mut this = Self::single(device, init, &params, false)?;
+        this.owner = match (this.owner, twin) {
+            (Owner::Kernel(qp), Some(twin)) => Owner::Twinned(qp, twin),
+            (owner, _) => owner,
+        };
+        Ok(this)
+    }
+
+    /// Creates one of the adapter's QPs.
+    #[inline(never)]
+    fn single<P>(
+        device: &Device<C>,
+        init: &mut QpInit<'_, P>,
+        params: &QpParams,
+        is_twin: bool,
+    ) -> Result<Self>
+    where
+        P: Provider<Context = Context, Pd = Pd, Cq = Cq<C>, Srq = Srq<C>, Xrcd = Xrcd<C>>,
+    {
         let (hca, limits) = (&*device.hca, device.hca.limits());
-        let params = qp_attr::params(hca, init)?;
         let transport = params.transport;
         let (is_gsi, is_target) = (
             transport == Transport::Gsi,
@@ -136,23 +192,25 @@ impl<C: Chip> Qp<C> {
             _ => return Err(EINVAL),
         };
 
-        let id = (!transport.is_special())
+        let id = (!transport.is_special() || is_twin)
             .then(|| hca.tables.qps.alloc())
             .transpose()?;
         let qpn = match &id {
             Some(id) if is_target => id.name() | hca.caps.features.xrc_target_mark,
             Some(id) => id.name(),
             None => {
-                limits.special_qps
-                    + 2 * u32::from(is_gsi)
-                    + u32::from(hca.port(init.port)?.number - 1)
+                let port = match is_gsi && device.roce(init.port).is_some() {
+                    true => init.port,
+                    false => hca.port(init.port)?.number,
+                };
+                limits.special_qps + 2 * u32::from(is_gsi) + u32::from(port - 1)
             }
         };
         let handler = Arc::new(QpHandler(init.handle.clone()), GFP_KERNEL)?;
         let listing = device.listeners.qps.insert(limits.qp_index(qpn), handler)?;
 
         let (layout, ring, doorbells, owner) = if let Some(user) = init.user {
-            let (layout, (queue, doorbells)) = C::Abi::qp(hca, &user, pd, &params)?;
+            let (layout, (queue, doorbells)) = C::Abi::qp(hca, &user, pd, params)?;
             (
                 layout,
                 queue.ring.address(),
@@ -160,7 +218,7 @@ impl<C: Chip> Qp<C> {
                 Owner::User { _queue: queue },
             )
         } else {
-            let mut layout = C::Format::qp_layout(&limits.wq, &params)?;
+            let mut layout = C::Format::qp_layout(&limits.wq, params)?;
             // An XRC target has a send queue in the kernel's memory, but must never use it.
             if is_target {
                 (layout.send.capacity, layout.send.max_sge) = (0, 0);
@@ -182,6 +240,7 @@ impl<C: Chip> Qp<C> {
             qpn,
             transport,
             lso: params.lso,
+            sends_v2: is_twin,
             signal_all: init.signal_all,
             is_user: init.user.is_some() || is_target,
             pd: pd.number(),
@@ -196,6 +255,8 @@ impl<C: Chip> Qp<C> {
         let control = Control {
             link: None,
             hw: HwQp::new(setup, init.port),
+            source: None,
+            groups: 0,
             state: QpState::Reset,
             flags: init.flags,
         };
@@ -210,39 +271,113 @@ impl<C: Chip> Qp<C> {
         })
     }
 
-    /// The work queues of a kernel QP.
     #[inline]
-    pub(crate) fn queues(&self) -> Result<&Queues<C>> {
+    fn kernel(&self) -> Option<&KernelQp<C>> {
         match &self.owner {
-            Owner::Kernel(qp) => Ok(&qp.queues),
-            Owner::User { .. } => refuse_user_queue(),
+            Owner::Kernel(qp) | Owner::Twinned(qp, _) => Some(qp),
+            Owner::User { .. } => None,
         }
     }
 
-    /// How a multicast group lists the QP, and its port.
-    pub(crate) fn as_mcg_member(&self) -> (Member, u8) {
-        let control = self.control.lock();
+    /// The work queues of a kernel QP.
+    #[inline]
+    pub(crate) fn queues(&self) -> Result<&Queues<C>> {
+        match self.kernel() {
+            Some(qp) => Ok(&qp.queues),
+            None => refuse_user_queue(),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn post_send(
+        &self,
+        device: &Device<C>,
+        wrs: &mut SendWrs<'_, impl Sender>,
+    ) -> Result {
+        if let Owner::Kernel(qp) = &self.owner {
+            return post::send(device, &qp.queues, wrs);
+        }
+        cold_path();
+        let Owner::Twinned(qp, twin) = &self.owner else {
+            return refuse_user_queue();
+        };
+        let queues = [&*qp.queues, twin.queues()?];
+        wrs.lend(|wrs| post::send_by_version(device, queues, wrs))
+    }
+
+    pub(crate) fn attach(&self, device: &Device<C>, gid: Gid, lid: u16) -> Result {
+        let mut control = self.control.lock();
+        // The QP may have changed its port since the LID was checked.
+        let has_lids = device.roce(control.hw.port()).is_none();
+        if has_lids && !(FIRST_MULTICAST_LID..PERMISSIVE_LID).contains(&lid) {
+            return Err(EINVAL);
+        }
         let member = Member::zeroed()
             .with_qpn(control.hw.setup.qpn)
             .with_block_loopback(control.flags.contains(QpFlag::BlockMulticastLoopback));
-        (member, control.hw.port())
+        device.groups.attach(gid, member, control.hw.port())?;
+        control.groups = control.groups.saturating_add(1);
+        Ok(())
     }
 
-    pub(crate) fn modify(&self, hca: &Hca, change: &QpChange) -> Result {
+    pub(crate) fn detach(&self, device: &Device<C>, gid: Gid) -> Result {
         let mut control = self.control.lock();
+        device.groups.detach(gid, control.hw.setup.qpn)?;
+        control.groups = control.groups.saturating_sub(1);
+        Ok(())
+    }
+
+    pub(crate) fn modify(&self, device: &Device<C>, change: &QpChange) -> Result {
+        let Owner::Twinned(_, twin) = &self.owner else {
+            return self.modify_single(device, change);
+        };
+        for qp in [twin, self] {
+            // A failed send has stopped only the queue that it was on.
+            let is_spared = change.cur_state == Some(QpState::Sqe)
+                && qp.query(&device.hca)?.state == QpState::Rts;
+            if !is_spared {
+                qp.modify_single(device, change)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn modify_single(&self, device: &Device<C>, change: &QpChange) -> Result {
+        let (hca, mut control) = (&*device.hca, self.control.lock());
         let (from, to) = change.transition(control.state)?;
         if to == QpState::Reset {
             self.reset(&mut control);
             return Ok(());
         }
         let states = (qp_attr::state(from), qp_attr::state(to));
-        let made_by = control
-            .hw
-            .modify(hca, states, &qp_attr::change(hca, change)?)?;
+        let mut hardware_change = qp_attr::change(hca, change)?;
+        let old_port = control.hw.port();
+        let port = hardware_change.port_after(old_port, states.0);
+        // ib_core would refuse to detach it on a port with LIDs.
+        if port != old_port && control.groups != 0 && device.roce(old_port).is_some() {
+            return Err(EBUSY);
+        }
+        let roce = device.roce(port).map(|roce| &roce.hardware);
+        let is_ud = control.hw.setup.transport == Transport::Ud;
+        let source = match (roce, change.path.and_then(|path| path.roce)) {
+            (Some(roce), Some(route)) => {
+                Some(roce.source(mac_from_bytes(route.source.mac), route.source.vlan)?)
+            }
+            (Some(roce), None) if is_ud && to == QpState::Rtr => Some(roce.default_source()?),
+            // The port's interface could not be set up.
+            (None, _) if hca.caps.port(port)?.roce => return Err(EINVAL),
+            _ => None,
+        };
+        hardware_change.roce_source = source.as_ref().map(SourceAddress::indices);
+        if let Some(qp) = self.kernel().filter(|_| to == QpState::Rtr) {
+            qp.queues.is_on_roce.set(roce.is_some().into());
+        }
+        let made_by = control.hw.modify(hca, states, &hardware_change)?;
         control.state = to;
+        control.source = source.or(control.source.take());
 
         let transport = control.hw.setup.transport;
-        if let Owner::Kernel(KernelQp { queues, .. }) = &self.owner {
+        if let Some(KernelQp { queues, .. }) = self.kernel() {
             // `ib_drain_qp()` waits for this event, which a stopped adapter cannot raise.
             if made_by == MadeBy::Nobody && queues.srq.is_some() {
                 queues.handle.event(QpEvent::LastWqeReached);
@@ -267,8 +402,8 @@ impl<C: Chip> Qp<C> {
     fn reset(&self, control: &mut Control) {
         control.link = None;
         control.hw.reset();
-        control.state = QpState::Reset;
-        if let Owner::Kernel(qp) = &self.owner {
+        (control.state, control.source) = (QpState::Reset, None);
+        if let Some(qp) = self.kernel() {
             qp.attachments.iter().flatten().for_each(Attachment::reset);
             qp.queues.reset_rings();
         }

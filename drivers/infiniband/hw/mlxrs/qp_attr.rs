@@ -177,6 +177,7 @@ pub(crate) fn change(hca: &Hca, change: &QpChange) -> Result<transition::QpChang
             .migration_state
             .map(|state| encode(&MIGRATION_STATES, state)),
         dest_qp_num: change.dest_qp_num,
+        roce_source: None,
     })
 }
 

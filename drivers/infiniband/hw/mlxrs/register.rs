@@ -72,7 +72,7 @@ impl<C: Chip> IbDevice for Registration<Verbs<C>> {
 fn register<C: Chip>(parts: Parts, debugfs: &DeviceDir) -> Result<KBox<dyn IbDevice>> {
     let (hca, client) = (parts.hca.clone(), parts.client.clone());
     let (fw, features, function) = (&hca.caps.fw, &hca.caps.features, hca.function());
-    let port = hca.ports().next().ok_or(ENODEV)?;
+    let port = hca.ports().next().map_or_else(|| hca.any_port(1), Ok)?;
     let node: NodeInfo = control::get(&hca, port, Attribute::NODE_INFO, 0)?.payload();
     let description = control::get(&hca, port, Attribute::NODE_DESCRIPTION, 0)?.data();
 

@@ -26,10 +26,17 @@ use crate::{
         self,
         Requester, //
     },
+    roce::{
+        Roce,
+        DEFAULT_PKEY, //
+    },
     srq::Srq,
     xrc::Xrcd, //
 };
-use hca::mad::NodeInfo;
+use hca::mad::{
+    port_capability,
+    NodeInfo, //
+};
 use kernel::{
     prelude::*,
     sync::{
@@ -84,6 +91,7 @@ use rdma::{
         QpChange,
         QpInit, //
     },
+    roce::RoceGid,
     srq::{
         SrqAttr,
         SrqChange,
@@ -194,7 +202,10 @@ impl<C: Chip> Provider for Verbs<C> {
                 gids: port.caps.gids,
                 pkeys: port.caps.pkeys,
             },
-            Err(_) => PortImmutable::Unused,
+            Err(_) => self
+                .device
+                .roce(port)
+                .map_or(PortImmutable::Unused, Roce::immutable),
         })
     }
 
@@ -205,9 +216,26 @@ impl<C: Chip> Provider for Verbs<C> {
         }
     }
 
+    fn interface(&self, port: u8) -> Option<&kernel::device::Device> {
+        self.device.roce(port).map(|roce| &*roce.interface)
+    }
+
+    fn add_gid(&self, port: u8, entry: &RoceGid) -> Result {
+        self.device.roce(port).ok_or(EINVAL)?.add_gid(entry)
+    }
+
+    fn del_gid(&self, port: u8, index: u16) {
+        if let Some(roce) = self.device.roce(port) {
+            roce.hardware.remove_gid(index);
+        }
+    }
+
     fn query_port(&self, number: u8) -> Result<PortAttr> {
         let (Ok(port), caps) = (self.hca().port(number), &self.hca().caps) else {
-            return Ok(port::unused());
+            return Ok(self
+                .device
+                .roce(number)
+                .map_or_else(port::unused, Roce::query));
         };
         // Such firmware never says when the SL-to-VL table changes. ib_core queries the port at each
         // event, before its clients hear that it is active or that they must register again.
@@ -219,6 +247,12 @@ impl<C: Chip> Provider for Verbs<C> {
     }
 
     fn modify_port(&self, port: u8, change: &PortChange) -> Result {
+        // No agent reports a RoCE port's capabilities, but the connection manager sets its own.
+        if self.device.roce(port).is_some() {
+            let only_cm =
+                (change.set_caps | change.clear_caps) == port_capability::CONNECTION_MANAGEMENT;
+            return only_cm.then_some(()).ok_or(EOPNOTSUPP);
+        }
         let _serialised = self.capabilities.lock();
         port::modify(self.hca(), self.hca().port(port)?, change)
     }
@@ -233,14 +267,17 @@ impl<C: Chip> Provider for Verbs<C> {
 
     fn query_pkey(&self, number: u8, index: u16) -> Result<u16> {
         let Ok(port) = self.hca().port(number) else {
-            return Ok(0);
+            return Ok(self.device.roce(number).map_or(0, |_| DEFAULT_PKEY));
         };
         let mut block = self.last_block(number)?.lock();
         block.pkey(self.hca(), port, index)
     }
 
     fn process_mad(&self, request: &MadRequest<'_>, reply: &mut Mad) -> Result<MadOutcome> {
-        mad::process(self.hca(), &self.description, request, reply)
+        match self.device.roce(request.port) {
+            Some(roce) => roce.process_mad(request, reply),
+            None => mad::process(self.hca(), &self.description, request, reply),
+        }
     }
 
     fn alloc_context(&self, udata: Udata<'_>) -> impl PinInit<Context, Error> {
@@ -303,7 +340,7 @@ impl<C: Chip> Provider for Verbs<C> {
     }
 
     fn modify_qp(&self, qp: &Qp<C>, change: &QpChange) -> Result {
-        qp.modify(self.hca(), change)
+        qp.modify(&self.device, change)
     }
 
     fn query_qp(&self, qp: &Qp<C>) -> Result<QpAttr> {
@@ -312,7 +349,7 @@ impl<C: Chip> Provider for Verbs<C> {
 
     #[inline(always)]
     fn post_send(&self, qp: &Qp<C>, wrs: &mut SendWrs<'_, Self>) -> Result {
-        post::send(&self.device, qp.queues()?, wrs)
+        qp.post_send(&self.device, wrs)
     }
 
     #[inline(always)]
@@ -320,13 +357,12 @@ impl<C: Chip> Provider for Verbs<C> {
         post::receive(qp.queues()?, wrs)
     }
 
-    fn attach_mcast(&self, qp: &Qp<C>, gid: &Gid, _lid: u16) -> Result {
-        let (member, port) = qp.as_mcg_member();
-        self.device.groups.attach(*gid, member, port)
+    fn attach_mcast(&self, qp: &Qp<C>, gid: &Gid, lid: u16) -> Result {
+        qp.attach(&self.device, *gid, lid)
     }
 
     fn detach_mcast(&self, qp: &Qp<C>, gid: &Gid, _lid: u16) -> Result {
-        self.device.groups.detach(*gid, qp.as_mcg_member().0.qpn())
+        qp.detach(&self.device, *gid)
     }
 
     fn create_srq(&self, init: &mut SrqInit<'_, Self>) -> impl PinInit<Srq<C>, Error> {

@@ -2,6 +2,7 @@
 
 //! What the Ethernet ports of one adapter share.
 
+use super::addresses::AddressTable;
 use crate::{
     eq::EqNumbers,
     events::EthernetListeners,
@@ -24,6 +25,14 @@ use kernel::{
 };
 use queue::wqe::Access;
 
+/// The address tables of one port.
+pub(super) struct PortTables {
+    pub(super) macs: Arc<AddressTable>,
+    pub(super) vlans: Arc<AddressTable>,
+    /// The MAC of its interface.
+    pub(super) address: Atomic<u64>,
+}
+
 /// An adapter that is ready for Ethernet queues. The fields are in the order of teardown.
 pub struct Adapter {
     /// All bus addresses, in a PD that only these queues have.
@@ -32,8 +41,8 @@ pub struct Adapter {
     pub(super) groups: Arc<Groups>,
     pub(super) listeners: Arc<EthernetListeners>,
     pub(super) eqs: Arc<EqNumbers>,
-    /// How often a port has emptied its MAC table.
-    pub(super) mac_removals: Atomic<u32>,
+    /// Those of ports 1 and 2, if they run Ethernet.
+    pub(super) tables: [Option<PortTables>; 2],
     /// The adapter as a whole.
     pub hca: Arc<Hca>,
 }
@@ -55,13 +64,23 @@ impl Adapter {
             local_write: true,
             ..Access::default()
         };
+        let mut tables = [None, None];
+        for ((number, port), tables) in (1..).zip(&hca.caps.ports).zip(&mut tables) {
+            if port.ethernet {
+                *tables = Some(PortTables {
+                    macs: AddressTable::of_macs(&hca.cmd, number, port.macs)?,
+                    vlans: AddressTable::of_vlans(&hca.cmd, number, port.vlans)?,
+                    address: Atomic::new(port.mac),
+                });
+            }
+        }
         let adapter = Self {
+            tables,
             memory: Region::new(hca, &Pd::new(&hca.tables)?, access, extent)?,
             records: Queues::new(hca)?,
             groups: groups.clone(),
             listeners: listeners.clone(),
             eqs: eqs.clone(),
-            mac_removals: Atomic::new(0),
             hca: hca.clone(),
         };
         Ok(Arc::new(adapter, GFP_KERNEL)?)

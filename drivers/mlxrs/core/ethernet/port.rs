@@ -2,7 +2,13 @@
 
 //! The commands that set an Ethernet port up.
 
-use super::adapter::Adapter;
+use super::{
+    adapter::{
+        Adapter,
+        PortTables, //
+    },
+    addresses, //
+};
 use crate::{
     caps::PortCaps,
     client::LinkEvents,
@@ -31,7 +37,10 @@ use hca::{
 };
 use kernel::{
     prelude::*,
-    sync::Arc, //
+    sync::{
+        atomic::Relaxed,
+        Arc, //
+    }, //
 };
 
 /// The bytes of a frame's FCS.
@@ -88,8 +97,15 @@ impl Port {
     }
 
     pub(super) fn set_port(&self, setting: PortSetting) -> Command {
-        Command::on(Opcode::SET_PORT, setting.input_modifier(self.number))
-            .with_modifier(modifier::ETHERNET_PORT)
+        addresses::set_port(self.number, setting)
+    }
+
+    pub(super) fn tables(&self) -> Result<&PortTables> {
+        let tables = self
+            .adapter
+            .tables
+            .get(usize::from(self.number).wrapping_sub(1));
+        tables.and_then(Option::as_ref).ok_or(EINVAL)
     }
 
     fn set_general(&self, general: PortGeneral) -> Result {
@@ -106,8 +122,11 @@ impl Port {
 
     /// Sets the frame size and pause. From this firmware also learns the port's protocol.
     pub fn set_framing(&self, framing: Framing) -> Result {
+        let has_roce_v2 = self.hca().caps.dev.roce_v2();
         self.set_general(
             PortGeneral::zeroed()
+                .with_change_roce_v2(has_roce_v2)
+                .with_roce_v2(has_roce_v2)
                 .with_change_frame_size(true)
                 .with_frame_size((framing.max_frame + FCS_SIZE).try_into()?)
                 .with_change_rx_pause(true)
@@ -123,8 +142,9 @@ impl Port {
         self.set_general(general.with_user_mtu(mtu.try_into()?))
     }
 
-    /// The same for the interface's address, if firmware takes it.
+    /// Notes the interface's address for RoCE, and tells firmware likewise if it takes that.
     pub fn announce_address(&self, mac: u64) -> Result {
+        self.tables()?.address.store(mac, Relaxed);
         if !self.hca().caps.dev.user_mac() {
             return Ok(());
         }

@@ -28,7 +28,6 @@ use hca::{
         EthernetSpec,
         FlowRule,
         Ipv4Spec,
-        MacEntry,
         MulticastMode,
         PortSetting,
         QpnCalculation,
@@ -39,7 +38,6 @@ use hca::{
         TransportSpec,
         BROADCAST_MAC,
         CLEAR_MULTICAST_FILTER,
-        MAC_TABLE_ENTRIES,
         NO_VLAN_INDEX,
         PROTOCOL_ETHERNET,
         VLAN_MISS_INDEX, //
@@ -89,9 +87,9 @@ struct Entry {
 /// Sends a port's frames to one QP, until it is dropped.
 pub struct Steering {
     entries: KVec<Entry>,
-    /// The addresses that the MAC table was last given.
+    /// The addresses that it has put in the MAC table.
     mac_table: KVec<u64>,
-    /// The adapter's count of removals at the last repair.
+    /// The other port's count of removals at the last repair.
     mac_removals: u32,
     target: Target,
 }
@@ -116,7 +114,7 @@ impl Steering {
         let steering = Self {
             entries: KVec::new(),
             mac_table: KVec::new(),
-            mac_removals: port.adapter.mac_removals.load(Relaxed),
+            mac_removals: 0,
             target,
         };
         if steering.target.mode() == SteeringMode::A0 {
@@ -136,12 +134,19 @@ impl Steering {
             self.target.port.caps.macs.into()
         };
         let mut promiscuous = filter.promiscuous || filter.unicast.len() >= room;
-        let further = if promiscuous {
+        let mut further = if promiscuous {
             &[]
         } else {
             &filter.unicast[..]
         };
-        self.write_mac_table(address, further)?;
+        match self.write_mac_table(address, further) {
+            // RoCE has taken some of the room.
+            Err(error) if error == ENOSPC => {
+                (promiscuous, further) = (true, &[]);
+                self.write_mac_table(address, further)
+            }
+            result => result,
+        }?;
 
         let mut all_multicast = filter.all_multicast || filter.multicast.len() > MAX_GROUPS;
         let groups = if all_multicast {
@@ -198,10 +203,11 @@ impl Steering {
     /// the other too, as happens in a bond.
     pub fn repair(&mut self) -> Result {
         let port = &self.target.port;
-        let removals = port.adapter.mac_removals.load(Relaxed);
+        let other = port.adapter.tables.get(usize::from(port.number == 1));
+        let other = other.and_then(Option::as_ref);
+        let removals = other.map_or(0, |tables| tables.macs.removals.load(Relaxed));
         if removals != self.mac_removals && !port.hca().caps.dev.reassign_mac() {
-            self.target.write_mac_table(&[])?;
-            self.target.write_mac_table(&self.mac_table)?;
+            port.tables()?.macs.rewrite()?;
             self.mac_removals = removals;
         }
         Ok(())
@@ -262,7 +268,8 @@ impl Steering {
         let mut table = KVec::with_capacity(1 + further.len(), GFP_KERNEL)?;
         table.push(first, GFP_KERNEL)?;
         table.extend_from_slice(further, GFP_KERNEL)?;
-        self.target.write_mac_table(&table)?;
+        let macs = &self.target.port.tables()?.macs;
+        macs.exchange(&self.mac_table, &table)?;
         self.mac_table = table;
         Ok(())
     }
@@ -311,9 +318,9 @@ impl Steering {
 impl Drop for Steering {
     fn drop(&mut self) {
         self.remove(|_| true);
-        // The port is closed by now, so what is left of these settings steers nothing.
-        let _ = self.target.write_mac_table(&[]);
-        self.target.port.adapter.mac_removals.add(1, Relaxed);
+        if let Ok(tables) = self.target.port.tables() {
+            tables.macs.release(&self.mac_table);
+        }
     }
 }
 
@@ -420,16 +427,6 @@ impl Target {
         session.execute(
             Command::on(Opcode::WRITE_MCG, which).with_modifier(modifier::DEFAULT_GROUP),
         )?;
-        Ok(())
-    }
-
-    fn write_mac_table(&self, macs: &[u64]) -> Result {
-        let mut session = self.port.cmd().session();
-        for index in 0..MAC_TABLE_ENTRIES {
-            let valid = |&mac| MacEntry::zeroed().with_mac(mac).with_valid(true);
-            session.append(macs.get(index).map(valid).unwrap_or_default().words());
-        }
-        session.execute(self.port.set_port(PortSetting::MAC_TABLE))?;
         Ok(())
     }
 

@@ -105,6 +105,6 @@ impl HwQp {
             .cmd
             .query(Command::on(Opcode::QUERY_QP, self.setup.qpn))?;
         let context = mailbox.context();
-        Ok(Some((context, hca.model.qp.paths(&context))))
+        Ok(Some((context, hca.model.qp.paths(&context, &hca.caps))))
     }
 }

@@ -44,6 +44,8 @@ pub struct QpSetup {
     pub transport: Transport,
     /// It will be asked for large send offload.
     pub lso: bool,
+    /// It sends those packets of a QP1 that are of RoCE v2.
+    pub sends_v2: bool,
     /// Every send reports a completion.
     pub signal_all: bool,
     /// A process writes its WQEs, so it gets none of the rights of a kernel QP.
@@ -75,6 +77,26 @@ pub struct Path {
     pub port: u8,
     /// The service level.
     pub service_level: u8,
+    /// What it has besides on an Ethernet port.
+    pub roce: Option<RoceRoute>,
+}
+
+/// The way to a peer over Ethernet.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RoceRoute {
+    /// The MAC of the next hop.
+    pub destination: u64,
+    /// Whether packets go in UDP.
+    pub is_v2: bool,
+}
+
+/// The entries of its port's tables from which a RoCE QP sends.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RoceSource {
+    /// That of its MAC.
+    pub mac_index: u8,
+    /// That of its VLAN, if it has one.
+    pub vlan_index: Option<u8>,
 }
 
 /// A path with the attributes that each of a QP's two paths has for itself.
@@ -110,6 +132,17 @@ pub struct QpChange {
     pub alt_path: Option<FullPath>,
     pub migration_state: Option<MigrationState>,
     pub dest_qp_num: Option<u32>,
+    /// It comes with the path of a RoCE QP, and as a datagram QP gets ready to receive.
+    pub roce_source: Option<RoceSource>,
+}
+
+impl QpChange {
+    /// The port that it leaves a QP on, which was in `state` and last known to be on `port`.
+    pub fn port_after(&self, port: u8, state: QpState) -> u8 {
+        // A migration may have changed the port since it was set, but a new path says which it is.
+        let new_path = self.path.filter(|_| state == QpState::SQ_DRAINED);
+        self.port.or(new_path.map(|path| path.port)).unwrap_or(port)
+    }
 }
 
 /// The attributes that software remembers, because a later change depends on them.
@@ -121,6 +154,8 @@ pub struct Remembered {
     pub access: Access,
     /// The reads and atomics to serve at once.
     pub responder_depth: u8,
+    /// What tells its packets from those of other connections, for RoCE v2's UDP source port.
+    pub flow: u32,
 }
 
 /// The attributes of a QP's context that the families encode differently.
@@ -147,7 +182,7 @@ pub trait QpHal: Sync {
     ) -> Result<QpMailbox>;
 
     /// Decodes the fields that are the chip's own.
-    fn paths(&self, context: &QpContext) -> Paths;
+    fn paths(&self, context: &QpContext, caps: &Caps) -> Paths;
 }
 
 /// A change of state that is within the adapter's limits.
@@ -172,17 +207,31 @@ impl<'a> Transition<'a> {
         states: (QpState, QpState),
         change: &'a QpChange,
     ) -> Result<Self> {
-        // A migration may have changed the port since it was set, but a new path says which it is.
-        let new_path = change.path.filter(|_| states.0 == QpState::SQ_DRAINED);
         let next = Remembered {
-            port: change
-                .port
-                .or(new_path.map(|path| path.port))
-                .unwrap_or(last.port),
+            port: change.port_after(last.port, states.0),
             access: change.access.unwrap_or(last.access),
             responder_depth: change.max_dest_rd_atomic.unwrap_or(last.responder_depth),
+            flow: match (
+                change.path.map(|it| it.address.flow_label()),
+                change.dest_qp_num,
+            ) {
+                (Some(label @ 1..), _) => label,
+                // A product is the same at both ends.
+                (_, Some(peer)) => setup.qpn.wrapping_mul(peer),
+                _ if states.1 == QpState::INIT => setup.qpn,
+                _ => last.flow,
+            },
         };
         let port = caps.port(next.port)?;
+        let suits_port = |path: Path| match port.roce {
+            true => path.roce.is_some() && path.port == next.port,
+            false => path.roce.is_none(),
+        };
+        // The old path's LID bits would be taken for an index in the MAC table.
+        let needs_path = port.roce && next.port != last.port && states.0 == QpState::SQ_DRAINED;
+        if !change.path.map_or(!needs_path, suits_port) || port.roce && change.alt_path.is_some() {
+            return Err(Error::Invalid);
+        }
         if let Some(alternate) = &change.alt_path {
             if alternate.pkey_index >= caps.port(alternate.path.port)?.pkeys {
                 return Err(Error::Invalid);

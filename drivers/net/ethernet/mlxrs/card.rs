@@ -9,9 +9,13 @@ use crate::{
 };
 use hca::connectx::mac_to_bytes;
 use kernel::{
+    device::Device,
     prelude::*,
     static_lock_class,
-    sync::Arc, //
+    sync::{
+        aref::ARef,
+        Arc, //
+    }, //
 };
 use mlxrs_core::{
     caps::Protocol,
@@ -129,6 +133,13 @@ impl Interfaces {
             return Ok(None);
         };
         self.attach_ethernet(&adapter, &devlink).map(Some)
+    }
+
+    /// The port of the adapter that is under the interface with this index, and that interface.
+    pub fn port(&self, index: usize) -> Option<(HwPort, ARef<Device>)> {
+        let Registered(registration) = self.ports.get(index)?.as_ref()?;
+        let hardware = registration.driver().state.lock().hardware().ok()?.clone();
+        Some((hardware, registration.device().into()))
     }
 
     /// The ports as devlink will know them.

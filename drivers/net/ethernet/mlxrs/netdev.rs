@@ -101,7 +101,7 @@ impl Driver for Port {
         let (mut state, address) = (self.state.lock(), mac_from_bytes(bytes));
         let apply = Running::change_address;
         state.change_or_restore(|settings| &mut settings.address, address, apply)?;
-        // This is only for a management controller, and a refusal has been logged.
+        // Firmware only needs it for a management controller, and a refusal has been logged.
         let _ = state
             .hardware()
             .and_then(|port| port.announce_address(address));

@@ -25,6 +25,7 @@ const REMOTE: Remote = Remote {
     rkey: 0xabcd,
 };
 const TO: Datagram<'_> = Datagram {
+    ethernet: [0; 2],
     address: &[1, 2, 3, 4, 5, 6, 7, 8],
     qpn: 0x45_6789,
     qkey: 0x8001_0000,

@@ -3,10 +3,14 @@
 //! The packet headers that software builds for QP0 and QP1.
 
 use crate::{
-    ah::Ah,
+    ah::{
+        self,
+        Ah, //
+    },
     events::Client, //
 };
 use hca::{
+    connectx::mac_from_bytes,
     packet::{
         self,
         Bth,
@@ -18,8 +22,12 @@ use hca::{
 };
 use kernel::prelude::*;
 use mlxrs_core::hca::Hca;
-use queue::segment::HeaderWords;
+use queue::{
+    connectx::roce::Route,
+    segment::HeaderWords, //
+};
 use rdma::{
+    ah::GlobalRoute,
     wr::{
         SendFlag,
         SendOp,
@@ -30,6 +38,18 @@ use rdma::{
 
 /// The largest MTU.
 const MAX_PAYLOAD: u64 = 4096;
+
+/// A GRH without its length.
+fn grh(route: &GlobalRoute) -> Grh {
+    Grh::zeroed()
+        .with_version(packet::GRH_VERSION)
+        .with_traffic_class(route.traffic_class)
+        .with_flow_label(route.flow_label)
+        .with_next_header(packet::GRH_NEXT_IS_BTH)
+        .with_hop_limit(route.hop_limit)
+        .with_sgid(route.sgid)
+        .with_dgid(route.dgid)
+}
 
 /// The state of QP0 or QP1 that the adapter would keep for an ordinary QP.
 pub(super) struct Special {
@@ -72,7 +92,13 @@ impl Special {
             _ => return Err(EINVAL),
         };
         let payload: u64 = wr.sges().iter().map(|sge| u64::from(sge.length)).sum();
-        let lane = match (is_smi, hca.caps.features.software_vl) {
+        if address.roce.is_some() != hca.caps.port(self.port)?.roce {
+            return Err(EINVAL);
+        }
+        let lane = match (
+            is_smi,
+            hca.caps.features.software_vl && address.roce.is_none(),
+        ) {
             (true, _) => packet::MANAGEMENT_VL,
             (false, true) => hca.port(self.port)?.cache.virtual_lane(address.sl),
             (false, false) => 0,
@@ -103,6 +129,23 @@ impl Special {
             })
             .with_source_qpn((!is_smi).into());
 
+        self.psn = self.psn.wrapping_add(1);
+        if let Some((roce, global)) = address.roce.zip(address.grh) {
+            // A WQE has no room for immediate data after the longest headers. No MAD has any.
+            if immediate.is_some() {
+                return Err(EINVAL);
+            }
+            let route = Route {
+                destination: mac_from_bytes(roce.dmac),
+                source: mac_from_bytes(roce.source.mac),
+                tag: ah::vlan_tag(address),
+                is_v2: roce.source.is_v2,
+                grh: grh(&global),
+            };
+            let padded = payload.next_multiple_of(4).try_into()?;
+            return Ok((route.headers((bth, deth), padded), route.flags()));
+        }
+
         let transport_words = Bth::WORDS
             + Deth::WORDS
             + immediate.as_slice().len()
@@ -130,22 +173,13 @@ impl Special {
         let mut headers = HeaderWords::default();
         headers.push(lrh.words());
         if let Some(route) = &address.grh {
-            let grh = Grh::zeroed()
-                .with_version(packet::GRH_VERSION)
-                .with_traffic_class(route.traffic_class)
-                .with_flow_label(route.flow_label)
-                .with_payload_length((transport_words * 4).try_into()?)
-                .with_next_header(packet::GRH_NEXT_IS_BTH)
-                .with_hop_limit(route.hop_limit)
-                .with_sgid(route.sgid)
-                .with_dgid(route.dgid);
-            headers.push(grh.words());
+            let length = (transport_words * 4).try_into()?;
+            headers.push(grh(route).with_payload_length(length).words());
         }
         headers.push(bth.words());
         headers.push(deth.words());
         headers.push(immediate.as_slice());
 
-        self.psn = self.psn.wrapping_add(1);
         let route = SendFlags::zeroed()
             .with_vl15(is_smi)
             .with_keep_source_lid(permissive)

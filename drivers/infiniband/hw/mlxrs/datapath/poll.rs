@@ -87,7 +87,7 @@ pub(super) fn take_success<Q: QueueHal>(
         // Datagrams and SRQs are not rare, but this gives the other two branches the registers.
         cold_path();
         let cqe = CqeOf::<Q>::new(cqe::read(entry, u8::MAX));
-        let wc = wc::received_on::<Q::Format>(&cqe, queues.send.transport)?;
+        let wc = wc::received_on(&cqe, queues)?;
         match &queues.srq {
             Some(srq) => {
                 let end = ends.receive.as_ref()?;
@@ -133,7 +133,7 @@ pub(super) fn complete<Q: QueueHal>(
     let wc = match cqe.error() {
         Some(error) => wc::failed(error, origin.is_send),
         None if origin.is_send => wc::sent(&cqe)?,
-        None => wc::received_on::<Q::Format>(&cqe, queues.send.transport)?,
+        None => wc::received_on(&cqe, queues)?,
     };
     let wc = amend(wc, origin.is_send);
     match &queues.srq {

@@ -85,6 +85,8 @@ enum Kind {
     Connected,
     Datagram,
     Packet,
+    /// The same, but only the first request of the chain.
+    OnePacket,
 }
 
 /// Finds room for a request with `sges` entries.
@@ -120,6 +122,23 @@ pub(crate) fn send<Q: QueueHal>(
     )
 }
 
+/// Posts to a QP1 that has a send queue for each version of RoCE.
+#[inline(never)]
+pub(crate) fn send_by_version<Q: QueueHal>(
+    device: &Device<Q>,
+    [v1, v2]: [&Queues<Q>; 2],
+    wrs: &mut SendWrs<'_, impl Sender>,
+) -> Result {
+    while let Some(wr) = wrs.first() {
+        let route = wr.datagram().and_then(|to| to.ah.attr.roce);
+        let is_v2 = route.is_some_and(|route| route.source.is_v2);
+        let queues = if is_v2 { v2 } else { v1 };
+        let post = |state: &mut _| send_chain(Kind::OnePacket, device, queues, state, wrs);
+        queues.send_lock.with(post)?;
+    }
+    Ok(())
+}
+
 #[inline(always)]
 fn send_chain<Q: QueueHal>(
     kind: Kind,
@@ -152,10 +171,15 @@ fn commit_sends<Q: QueueHal>(
         let wqe = match kind {
             Kind::Connected => connected(queues, slot, wr),
             Kind::Datagram => datagram(queues, slot, wr),
-            Kind::Packet => packet(device, queues, &mut state.special, counter, wr),
+            Kind::Packet | Kind::OnePacket => {
+                packet(device, queues, &mut state.special, counter, wr)
+            }
         }?;
         wrs.post(place)?;
         send.commit(batch, (counter, slot), wqe, &queues.doorbells);
+        if matches!(kind, Kind::OnePacket) {
+            break;
+        }
     }
     Ok(())
 }
@@ -190,6 +214,7 @@ fn in_registers(
         big_headers,
         flags,
         address,
+        ..
     }: Wqe,
 ) -> Wqe {
     let flags = SendFlags::from_words(*flags.words());
@@ -198,6 +223,8 @@ fn in_registers(
         size,
         fence,
         big_headers,
+        // Only the WQEs of QP1 have one, and they do not come this way.
+        priority: 0,
         flags,
         address,
     }
@@ -288,6 +315,7 @@ fn destination<'a>(wr: SendWr<'a, impl Sender>) -> Result<Datagram<'a>> {
     let to = wr.datagram().ok_or(EINVAL)?;
     Ok(Datagram {
         address: &to.ah.av.words,
+        ethernet: to.ah.av.ethernet,
         qpn: to.remote_qpn,
         qkey: to.remote_qkey,
     })
@@ -349,12 +377,14 @@ fn packet<Q: QueueHal>(
             lkey: queues.local_dma_lkey,
         };
     }
+    let path = wr.datagram().map(|to| &to.ah.attr);
     let has_immediate = matches!(wr.op(), SendOp::SendWithImm(_));
     let wqe = builder(queues, queues.send.wq.slot(counter), wr);
     Ok(send::packet::<Q::Format>(
         wqe,
         &Packet {
             headers,
+            priority: path.and_then(|path| path.roce.map(|_| path.sl)),
             copy,
             has_immediate,
             route,

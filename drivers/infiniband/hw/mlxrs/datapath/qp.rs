@@ -55,7 +55,8 @@ use rdma::{
 use support::{
     dma,
     new_irq_lock,
-    IrqLock, //
+    IrqLock,
+    Volatile, //
 };
 
 /// What the lock of a send queue guards.
@@ -77,6 +78,8 @@ pub(crate) struct Completers {
 pub(crate) struct Queues<Q: QueueHal> {
     /// The QP is connected and has no SRQ, which is the case that polling is fastest for.
     pub(super) has_plain_receives: bool,
+    /// Not zero if its port is an Ethernet port. That is settled before it can receive.
+    pub(crate) is_on_roce: Volatile<u32>,
     /// The key that reaches all bus addresses in the QP's PD.
     pub(super) local_dma_lkey: u32,
     /// Copied from the QP's layout.
@@ -116,6 +119,7 @@ impl<Q: QueueHal> Queues<Q> {
 
         let queues = try_pin_init!(Self {
             has_plain_receives: transport.is_connected() && srq.is_none(),
+            is_on_roce: Volatile::default(),
             local_dma_lkey: init.local_dma_lkey,
             packet_headers: layout.packet_headers,
             pages,

@@ -2,17 +2,18 @@
 
 //! Translating what a CQE says into a work completion.
 
+use super::qp::Queues;
 use hca::wqe::{
     SendOpcode,
     Syndrome, //
 };
+use mlxrs_core::records::QueueHal;
 use queue::{
     cq::CqFormat,
     cqe::{
         Cqe,
         Received, //
-    },
-    layout::Transport, //
+    }, //
 };
 use rdma::wc::{
     Wc,
@@ -158,15 +159,28 @@ pub(super) fn received<E: Cqe>(cqe: &E) -> Option<Wc> {
     Some(wc)
 }
 
-/// The same for any `transport`. A datagram's completion also says where it came from.
+/// The same for any QP. A datagram's completion also says where it came from.
 #[inline(always)]
-pub(super) fn received_on<F: CqFormat>(cqe: &F::Cqe, transport: Transport) -> Option<Wc> {
+pub(super) fn received_on<Q: QueueHal>(
+    cqe: &<Q::Format as CqFormat>::Cqe,
+    queues: &Queues<Q>,
+) -> Option<Wc> {
     let wc = received(cqe)?;
-    if transport.is_connected() {
+    if queues.send.transport.is_connected() {
         return Some(wc);
     }
     let source = cqe.source();
-    let checksums_ok = F::VERIFIES_CHECKSUMS && source.checksums_ok;
+    if Q::Format::HAS_ROCE && queues.is_on_roce.get() != 0 {
+        return Some(Wc {
+            flags: wc.flags | WcFlag::Grh,
+            src_qp: source.qpn,
+            vlan: source.tag.map(|tag| tag & 0xfff),
+            // CAST: The priority has three bits.
+            sl: source.tag.map_or(0, |tag| (tag >> 13) as u8),
+            ..wc
+        });
+    }
+    let checksums_ok = Q::Format::VERIFIES_CHECKSUMS && source.checksums_ok;
     Some(Wc {
         flags: wc
             .flags

@@ -302,6 +302,7 @@ impl BootHal for ConnectX {
             .with_log_responder_depth(log2(limits.responder_depth))
             .with_cmpt_base(plan[Kind::Cmpt].base)
             .with_log_uars(log2(limits.uars.end) + LOG_PAGES_PER_HOST_PAGE)
+            .with_counters(caps.roce_counter(1).or(caps.roce_counter(2)).is_some())
     }
 
     fn after_init_hca(&self, cmd: &Cmd, caps: &mut Caps) -> Result {

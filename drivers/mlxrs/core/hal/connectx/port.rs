@@ -78,6 +78,8 @@ impl PortHal for ConnectX {
             is_sensed,
             mac: port.mac(),
             macs: PortCaps::table_size(port.log_max_macs()),
+            vlans: PortCaps::table_size(port.log_max_vlans()),
+            roce: false,
             ethernet_mtu: port.ethernet_mtu(),
             gids: PortCaps::table_size(port.log_max_gids()),
             pkeys: PortCaps::table_size(port.log_max_pkeys()),

@@ -15,6 +15,7 @@ use crate::{
         Path,
         Paths,
         QpHal,
+        RoceRoute,
         Transition, //
     }, //
 };
@@ -32,6 +33,7 @@ use hca::{
     }, //
 };
 use queue::{
+    connectx::roce::FIRST_UDP_SOURCE_PORT,
     layout::{
         log2,
         Transport, //
@@ -59,12 +61,66 @@ fn encode_path(path: &Path, port: u8) -> wire::Path {
         .with_service_level(path.service_level)
 }
 
-fn decode_path(path: &wire::Path) -> FullPath {
+/// Adds what the path of a QP on an Ethernet port has besides.
+fn amend_for_roce(path: wire::Path, transition: &Transition<'_>) -> wire::Path {
+    let (change, mut roce) = (transition.change, wire::RocePath::zeroed().with_path(path));
+    if let Some(source) = change.roce_source {
+        let address = path.address().with_has_grh(true);
+        let path = path.with_address(address.with_source_path_bits(source.mac_index));
+        roce = roce
+            .with_path(path.with_link_type(wire::LINK_TYPE_ETHERNET))
+            .with_tagged(source.vlan_index.is_some())
+            .with_forces_vlan(source.vlan_index.is_some())
+            .with_vlan_index(source.vlan_index.unwrap_or(0));
+    }
+    if let Some((path, route)) = change.path.and_then(|it| Some((it, it.roce?))) {
+        roce = roce
+            .with_path(roce.path().with_service_level(0))
+            .with_priority(path.service_level)
+            .with_forces_priority(true)
+            .with_destination_mac(route.destination);
+    }
+    let is_gsi = transition.setup.transport == Transport::Gsi;
+    roce.with_keeps_source_mac(is_gsi && transition.states.1 == QpState::RTR)
+        .path()
+}
+
+/// Adds the version of RoCE, and the UDP port, in the transitions that set them.
+fn with_roce_v2(context: wire::QpContext, transition: &Transition<'_>) -> wire::QpContext {
+    let route = transition.change.path.and_then(|path| path.roce);
+    let is_v2 = transition.setup.sends_v2 || route.is_some_and(|route| route.is_v2);
+    let (context, flow) = (
+        wire::RoceContext::zeroed().with_qp(context),
+        transition.next.flow,
+    );
+    // CAST: Linux folds a flow label into the 14 free bits in this way.
+    let udp_port = FIRST_UDP_SOURCE_PORT | (flow ^ (flow >> 14)) as u16;
+    match transition.states {
+        (QpState::INIT, QpState::RTR) if is_v2 => context.with_version(wire::RoceVersion::V2),
+        (QpState::RTR, QpState::RTS) => context.with_udp_source_port(udp_port),
+        _ => context,
+    }
+    .qp()
+}
+
+fn decode_path(path: &wire::Path, caps: &Caps) -> FullPath {
+    let (port, roce) = (
+        1 + u8::from(path.second_port()),
+        wire::RocePath::zeroed().with_path(*path),
+    );
+    let is_roce = caps.port(port).is_ok_and(|port| port.roce);
     FullPath {
         path: Path {
             address: path.address(),
-            port: 1 + u8::from(path.second_port()),
-            service_level: path.service_level(),
+            port,
+            service_level: match is_roce {
+                true => roce.priority(),
+                false => path.service_level(),
+            },
+            roce: is_roce.then(|| RoceRoute {
+                destination: roce.destination_mac(),
+                is_v2: false,
+            }),
         },
         pkey_index: path.pkey_index().into(),
         timeout: path.ack_timeout(),
@@ -117,9 +173,19 @@ impl QpHal for ConnectX {
             (None, _) if moves_port => schedule(0, port),
             (None, _) => wire::Path::zeroed(),
         };
+        let (is_roce, counter) = (caps.port(port)?.roce, caps.roce_counter(port));
+        let path = if is_roce {
+            amend_for_roce(path, transition)
+        } else {
+            path
+        };
         let path = path
             .with_pkey_index(change.pkey_index.unwrap_or(0).try_into()?)
-            .with_counter_index(if gets_ready { NO_COUNTER } else { 0 })
+            .with_counter_index(if gets_ready {
+                counter.unwrap_or(NO_COUNTER)
+            } else {
+                0
+            })
             .with_ack_timeout(change.timeout.unwrap_or(0));
 
         let mut context = wire::QpContext::zeroed()
@@ -146,19 +212,24 @@ impl QpHal for ConnectX {
                 })
                 .with_pages(ring_pages(setup.ring.mtt));
         }
-        let optional = mailbox
-            .optional()
+        if is_roce && caps.dev.roce_v2() {
+            context = with_roce_v2(context, transition);
+        }
+        let optional = mailbox.optional();
+        let optional = optional
+            .with_primary_path(optional.primary_path() || change.roce_source.is_some())
+            .with_counter_index(gets_ready && counter.is_some())
             .with_schedule_queue(change.path.is_some() || moves_port);
         Ok(mailbox
             .with_optional(optional)
             .with_context(context.shared()))
     }
 
-    fn paths(&self, context: &QpContext) -> Paths {
+    fn paths(&self, context: &QpContext, caps: &Caps) -> Paths {
         let context = wire::QpContext::zeroed().with_shared(*context);
         Paths {
-            primary: decode_path(&context.primary_path()),
-            alternate: decode_path(&context.alternate_path()),
+            primary: decode_path(&context.primary_path(), caps),
+            alternate: decode_path(&context.alternate_path(), caps),
             rnr_retry: context.rnr_retry(),
         }
     }

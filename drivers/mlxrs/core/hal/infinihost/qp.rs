@@ -71,6 +71,7 @@ fn decode_path(path: &wire::Path) -> FullPath {
             address,
             port: address.port(),
             service_level: address.service_level(),
+            roce: None,
         },
         pkey_index: path.pkey_index().into(),
         timeout: path.ack_timeout(),
@@ -164,7 +165,7 @@ impl QpHal for InfiniHost {
             .with_context(context.shared()))
     }
 
-    fn paths(&self, context: &QpContext) -> Paths {
+    fn paths(&self, context: &QpContext, _caps: &Caps) -> Paths {
         let context = wire::QpContext::zeroed().with_shared(*context);
         Paths {
             primary: decode_path(&context.primary_path()),

@@ -4,12 +4,15 @@
 
 use hca::{
     command::{input_modifier::SQ_DRAINED_EVENT, Opcode},
+    connectx as cx,
     qp::{AddressVector, MigrationState, OptionalParams, QpMailbox, QpState as S},
 };
 use mlxrs_core::{
     caps::Caps,
     hal::{connectx::ConnectX, infinihost::InfiniHost},
-    qp::transition::{FullPath, Path, QpChange, QpHal, QpSetup, Remembered, Transition},
+    qp::transition::{
+        FullPath, Path, QpChange, QpHal, QpSetup, Remembered, RoceRoute, RoceSource, Transition,
+    },
 };
 use queue::{layout::Transport, wqe::Access, Error, Result};
 
@@ -39,6 +42,7 @@ fn setup(is_user: bool) -> QpSetup {
         qpn: 0x48,
         transport: Transport::Rc,
         lso: false,
+        sends_v2: false,
         signal_all: false,
         is_user,
         pd: 1,
@@ -57,6 +61,7 @@ const LAST: Remembered = Remembered {
     port: 1,
     access: ALL,
     responder_depth: 4,
+    flow: 0,
 };
 
 fn mailbox(hal: &dyn QpHal, states: (S, S), change: &QpChange) -> Result<QpMailbox> {
@@ -140,6 +145,7 @@ fn path(port: u8) -> Path {
         address: AddressVector::zeroed().with_dlid(0x100 + u16::from(port)),
         port,
         service_level: 4 + port,
+        roce: None,
     }
 }
 
@@ -199,7 +205,10 @@ fn both_paths_decode_as_they_were_given() {
         )
     };
     for hal in CHIPS {
-        let paths = hal.paths(&mailbox(hal, (S::INIT, S::RTR), &change).unwrap().context());
+        let paths = hal.paths(
+            &mailbox(hal, (S::INIT, S::RTR), &change).unwrap().context(),
+            &caps(),
+        );
         assert_eq!(fields(paths.primary), (0x102, 2, 6, 7, 14));
         assert_eq!(
             (fields(paths.alternate), paths.rnr_retry),
@@ -264,4 +273,64 @@ fn each_pair_of_states_has_its_command() {
         Ok((Opcode::RTS2SQD_QP, 0x48 | SQ_DRAINED_EVENT))
     );
     assert_eq!(command(S::RESET, S::RTS), Err(Error::Invalid));
+}
+
+/// Port 1 is a RoCE port of a ConnectX-3 Pro, and port 2 an InfiniBand one.
+fn roce_mailbox(states: (S, S), last: Remembered, change: &QpChange) -> Result<QpMailbox> {
+    let mut caps = caps();
+    (caps.ports[0].infiniband, caps.ports[0].roce) = (false, true);
+    caps.dev = caps.dev.with_roce_v2(true);
+    Transition::new(&caps, &setup(true), last, states, change)?.mailbox(CONNECTX, &caps)
+}
+
+fn roce_path(port: u8) -> Path {
+    let roce = Some(RoceRoute {
+        destination: 0x0200_0000_0001,
+        is_v2: true,
+    });
+    Path { roce, ..path(port) }
+}
+
+#[test]
+fn a_roce_path_has_the_drivers_indices_whatever_its_path_bits() {
+    let mut path = roce_path(1);
+    path.address = path.address.with_source_path_bits(9);
+    let change = changing(|it| {
+        it.path = Some(path);
+        it.roce_source = Some(RoceSource {
+            mac_index: 3,
+            vlan_index: Some(2),
+        });
+    });
+    let context = roce_mailbox((S::INIT, S::RTR), LAST, &change)
+        .unwrap()
+        .context();
+    let context = cx::QpContext::zeroed().with_shared(context);
+    let found = cx::RocePath::zeroed().with_path(context.primary_path());
+    assert_eq!(found.path().address().source_path_bits(), 3);
+    assert_eq!(
+        (found.tagged(), found.vlan_index(), found.priority()),
+        (true, 2, 5)
+    );
+    assert_eq!(found.destination_mac(), 0x0200_0000_0001);
+    assert_eq!(
+        cx::RoceContext::zeroed().with_qp(context).version(),
+        cx::RoceVersion::V2
+    );
+}
+
+#[test]
+fn a_path_must_be_of_its_ports_protocol() {
+    let on = |port| Remembered { port, ..LAST };
+    let to = |path| changing(|it| it.path = Some(path));
+    let (ready, drained) = ((S::INIT, S::RTR), (S::SQ_DRAINED, S::SQ_DRAINED));
+    for (states, last, change) in [
+        (ready, on(1), to(path(1))),
+        (ready, on(1), to(roce_path(2))),
+        (ready, on(2), to(roce_path(1))),
+        (drained, on(2), changing(|it| it.port = Some(1))),
+    ] {
+        assert_eq!(roce_mailbox(states, last, &change), Err(Error::Invalid));
+    }
+    assert!(roce_mailbox(ready, on(2), &to(path(2))).is_ok());
 }
