@@ -21,6 +21,7 @@ fn main() {
         HEADER,
         "--allowlist-function=ibv_.*",
         "--allowlist-type=ibv_.*",
+        "--allowlist-var=IBV_LINK_LAYER_.*",
         "--no-prepend-enum-name",
         "--with-derive-default",
         "--no-doc-comments",

@@ -3,6 +3,7 @@
 
 #include <linux/hash.h>
 #include <linux/slab.h>
+#include <rdma/ib_cache.h>
 
 #include "ulp.h"
 
@@ -69,6 +70,19 @@ static void release_mapping(void *test)
 	ib_dma_unmap_single(t->dev, t->dma, ULP_BUF_SIZE, DMA_BIDIRECTIONAL);
 }
 
+static int read_roce_address(struct ulp_test *t)
+{
+	const struct ib_gid_attr *attr = rdma_get_gid_attr(t->dev, ULP_PORT, 0);
+	int err;
+
+	if (IS_ERR(attr))
+		return PTR_ERR(attr);
+	t->gid = attr->gid;
+	err = rdma_read_gid_l2_fields(attr, NULL, t->mac);
+	rdma_put_gid_attr(attr);
+	return err;
+}
+
 /* Gives the test a PD and a zeroed buffer, mapped for the device. */
 int ulp_open(struct ulp_test *t, unsigned int pd_flags)
 {
@@ -77,6 +91,8 @@ int ulp_open(struct ulp_test *t, unsigned int pd_flags)
 	ULP_TRY(t, ib_query_port(t->dev, ULP_PORT, &port));
 	ULP_EXPECT(t, port.state, IB_PORT_ACTIVE);
 	t->lid = port.lid;
+	if (rdma_protocol_roce(t->dev, ULP_PORT))
+		ULP_TRY(t, read_roce_address(t));
 
 	t->pd = ib_alloc_pd(t->dev, pd_flags);
 	ULP_TRY(t, PTR_ERR_OR_ZERO(t->pd));
@@ -206,9 +222,14 @@ int ulp_create_srq(struct ulp_test *t, u32 max_wr, struct ib_srq **srq)
 
 struct rdma_ah_attr ulp_own_address(struct ulp_test *t)
 {
-	struct rdma_ah_attr attr = { .type = RDMA_AH_ATTR_TYPE_IB };
+	struct rdma_ah_attr attr = { .type = rdma_ah_find_type(t->dev, ULP_PORT) };
 
-	rdma_ah_set_dlid(&attr, t->lid);
+	if (attr.type == RDMA_AH_ATTR_TYPE_ROCE) {
+		rdma_ah_set_grh(&attr, &t->gid, 0, 0, 1, 0);
+		memcpy(attr.roce.dmac, t->mac, ETH_ALEN);
+	} else {
+		rdma_ah_set_dlid(&attr, t->lid);
+	}
 	rdma_ah_set_port_num(&attr, ULP_PORT);
 	return attr;
 }

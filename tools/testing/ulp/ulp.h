@@ -35,6 +35,9 @@ struct ulp_test {
 	u8 *buf;
 	u64 dma;
 	u32 lid;
+	/* Only on an Ethernet port: its first GID, and the MAC of that. */
+	union ib_gid gid;
+	u8 mac[ETH_ALEN];
 };
 
 /* Only the thread that @t belongs to may use these, since they write its report. */

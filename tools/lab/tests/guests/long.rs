@@ -122,6 +122,28 @@ fn tshark_finds_the_offloaded_checksums_of_ethernet_frames_good() {
 }
 
 #[test]
+fn tshark_decodes_roce_with_soft_roce() {
+    let directory = with_spaces();
+    let file = directory.path().join("roce.pcap");
+    let script = "if [ $LAB_GUEST = 0 ]; then rping -s -C 3 -S 5000; else
+        until rping -c -C 3 -S 5000 -a 192.0.2.1; do sleep 1; done; fi";
+    let mut command = lab("--link ethernet --chip connectx3,rxe --package tshark");
+    command.arg("--pcap").arg(&file);
+    expect_status(0, command.args(["--", "sh", "-c", script]));
+
+    for filter in [
+        "infiniband.cm.rep",
+        "infiniband.bth.opcode == 6 && infiniband.reth.dmalen == 5000",
+        "infiniband.bth.opcode == 12",
+    ] {
+        let from_the_card = format!("ip.src == 192.0.2.1 && udp.dstport == 4791 && {filter}");
+        assert_ne!(count_packets(&file, &from_the_card), 0, "{filter}");
+    }
+    let bad = "_ws.malformed || ip.checksum.status == 0";
+    assert_eq!(count_packets(&file, bad), 0);
+}
+
+#[test]
 fn a_package_that_debian_lacks_is_a_bad_option() {
     let (_, stderr) = expect_status(2, &mut lab("--check --package tsharkk"));
     assert!(stderr.contains("locate package tsharkk"), "{stderr}");

@@ -116,6 +116,13 @@ fn exchange(peer: &mut (impl Read + Write), ours: u64) -> Result<u64> {
     Ok(u64::from_be_bytes(theirs))
 }
 
+fn exchange_gid(peer: &mut (impl Read + Write), ours: [u8; 16]) -> Result<[u8; 16]> {
+    let ours = u128::from_be_bytes(ours);
+    let high = exchange(peer, (ours >> 64) as u64)?;
+    let low = exchange(peer, ours as u64)?;
+    Ok(((u128::from(high) << 64) | u128::from(low)).to_be_bytes())
+}
+
 struct End {
     qp: Qp,
     spec: QpSpec,
@@ -152,10 +159,12 @@ impl End {
             receives: Sequence::default(),
             report: Report::default(),
         };
-        let lid = exchange(peer, pd.device.address()?.lid.into())?.try_into()?;
+        let own = pd.device.address()?;
+        let lid = exchange(peer, own.lid.into())?.try_into()?;
+        let gid = own.gid.map(|gid| exchange_gid(peer, gid)).transpose()?;
         let qp = exchange(peer, end.qp.number().into())?.try_into()?;
         end.qp
-            .connect(Address { lid, gid: None }, qp, Qp::RETRY_FOREVER)?;
+            .connect(Address { lid, gid }, qp, Qp::RETRY_FOREVER)?;
         end.refill()?;
         Ok(end)
     }

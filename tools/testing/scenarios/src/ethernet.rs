@@ -54,6 +54,54 @@ pub fn changed(
     settle(pair)
 }
 
+/// Runs traffic to the interface `upper`, which `make` creates on guest 1.
+pub fn through(fabric: &Fabric, make: &str, body: impl FnOnce() -> Result<()>) -> Result<()> {
+    let pair @ [near, far] = fabric.pair();
+    let address = far.address();
+    // Otherwise `eth0` would answer ARP for `upper`, and the traffic would go round that.
+    let arp_ignore = "/proc/sys/net/ipv4/conf/eth0/arp_ignore";
+    far.write(arp_ignore, "1")?;
+    far.run(&format!(
+        "ip address flush dev eth0 scope global && {make} && ip address add {address}/24 dev upper && ip link set upper up"
+    ))?;
+    near.run("ip neighbour flush dev eth0")?;
+    exchange(pair)?;
+    let mac = far.run("cat /sys/class/net/upper/address")?;
+    near.run(&format!("ip neighbour show {address} | grep {mac}"))?;
+    body()?;
+    far.write(arp_ignore, "0")?;
+    far.run("ip link delete upper && lab-up fabric")?;
+    near.run("ip neighbour flush dev eth0")?;
+    settle(pair)
+}
+
+/// Bonds guest 1's ports, and pulls each cable in turn. `body` is given the port that is left.
+pub fn with_bond(fabric: &Fabric, body: impl Fn(u8) -> Result<()>) -> Result<()> {
+    let far = fabric.guest(1);
+    let make = "ip link add upper type bond mode active-backup miimon 100 &&
+        for port in eth0 eth1; do ip link set $port down && ip link set $port master upper || exit; done";
+    through(fabric, make, || {
+        for (pulled, left) in [(1, 2), (2, 1)] {
+            far.run(&format!("lab-fabric pull guest1:{pulled}"))?;
+            far.wait_for(&format!(
+                "grep -x eth{} /sys/class/net/upper/bonding/active_slave",
+                left - 1
+            ))?;
+            body(left)?;
+            far.run(&format!("lab-fabric plug guest1:{pulled}"))?;
+        }
+        Ok(())
+    })
+}
+
+/// Runs `body` with the addresses of both ends in a VLAN.
+pub fn with_vlan(pair: Pair<'_>, body: impl FnOnce(&[String; 2]) -> Result<()>) -> Result<()> {
+    let add = "ip link add link eth0 name tagged type vlan id 100 &&
+        ip address add 203.0.113.$((LAB_GUEST + 1))/24 dev tagged && ip link set tagged up";
+    let addresses = pair.map(|guest| format!("203.0.113.{}", guest.index() + 1));
+    changed(pair, [add, "ip link delete tagged"], || body(&addresses))
+}
+
 pub const XDP_DROP: &str = "1";
 
 /// Compiles the program that [`under_xdp`] needs in `/lab`. A guest would take long over that.

@@ -12,7 +12,7 @@ use mlxrs_lab::{
 };
 
 use crate::counts::Counts;
-use crate::setup::{Setup, HIGH_MEMORY, IOMMU};
+use crate::setup::{Setup, HIGH_MEMORY, IOMMU, RXE_PEER};
 
 /// The limit on any one command. It only has to tell a hang from a busy host.
 const TIMEOUT: Duration = Duration::from_secs(300);
@@ -66,6 +66,7 @@ impl Fabric {
             links: setup.links(),
             module_params: setup.module_params()?,
             high_memory: setup.has_option(HIGH_MEMORY),
+            rxe_guests: Vec::from_iter(setup.has_option(RXE_PEER).then_some(1)),
             iommu: setup.has_option(IOMMU),
             files: test_programs(setup.kernel)?,
             ..Config::default()
@@ -231,7 +232,7 @@ impl Guest<'_> {
     fn poll(&self, condition: &str, pause: f32) -> Result<()> {
         let script = format!(
             "clock() {{ IFS=. read -r now _ </proc/uptime; }}; clock; end=$((now + {WAIT_SECONDS}))
-             until last=$({condition} 2>&1); do
+             until last=$( {condition} 2>&1); do
                  clock; [ $now -lt $end ] || {{ echo \"$last\"; exit 1; }}; sleep {pause}
              done"
         );

@@ -8,7 +8,10 @@ use mlxrs_lab::Kernel::{self, Debug, Stock};
 
 use mlxrs_lab::Provider;
 
-use crate::setup::{Setup, BOTH_LINKS, DUAL_PORTS, ETHERNET, FLOW_RULES, HIGH_MEMORY, IOMMU};
+use crate::setup::{
+    Setup, BOTH_LINKS, DUAL_PORTS, DUAL_SECOND_PORT, ETHERNET, FLOW_RULES, HIGH_MEMORY, IOMMU, PRO,
+    ROCE, RXE_PEER,
+};
 use crate::suite::{Scenario, Tier};
 
 const CHIPS: [Chip; 3] = [Connectx3, Tavor, Arbel];
@@ -176,6 +179,27 @@ const ETHERNET_VARIANTS: &[(&[&str], &[Kernel])] = &[
     (DUAL_PORTS, &[Stock, Debug]),
 ];
 
+/// RoCE v2 between two adapters and against Soft-RoCE, and v1 beside InfiniBand.
+const ROCE_V2: &[&str] = &[ETHERNET, PRO, ROCE, DUAL_SECOND_PORT];
+const ROCE_VARIANTS: [&[&str]; 2] = [&[ETHERNET, PRO, ROCE, RXE_PEER], &[BOTH_LINKS, ROCE]];
+
+/// The scenarios for InfiniBand that run in [`ROCE_V2`] too.
+const ALSO_ON_ROCE: &[&str] = &[
+    "user_rdma_read",
+    "user_immediate",
+    "user_atomics",
+    "user_xrc_traffic",
+    "user_resize_traffic",
+    "kernel_datagram",
+    "kernel_masked_atomics",
+    "kernel_remote_invalidation",
+    "kernel_resize_traffic_polled",
+    "kernel_srq_growth_under_traffic",
+    "storage_nvme",
+    "storage_nfs",
+    "open_mpi",
+];
+
 /// Scenarios beyond the core list that a quirk needs, to have any effect.
 const FOR_QUIRKS: &[(&str, &str)] = &[
     ("gid-without-grh", "ud_pingpong"),
@@ -231,6 +255,10 @@ const QUICK: &[(&str, Option<&[&str]>)] = &[
         "connectx3+link=ethernet/rust/stock",
         Some(&["net_ipv4", "net_rings_under_traffic"]),
     ),
+    (
+        "connectx3+link=ethernet+device=1007+roce=on+rxe-peer/rust/stock",
+        Some(&["roce_rping"]),
+    ),
     ("tavor/rust/stock", Some(QUICK_INFINIHOST)),
     ("arbel/rust/stock", Some(QUICK_INFINIHOST)),
 ];
@@ -266,6 +294,11 @@ fn ethernet_setups() -> Vec<Setup> {
         ..Setup::new(&[Connectx3], drivers, kernel)
     };
     let mut setups = vec![setup(&[ETHERNET], &[Rust, C], Stock)];
+    setups.push(setup(ROCE_V2, &[Rust, C], Stock));
+    setups.push(setup(ROCE_V2, &[Rust], Debug));
+    for options in [ROCE_V2].into_iter().chain(ROCE_VARIANTS) {
+        setups.extend([C, Rust].map(|driver| setup(options, &[driver], Stock)));
+    }
     let plain = (&[ETHERNET][..], &[Stock, Debug][..]);
     for &(options, kernels) in [&plain].into_iter().chain(ETHERNET_VARIANTS) {
         setups.push(setup(options, &[C], Stock));
@@ -317,6 +350,10 @@ pub fn runs(tier: Tier, setup: &Setup, scenario: &Scenario) -> bool {
 fn in_matrix(setup: &Setup, scenario: &Scenario) -> bool {
     if setup.has_our_provider() && !scenario.uses_provider {
         return false;
+    }
+    if setup.has_roce() {
+        let is_shared = setup.options == ROCE_V2 && ALSO_ON_ROCE.contains(&scenario.name.as_str());
+        return (scenario.name.starts_with("roce_") || is_shared) && scenario.suits(setup);
     }
     if setup.has_interfaces() {
         let is_for_it = scenario.name.starts_with("net_") || scenario.name == "load";
@@ -386,6 +423,8 @@ fn has_its_turn(setup: &Setup, scenario: &Scenario) -> bool {
     let needs_debug = !in_matrix(&with(Stock), scenario);
     let chosen = chosen_chips(setup, scenario);
     match (&setup.chips[..], &setup.drivers[..], setup.kernel) {
+        (_, [Rust], Stock) if setup.options == ROCE_V2 => !in_matrix(&with(Debug), scenario),
+        _ if setup.has_roce() => true,
         _ if setup.has_interfaces() => {
             let plain = Setup {
                 options: &[ETHERNET],

@@ -15,8 +15,21 @@ pub const BOTH_LINKS: &str = "link=ethernet,infiniband";
 /// Has the driver use device-managed steering.
 pub const FLOW_RULES: &str = "flow-rules";
 /// Both ports can run either protocol, and sense Ethernet.
-pub const DUAL_PORTS: &[&str] = &[ETHERNET, "port1=sense-eth", "port2=sense-eth"];
-const OF_THE_LAB: [&str; 5] = [HIGH_MEMORY, IOMMU, ETHERNET, BOTH_LINKS, FLOW_RULES];
+pub const DUAL_PORTS: &[&str] = &[ETHERNET, "port1=sense-eth", DUAL_SECOND_PORT];
+pub const DUAL_SECOND_PORT: &str = "port2=sense-eth";
+pub const ROCE: &str = "roce=on";
+/// A ConnectX-3 Pro, whose RoCE includes v2.
+pub const PRO: &str = "device=1007";
+/// Guest 1 has virtio-net and Soft-RoCE in place of an adapter.
+pub const RXE_PEER: &str = "rxe-peer";
+const OF_THE_LAB: &[&str] = &[
+    HIGH_MEMORY,
+    IOMMU,
+    ETHERNET,
+    BOTH_LINKS,
+    FLOW_RULES,
+    RXE_PEER,
+];
 
 /// What a link or one of the emulator's profiles implies, as far as scenarios depend on it.
 const PROFILES: &[(&str, &[&str])] = &[
@@ -135,6 +148,10 @@ impl Setup {
     /// Whether the lab sets Ethernet interfaces up.
     pub fn has_interfaces(&self) -> bool {
         self.value_of("link").is_some()
+    }
+
+    pub fn has_roce(&self) -> bool {
+        self.has_option(ROCE)
     }
 
     pub fn links(&self) -> [Link; 2] {

@@ -152,23 +152,28 @@ impl Device {
         Ok(u16::from_be(pkey))
     }
 
-    /// A path from port `from` to port `to`, or `ENETDOWN` unless that is ACTIVE.
-    pub fn path(&self, from: u8, to: u8) -> Result<sys::ibv_ah_attr> {
-        let attr = self.port(to)?;
+    /// `ENETDOWN` unless the port is ACTIVE. An Ethernet port is known by its first GID.
+    fn address_of(&self, port: u8) -> Result<Address> {
+        let attr = self.port(port)?;
         if attr.state != sys::IBV_PORT_ACTIVE {
             return Err(Errno::ENETDOWN);
         }
+        let is_ethernet = u32::from(attr.link_layer) == sys::IBV_LINK_LAYER_ETHERNET;
+        let gid = is_ethernet.then(|| self.gid(port, 0)).transpose()?;
+        Ok(Address { lid: attr.lid, gid })
+    }
+
+    /// A path from port `from` to port `to`, or `ENETDOWN` unless that is ACTIVE.
+    pub fn path(&self, from: u8, to: u8) -> Result<sys::ibv_ah_attr> {
         Ok(sys::ibv_ah_attr {
-            dlid: attr.lid,
             port_num: from,
-            ..Default::default()
+            ..self.address_of(to)?.attributes()
         })
     }
 
     /// The port's own address, or `ENETDOWN` unless it is ACTIVE.
     pub fn address(&self) -> Result<Address> {
-        let lid = self.path(PORT, PORT)?.dlid;
-        Ok(Address { lid, gid: None })
+        self.address_of(PORT)
     }
 
     /// Takes the next asynchronous event.

@@ -53,8 +53,7 @@ impl Cause {
 pub const CAUSES: &[Cause] = &[
     Cause::new(
         "Ethernet",
-        "The test needs an Ethernet port. These runs have InfiniBand on both ports, and the \
-         emulator has no RoCE.",
+        "The test needs an Ethernet port. These runs have InfiniBand on both ports.",
     )
     .skips(&[("", "on Ethernet link layer"), ("", "skip RoCE test")]),
     Cause::new(

@@ -23,6 +23,7 @@ mod ports;
 mod programs;
 mod provider;
 mod recovery;
+mod roce;
 mod soak;
 mod storage;
 mod topologies;
@@ -182,7 +183,12 @@ impl Scenario {
     }
 
     pub fn applies(&self, setup: &Setup) -> bool {
-        (self.protocols)(setup) && self.conditions.iter().all(|holds| holds(setup))
+        (self.protocols)(setup) && self.suits(setup)
+    }
+
+    /// The same, whatever the ports run.
+    pub fn suits(&self, setup: &Setup) -> bool {
+        self.conditions.iter().all(|holds| holds(setup))
     }
 
     pub fn name_in(&self, setup: &Setup) -> String {
@@ -218,6 +224,7 @@ pub fn all() -> Vec<Scenario> {
         ports::scenarios(),
         network::scenarios(),
         ethernet::scenarios(),
+        roce::scenarios(),
         programs::scenarios(),
         provider::scenarios(),
         user::scenarios(),

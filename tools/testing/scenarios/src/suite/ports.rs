@@ -49,7 +49,7 @@ fn load(fabric: &Fabric) -> Result<()> {
     })
 }
 
-/// There is no RoCE, so the RDMA device shows the port as down.
+/// This firmware has no RoCE, so the RDMA device shows the port as down.
 fn expect_ethernet_port_down(guest: Guest<'_>, port: u8) -> Result<()> {
     let directory = guest.port_directory(port)?;
     let state = guest.run(&format!("cat {directory}/link_layer {directory}/state"))?;

@@ -27,7 +27,7 @@ pub fn scenarios() -> Vec<Scenario> {
         perftest("ib_write_bw", "ib_write_bw", 65536, 500).core(),
         perftest("ib_read_bw", "ib_read_bw", 65536, 500),
         perftest("ib_send_bw", "ib_send_bw", 65536, 500),
-        between("rping", rping).when(Setup::is_stock),
+        between("rping", |pair| rping_to(pair, &pair[1].address())).when(Setup::is_stock),
     ];
     let slow = [
         pingpong("uc_pingpong", "ibv_uc_pingpong"),
@@ -67,7 +67,12 @@ fn xsrq_pingpong([client, server]: Pair<'_>) -> Result<()> {
     Ok(())
 }
 
-fn perftest([client, server]: Pair<'_>, command: &str, size: u32, iterations: u32) -> Result<()> {
+pub fn perftest(
+    [client, server]: Pair<'_>,
+    command: &str,
+    size: u32,
+    iterations: u32,
+) -> Result<()> {
     // The atomic tests refuse to be told their one size.
     let size_option = match command.contains("atomic") {
         true => String::new(),
@@ -90,9 +95,9 @@ fn over_cm([client, server]: Pair<'_>, port: u16, commands: [&str; 2]) -> Result
 }
 
 /// The server reads each ping and writes it back, and the client compares the two.
-fn rping(pair: Pair<'_>) -> Result<()> {
+pub fn rping_to(pair: Pair<'_>, server: &str) -> Result<()> {
     const COUNT: usize = 20;
-    let command = format!("rping -a {} -C {COUNT} -S 3000 -V", pair[1].address());
+    let command = format!("rping -a {server} -C {COUNT} -S 3000 -V");
     let commands = [&format!("{command} -c -v"), &format!("{command} -s")];
     let [output, _] = over_cm(pair, 7174, commands.map(String::as_str))?;
     let pings = output.matches("ping data: rdma-ping-").count();
@@ -100,7 +105,7 @@ fn rping(pair: Pair<'_>) -> Result<()> {
     Ok(())
 }
 
-fn cm_example(pair: Pair<'_>, program: &str, port: u16) -> Result<()> {
+pub fn cm_example(pair: Pair<'_>, program: &str, port: u16) -> Result<()> {
     let command = |role| format!("{program} -C 20 -S 1000 {role} {}", pair[1].address());
     for output in over_cm(pair, port, [&command("-s"), &command("-b")])? {
         let finished = output.contains("data transfers complete");

@@ -159,6 +159,8 @@ fn is_left_out((step, kind, structure): &Place, field: &str) -> bool {
         | (_, "pages.log_page_size") => true,
         // IPoIB draws the first, and TCP decides the others.
         (_, "shared.send_psn" | "shared.receive_psn") => *step == START,
+        // rdma_cm derives it from a random port.
+        ("QpContext", "primary_path.address.flow_label") => *step == START,
         ("DataSegment" | "InlineSegment", "length") | ("", "size") => {
             *step == START && kind.contains(" UD") || kind.starts_with("request Ethernet")
         }
@@ -185,6 +187,8 @@ fn shown(kind: &str, field: &str, value: &str) -> String {
             }
             _ => true,
         },
+        // RoCE v2's UDP source port, which comes from the QPNs or the flow label.
+        Some("unnamed_0x80") => kind.starts_with("RTR2RTS_QP"),
         name => name.is_some_and(|name| ADDRESSES.contains(&name)),
     };
     match digits.as_bytes() {

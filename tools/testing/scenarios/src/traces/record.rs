@@ -11,7 +11,7 @@ use clap::ValueEnum;
 use mlxrs_lab::{Chip, Driver, Kernel, Stage};
 
 use crate::fabric::Fabric;
-use crate::setup::{Setup, ETHERNET, FLOW_RULES};
+use crate::setup::{Setup, ETHERNET, FLOW_RULES, PRO, ROCE};
 use crate::suite;
 use crate::workload::{in_connected_mode, iperf_and_ping, ping};
 
@@ -54,6 +54,9 @@ const ETHERNET_SCENARIOS: &[&str] = &[
     "net_flow_rules",
 ];
 
+/// These make one step too.
+const ROCE_SCENARIOS: &[&str] = &["roce_rping", "roce_v1_on_a_pro", "roce_ipv6", "roce_vlan"];
+
 /// The first step: loading the driver, and IPoIB in both modes or all of Ethernet.
 pub(super) const START: &str = "start";
 
@@ -66,6 +69,8 @@ pub enum Subject {
     Ethernet,
     /// Ethernet with device-managed steering
     FlowRules,
+    /// A ConnectX-3 Pro with RoCE
+    Roce,
 }
 
 impl Subject {
@@ -76,6 +81,7 @@ impl Subject {
             Self::Arbel => (Chip::Arbel, &["trace"]),
             Self::Ethernet => (Chip::Connectx3, &["trace", ETHERNET]),
             Self::FlowRules => (Chip::Connectx3, &["trace", ETHERNET, FLOW_RULES]),
+            Self::Roce => (Chip::Connectx3, &["trace", ETHERNET, PRO, ROCE]),
         };
         Setup {
             options,
@@ -123,6 +129,14 @@ fn use_ethernet(fabric: &Fabric, subject: Subject) -> Result<()> {
     scenarios.iter().try_for_each(|it| (it.run)(fabric))
 }
 
+fn use_roce(fabric: &Fabric) -> Result<()> {
+    for guest in fabric.guests() {
+        guest.run("lab-up")?;
+    }
+    let scenarios = Subject::Roce.scenarios(ROCE_SCENARIOS);
+    scenarios.iter().try_for_each(|it| (it.run)(fabric))
+}
+
 fn unload(fabric: &Fabric) -> Result<()> {
     fabric.guest(0).run("lab-up unload none").map(drop)
 }
@@ -150,6 +164,7 @@ pub fn record(subject: Subject, driver: Driver) -> Result<String> {
     };
 
     step(START, &|fabric| match setup.has_interfaces() {
+        true if setup.has_roce() => use_roce(fabric),
         true => use_ethernet(fabric, subject),
         false => use_ipoib(fabric),
     })?;
@@ -175,6 +190,7 @@ mod tests {
         for (subject, names) in [
             (Subject::Connectx3, SCENARIOS),
             (Subject::FlowRules, ETHERNET_SCENARIOS),
+            (Subject::Roce, ROCE_SCENARIOS),
         ] {
             assert_eq!(subject.scenarios(names).len(), names.len(), "{subject}");
         }

@@ -4,7 +4,7 @@
 
 use anyhow::{ensure, Result};
 
-use crate::ethernet::{attribute, exchange, exchange_between, settle};
+use crate::ethernet::{attribute, exchange_between, settle, through, with_bond};
 use crate::fabric::Fabric;
 use crate::suite::Scenario;
 use crate::workload::{await_reachable, ping};
@@ -55,27 +55,6 @@ fn promiscuous(fabric: &Fabric) -> Result<()> {
         .map(drop)
 }
 
-/// Runs traffic to the interface `upper`, which `make` creates on guest 1.
-fn through(fabric: &Fabric, make: &str, body: impl FnOnce() -> Result<()>) -> Result<()> {
-    let pair @ [near, far] = fabric.pair();
-    let address = far.address();
-    // Otherwise `eth0` would answer ARP for `upper`, and the traffic would go round that.
-    let arp_ignore = "/proc/sys/net/ipv4/conf/eth0/arp_ignore";
-    far.write(arp_ignore, "1")?;
-    far.run(&format!(
-        "ip address flush dev eth0 scope global && {make} && ip address add {address}/24 dev upper && ip link set upper up"
-    ))?;
-    near.run("ip neighbour flush dev eth0")?;
-    exchange(pair)?;
-    let mac = far.run("cat /sys/class/net/upper/address")?;
-    near.run(&format!("ip neighbour show {address} | grep {mac}"))?;
-    body()?;
-    far.write(arp_ignore, "0")?;
-    far.run("ip link delete upper && lab-up fabric")?;
-    near.run("ip neighbour flush dev eth0")?;
-    settle(pair)
-}
-
 fn macvlan(fabric: &Fabric) -> Result<()> {
     through(
         fabric,
@@ -91,20 +70,7 @@ fn bridge(fabric: &Fabric) -> Result<()> {
 }
 
 fn bond(fabric: &Fabric) -> Result<()> {
-    let [near, far] = fabric.pair();
-    let make = "ip link add upper type bond mode active-backup miimon 100 &&
-        for port in eth0 eth1; do ip link set $port down && ip link set $port master upper || exit; done";
-    through(fabric, make, || {
-        for (pulled, left) in [(1, "eth1"), (2, "eth0")] {
-            far.run(&format!("lab-fabric pull guest1:{pulled}"))?;
-            far.wait_for(&format!(
-                "grep -x {left} /sys/class/net/upper/bonding/active_slave"
-            ))?;
-            ping(near, far, 56)?;
-            far.run(&format!("lab-fabric plug guest1:{pulled}"))?;
-        }
-        Ok(())
-    })
+    with_bond(fabric, |_| ping(fabric.guest(0), fabric.guest(1), 56))
 }
 
 fn namespace(fabric: &Fabric) -> Result<()> {

@@ -4,7 +4,7 @@
 
 use anyhow::{ensure, Result};
 
-use crate::ethernet::{attribute, changed, exchange, exchange_between, settle};
+use crate::ethernet::{attribute, changed, exchange, exchange_between, settle, with_vlan};
 use crate::fabric::{Fabric, Guest};
 use crate::suite::Scenario;
 use crate::transfer::{through_groups, with_ipv6, Pair};
@@ -99,13 +99,6 @@ fn jumbo_frames(pair @ [near, far]: Pair<'_>) -> Result<()> {
     near.run("! ip link set eth0 mtu 20000")?;
     ensure!(attribute(near, "mtu")? == 1500, "a refused MTU took effect");
     Ok(())
-}
-
-fn with_vlan(pair: Pair<'_>, body: impl FnOnce(&[String; 2]) -> Result<()>) -> Result<()> {
-    let add = "ip link add link eth0 name tagged type vlan id 100 &&
-        ip address add 203.0.113.$((LAB_GUEST + 1))/24 dev tagged && ip link set tagged up";
-    let addresses = pair.map(|guest| format!("203.0.113.{}", guest.index() + 1));
-    changed(pair, [add, "ip link delete tagged"], || body(&addresses))
 }
 
 fn vlan(pair: Pair<'_>) -> Result<()> {
