@@ -175,6 +175,8 @@ layout! {
         managed_ipoib_steering, with_managed_ipoib_steering: bool = 0x74[31];
         /// ConnectX: firmware offers device-managed steering.
         managed_steering, with_managed_steering: bool = 0x74[15];
+        /// ConnectX: there are rules for a copy of each unicast, or each multicast, frame.
+        sniffer_rules, with_sniffer_rules: bool = 0x74[13];
         /// ConnectX: the QPs that can share one device-managed rule.
         max_rule_qps, with_max_rule_qps: u8 = 0x74[7:0];
         /// ConnectX: a port management event reports a change of the SL-to-VL table.

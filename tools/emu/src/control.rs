@@ -55,8 +55,11 @@ pub enum Command {
         #[arg(long, value_name = "RATE", value_parser = rate)]
         rate: Option<u64>,
         /// The share of packets that arrive damaged, such as 5%
-        #[arg(long, value_name = "PERCENT", value_parser = loss)]
+        #[arg(long, value_name = "PERCENT", value_parser = share)]
         loss: Option<f64>,
+        /// The share of packets that those behind them overtake
+        #[arg(long, value_name = "PERCENT", value_parser = share)]
+        reorder: Option<f64>,
         /// Chooses those packets
         #[arg(long, value_name = "N", default_value_t = 0)]
         seed: u64,
@@ -93,7 +96,7 @@ fn rate(text: &str) -> Result<u64> {
     Ok(rate as u64)
 }
 
-fn loss(text: &str) -> Result<f64> {
+fn share(text: &str) -> Result<f64> {
     // Without the sign, 0.5 could mean a half or half a percent.
     let percent = text
         .strip_suffix('%')
@@ -137,12 +140,14 @@ impl Command {
                 delay,
                 rate,
                 loss,
+                reorder,
                 seed,
             } => {
                 let impairment = Impairment {
                     delay: delay.unwrap_or_default(),
                     bits_per_second: *rate,
                     loss: loss.unwrap_or_default(),
+                    reordering: reorder.unwrap_or_default(),
                     seed: *seed,
                 };
                 fabric.impair(labels.end(fabric, port)?, impairment)?
@@ -191,13 +196,13 @@ mod tests {
         for text in ["2.5G", "2500m", "2.5Gbit", "2.5gbit/s", "2500000000"] {
             assert_eq!(rate(text).unwrap(), 2_500_000_000, "{text}");
         }
-        assert_eq!(loss("0.5%").unwrap(), 0.005);
+        assert_eq!(share("0.5%").unwrap(), 0.005);
         assert!(["20", "11s", "-1s"].iter().all(|text| delay(text).is_err()));
         assert!(["0", "999k", "1MB", "nan", "inf"]
             .iter()
             .all(|text| rate(text).is_err()));
         assert!(["0.5", "101%", "-1%", "nan%"]
             .iter()
-            .all(|text| loss(text).is_err()));
+            .all(|text| share(text).is_err()));
     }
 }

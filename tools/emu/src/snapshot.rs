@@ -61,9 +61,13 @@ impl Snapshot {
         if let Some(rate) = impairment.bits_per_second {
             text += &format!(", rate {} Mbit/s", rate as f64 / 1e6);
         }
-        if impairment.loss > 0.0 {
-            let percent = (impairment.loss * 100.0) as f32;
-            text += &format!(", loss {percent}% from seed {}", impairment.seed);
+        let chances = [
+            ("loss", impairment.loss),
+            ("reordering", impairment.reordering),
+        ];
+        for (name, chance) in chances.into_iter().filter(|&(_, chance)| chance > 0.0) {
+            let percent = (chance * 100.0) as f32;
+            text += &format!(", {name} {percent}% from seed {}", impairment.seed);
         }
         text
     }

@@ -153,9 +153,13 @@ codes! {
         ALL_DEFAULT = 1,
         /// The multicast frames that no regular rule takes.
         MULTICAST_DEFAULT = 3,
+        /// A copy of each frame that the port receives.
         MIRROR_RECEIVED = 4,
+        /// A copy of each frame that it sends.
         MIRROR_SENT = 5,
+        /// A copy of each unicast frame that it receives.
         UNICAST_SNIFFER = 6,
+        /// Likewise for multicast.
         MULTICAST_SNIFFER = 7,
     }
 

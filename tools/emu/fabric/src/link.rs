@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A cable, and what it does to packets: delay, a rate limit and loss.
+//! A cable, and what it does to packets: delay, a rate limit, loss and reordering.
 
 use std::time::{Duration, Instant};
 
@@ -13,6 +13,8 @@ const SLACK: Duration = Duration::from_millis(1);
 const HIGH_WATER: usize = 16 << 20;
 /// Beyond this, packets are discarded, as when they outlive their time at the head of a queue.
 const CAPACITY: usize = 64 << 20;
+/// How late a packet is that is reordered.
+const HOLD_UP: Duration = Duration::from_millis(1);
 
 /// A callback that is shown each packet from its LRH to its VCRC, or each frame with its FCS.
 pub type Tap = Box<dyn FnMut(&[u8]) + Send>;
@@ -24,13 +26,18 @@ pub struct Impairment {
     pub bits_per_second: Option<u64>,
     /// The chance that a packet arrives damaged, from 0 to 1.
     pub loss: f64,
+    /// The chance that a data packet is held up, so that those behind it overtake it.
+    pub reordering: f64,
     /// Chooses which packets those are.
     pub seed: u64,
 }
 
 impl Impairment {
     pub fn is_none(&self) -> bool {
-        self.delay.is_zero() && self.bits_per_second.is_none() && self.loss == 0.0
+        self.delay.is_zero()
+            && self.bits_per_second.is_none()
+            && self.loss == 0.0
+            && self.reordering == 0.0
     }
 }
 
@@ -140,6 +147,9 @@ impl Link {
             lane.free_at = lane.free_at.max(now) + Duration::from_nanos(time);
             arrival = lane.last_arrival.max(lane.free_at + impairment.delay);
             lane.last_arrival = arrival;
+            if impairment.reordering > 0.0 && lane.random.f64() < impairment.reordering {
+                arrival += HOLD_UP;
+            }
         }
         lane.backlog += bytes;
         Some(Passage {

@@ -111,9 +111,13 @@ impl Network {
     fn attach_ethernet_ports(&mut self) {
         for (adapter, &node) in self.places.iter().enumerate() {
             for (port, way) in (0..=u8::MAX).zip(&self.ways[node]) {
-                if let Some(way) = way.filter(|_| self.adapters[adapter].can_be_ethernet(port)) {
-                    let link = Link::new(self.links[way.0].cable, self.now);
-                    self.ethernet.attach(adapter, port, link, way);
+                match *way {
+                    _ if !self.adapters[adapter].can_be_ethernet(port) => {}
+                    None => self.ethernet.uncabled.push((adapter, port)),
+                    Some(way) => {
+                        let link = Link::new(self.links[way.0].cable, self.now);
+                        self.ethernet.attach(adapter, port, link, way);
+                    }
                 }
             }
         }

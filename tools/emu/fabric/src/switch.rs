@@ -60,6 +60,8 @@ pub(crate) struct Surroundings<'a> {
 #[derive(Default)]
 pub(crate) struct Switch {
     pub(crate) attachments: Vec<Attachment>,
+    /// Each adapter and port that can run Ethernet but has no cable. It can still loop frames back.
+    pub(crate) uncabled: Vec<(usize, u8)>,
     pub(crate) outlets: Vec<Outlet>,
     pub(crate) tap: Option<Tap>,
     /// By VLAN and MAC.
@@ -152,23 +154,40 @@ impl Switch {
         }
         self.retry_at = None;
         for index in 0..self.attachments.len() {
-            while let Some(size) = self.take(index, around) {
+            let Attachment { adapter, port, .. } = self.attachments[index];
+            while let Some(size) = self.take_from((adapter, port), Some(index), around) {
                 count(size);
             }
+        }
+        for index in 0..self.uncabled.len() {
+            while let Some(size) = self.take_from(self.uncabled[index], None, around) {
+                count(size);
+            }
+        }
+        // A frame may have had its answer put in an outbox whose turn was over.
+        if frames != 0 && self.retry_at.is_none() {
+            let mut ports = self.attachments.iter();
+            let is_left = ports.any(|it| around.adapters[it.adapter].peek_frame(it.port).is_some());
+            self.retry_at = is_left.then_some(around.now);
         }
         (frames, bytes)
     }
 
-    /// Takes an adapter's next frame unless it must wait, and returns its size.
-    fn take(&mut self, index: usize, around: &mut Surroundings) -> Option<usize> {
-        let it = &self.attachments[index];
-        let (adapter, port, side, is_up) = (it.adapter, it.port, it.side, it.is_up);
+    /// Takes the next frame of a port unless it must wait, and returns its size.
+    fn take_from(
+        &mut self,
+        (adapter, port): (usize, u8),
+        attachment: Option<usize>,
+        around: &mut Surroundings,
+    ) -> Option<usize> {
         let Transmission { frame, route, .. } = around.adapters[adapter].peek_frame(port)?;
-        let (size, leaves) = (frame.size(), is_up && *route != Route::Loopback);
-        let is_paused = leaves && !self.has_room(Port::Attachment(index), frame, around);
+        let exit = attachment.filter(|&it| self.attachments[it].is_up && *route != Route::Loopback);
+        let is_paused = exit.is_some_and(|it| !self.has_room(Port::Attachment(it), frame, around));
+        let is_busy = |it: &Attachment| it.busy_until[it.side] > Some(around.now);
         let must_wait = is_paused
-            || leaves && it.busy_until[side] > Some(around.now)
+            || exit.is_some_and(|it| is_busy(&self.attachments[it]))
             || *route != Route::Wire && around.adapters[adapter].is_congested(port);
+        let size = frame.size();
         around.adapters[adapter].set_paused(port, is_paused);
         if must_wait {
             self.retry_at = Some(around.now + RETRY);
@@ -180,8 +199,8 @@ impl Switch {
             if route != Route::Wire {
                 around.adapters[adapter].receive_frame(port, frame.clone(), Some(qpn));
             }
-            if leaves {
-                self.cross(index, side, frame, around);
+            if let Some(index) = exit {
+                self.cross(index, self.attachments[index].side, frame, around);
             }
         }
         Some(size)

@@ -120,6 +120,18 @@ fn a_receiver_that_is_stuck_or_sends_no_pause_drops_frames() {
 }
 
 #[test]
+fn queues_that_are_stuck_together_hold_the_port_up_once() {
+    let [mut a, mut b] = Nic::several("", Mode::Managed);
+    for _ in 0..3 {
+        let stuck = b.host.create_rx(None, |it| it);
+        b.claim(PEER, stuck.qpn);
+    }
+    flood(&mut a, PEER);
+    a.host.wait(PAUSE_LIMIT + MILLISECOND);
+    assert_eq!(a.sent().len(), FLOOD as usize);
+}
+
+#[test]
 fn a_link_delays_frames_and_loses_them_when_it_goes_down() {
     let [mut a, mut b] = Nic::several("", Mode::B0);
     let delay = 10 * MILLISECOND;
@@ -178,6 +190,23 @@ fn a_damaged_frame_counts_as_an_fcs_error() {
     let (good, bad) = (drain(&mut b).len() as u32, b.drops().rx_fcs_errors());
     assert_eq!(good + bad, FLOOD);
     assert!((FLOOD / 10..FLOOD * 3 / 10).contains(&bad), "{bad}");
+}
+
+#[test]
+fn a_link_that_reorders_loses_nothing() {
+    let [mut a, mut b] = Nic::several("", Mode::B0);
+    let impairment = Impairment {
+        reordering: 0.2,
+        ..Impairment::default()
+    };
+    impair(&b, impairment);
+    flood(&mut a, b.mac);
+    let mut numbers = drain(&mut b);
+    b.host.wait(2 * MILLISECOND);
+    numbers.extend(drain(&mut b));
+    assert!(!numbers.is_sorted());
+    numbers.sort_unstable();
+    assert_eq!(numbers, Vec::from_iter(0..FLOOD));
 }
 
 #[test]

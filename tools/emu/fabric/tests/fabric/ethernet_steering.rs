@@ -160,12 +160,42 @@ fn commands_of_another_steering_mode_and_bad_rules_are_refused() {
     let endless = SpecHeader::new(SpecType::IPV4).with_word_count(0);
     let inbox = [&rule.to_bytes()[..], &endless.to_bytes()].concat();
     host.must_break(Rule::BadParameter, Opcode::ATTACH_FLOW, 10, &inbox);
-    // A verbs user can ask for a sniffer, so that is no violation.
+    // A verbs user can give a sniffer a specification, so that is no violation.
+    let ipv4 = Ipv4Spec::zeroed().with_header(SpecHeader::new(SpecType::IPV4));
     let sniffer = rule.with_kind(RuleType::MIRROR_SENT).to_bytes();
+    let inbox = [&sniffer[..], &ipv4.to_bytes()].concat();
     assert_eq!(
-        host.run(command(Opcode::ATTACH_FLOW, 0, 4), &sniffer),
+        host.run(command(Opcode::ATTACH_FLOW, 0, 10), &inbox),
         Err(Status::BAD_PARAM)
     );
+}
+
+#[test]
+fn mirrors_and_sniffers_get_copies_and_never_hold_the_port_up() {
+    // Of a unicast that comes in, a broadcast that comes in, and a frame that leaves.
+    for (kind, wanted) in [
+        (RuleType::MIRROR_RECEIVED, [1, 1, 0]),
+        (RuleType::MIRROR_SENT, [0, 0, 1]),
+        (RuleType::UNICAST_SNIFFER, [1, 0, 0]),
+        (RuleType::MULTICAST_SNIFFER, [0, 1, 0]),
+    ] {
+        let [mut a, mut b] = Nic::several("", Mode::Managed);
+        let mut watcher = b.host.create_rx(None, |context| context);
+        let rule = FlowRule::zeroed().with_kind(kind).with_qpn(watcher.qpn);
+        b.host.attach(rule, &[]);
+        let mut copies = |a: &mut Nic, b: &mut Nic, to| {
+            assert!(if to == a.mac {
+                takes(b, a, to)
+            } else {
+                takes(a, b, to)
+            });
+            b.receive_on(&mut watcher).len()
+        };
+        let found = [b.mac, BROADCAST, a.mac].map(|to| copies(&mut a, &mut b, to));
+        assert_eq!(found, wanted, "{kind}");
+        let own = b.mac;
+        assert!((0..40).all(|_| takes(&mut a, &mut b, own)), "{kind}");
+    }
 }
 
 #[test]
@@ -181,7 +211,10 @@ fn infiniband_multicast_works_in_each_mode() {
                 .with_header(SpecHeader::new(SpecType::INFINIBAND))
                 .with_gid(GROUP_GID)
                 .with_gid_mask([0xff; 16]);
-            b.attach(FlowRule::zeroed().with_qpn(member.number), &spec.to_bytes());
+            let rule = FlowRule::zeroed().with_priority(1);
+            b.attach(rule.with_qpn(member.number), &spec.to_bytes());
+            // A rule for all frames takes no group's packets, whatever its priority.
+            b.attach(FlowRule::zeroed().with_qpn(member.number + 1), &[]);
         } else {
             b.join(&[&member], false);
         }
@@ -306,4 +339,16 @@ fn frames_are_looped_back_on_request() {
             );
         }
     }
+}
+
+#[test]
+fn a_port_without_a_cable_loops_frames_back_and_drops_the_rest() {
+    let config = "connectx3,port1=eth";
+    let topology = "Ca 2 \"a\"\n[2] \"b\"[1]\n\nSwitch 2 \"b\"\n";
+    let world = World::within(topology.parse().unwrap(), &[config]);
+    let mut a = Nic::new(&world, 0, config, Mode::B0);
+    a.send(&raw(STRANGER, a.mac, 60));
+    let forced = Nic::control().with_flags(Nic::control().flags().with_bit_0(true));
+    a.send_with(forced, &a.buffer(&raw(a.mac, a.mac, 60)));
+    assert_eq!(a.receive().len(), 1);
 }

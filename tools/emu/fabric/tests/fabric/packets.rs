@@ -177,6 +177,7 @@ fn reliable_traffic_stays_intact_through_loss() {
         b.receive(&mut to, &[]);
         let lossy = Impairment {
             loss: 0.05,
+            reordering: 0.05 * (seed % 2) as f64,
             seed,
             ..delay(MILLISECOND / 4 * (seed as u32 / 3))
         };

@@ -200,12 +200,13 @@ fn each_version_carries_writes_and_reads_with_the_headers_that_its_path_names() 
 }
 
 #[test]
-fn a_message_larger_than_the_ports_buffers_survives_loss() {
-    for loss in [0.0, 0.02] {
+fn a_message_larger_than_the_ports_buffers_survives_loss_and_reordering() {
+    for (loss, reordering) in [(0.0, 0.0), (0.02, 0.0), (0.0, 0.05), (0.02, 0.05)] {
         let [mut a, mut b] = pair();
         let [mut qp, _] = connect(&mut a, &mut b, Gid::Ipv4, false);
         let impairment = Impairment {
             loss,
+            reordering,
             ..Impairment::default()
         };
         let world = a.host.world.clone();

@@ -2,6 +2,7 @@
 
 //! The adapter's side of its Ethernet links: their state, and the frames that cross them.
 
+use hca::connectx::RuleType;
 use wire::{Burst, Frame, RoceError};
 
 use super::lifecycle::Adapter;
@@ -46,6 +47,9 @@ impl Adapter {
         let Hca { qps, device, .. } = &mut self.hca;
         let port = device.ethernet.port_mut(number)?;
         let sent = port.outbox.pop().filter(|sent| port.transmit(sent));
+        if let Some(Transmission { frame, .. }) = &sent {
+            frame_receiver::mirror(qps, device, (number, &[RuleType::MIRROR_SENT]), frame);
+        }
         frame_sender::resume(qps, device, number);
         sent
     }
@@ -75,9 +79,20 @@ impl Adapter {
         if !port.admit(&new) {
             return;
         }
-        match has_roce.then(|| roce::decode(port, &new.frame)) {
+        let packet = has_roce.then(|| roce::decode(port, &new.frame));
+        let sniffer = match new.frame.is_multicast() {
+            true => RuleType::MULTICAST_SNIFFER,
+            false => RuleType::UNICAST_SNIFFER,
+        };
+        // A mirror has seen a frame that is looped back already, as it was sent.
+        let watchers = [sniffer, RuleType::MIRROR_RECEIVED];
+        let watchers = &watchers[..1 + usize::from(sender.is_none())];
+        frame_receiver::mirror(qps, device, (number, watchers), &new.frame);
+        match packet {
             None | Some(Err(RoceError::NotRoce)) => {
-                port.enqueue(new);
+                if let Some(port) = device.ethernet.port_mut(number) {
+                    port.enqueue(new);
+                }
                 frame_receiver::drain(qps, device, number);
             }
             Some(Ok(packet)) => {

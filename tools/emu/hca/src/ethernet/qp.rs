@@ -9,7 +9,6 @@ use hca::connectx::{QpContext, RssContext};
 pub(crate) struct EthernetQp {
     pub(crate) keep_vlan: bool,
     pub(crate) keep_fcs: bool,
-    pub(crate) counter_index: u8,
     /// Only a QP that passes its frames on to others has this.
     pub(crate) rss: Option<RssContext>,
     /// When a frame first found the receive queue empty, unless it has taken one since.
@@ -23,7 +22,6 @@ impl EthernetQp {
         Self {
             keep_vlan: context.keep_vlan(),
             keep_fcs: context.keep_fcs(),
-            counter_index: context.primary_path().counter_index(),
             rss: context.rss().then(|| RssContext::zeroed().with_qp(context)),
             empty_since: None,
             stalled: false,

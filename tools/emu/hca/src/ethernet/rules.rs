@@ -4,7 +4,9 @@
 
 use std::collections::BTreeMap;
 
-use hca::connectx::{EthernetSpec, FlowRule, InfinibandSpec, Ipv4Spec, RuleType, TransportSpec};
+use hca::connectx::{
+    EthernetSpec, FlowRule, InfinibandSpec, Ipv4Spec, RuleType, TransportSpec, BROADCAST_MAC,
+};
 use hca::multicast::Member;
 use wire::offload::Flow;
 use wire::Frame;
@@ -100,24 +102,36 @@ impl RuleTable {
     }
 
     /// The QPs of the regular rules that match and have the lowest priority number of those.
-    fn best(&self, port: u8, matches: impl Fn(&Spec) -> bool) -> Vec<Member> {
+    fn best(&self, port: u8, matches: impl Fn(&[Spec]) -> bool) -> Vec<Member> {
         let rules = self.of(port, RuleType::REGULAR);
-        let found: Vec<_> = rules.filter(|it| it.specs.iter().all(&matches)).collect();
+        let found: Vec<_> = rules.filter(|it| matches(&it.specs)).collect();
         let best = found.iter().map(|it| it.header.priority()).min();
         let winners = found.iter().filter(|it| Some(it.header.priority()) == best);
         winners.map(|it| it.member()).collect()
     }
 
     pub(super) fn for_frame(&self, port: u8, frame: &Frame, flow: Option<&Flow>) -> Vec<Member> {
-        self.best(port, |spec| spec.matches_frame(frame, flow))
+        self.best(port, |specs| {
+            specs.iter().all(|it| it.matches_frame(frame, flow))
+        })
     }
 
     pub(super) fn for_group(&self, port: u8, gid: [u8; 16]) -> Vec<Member> {
-        self.best(port, |spec| spec.matches_group(gid))
+        self.best(port, |specs| {
+            !specs.is_empty() && specs.iter().all(|it| it.matches_group(gid))
+        })
     }
 
-    /// The QPs of the default rules of one kind.
-    pub(super) fn defaults(&self, port: u8, kind: RuleType) -> Vec<Member> {
+    /// Whether a regular rule names the whole of `mac` as its destination.
+    pub(super) fn has_destination(&self, port: u8, mac: u64) -> bool {
+        let mut specs = self.of(port, RuleType::REGULAR).flat_map(|it| &it.specs);
+        specs.any(|spec| {
+            matches!(spec, Spec::Ethernet(it) if (it.destination(), it.destination_mask()) == (mac, BROADCAST_MAC))
+        })
+    }
+
+    /// The QPs of the rules of a `kind` that has no specifications.
+    pub(crate) fn unspecific(&self, port: u8, kind: RuleType) -> Vec<Member> {
         self.of(port, kind).map(Rule::member).collect()
     }
 }

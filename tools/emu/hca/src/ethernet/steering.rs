@@ -42,8 +42,16 @@ impl<'a> Steering<'a> {
         }
     }
 
+    /// Whether a QP of the port has asked for the frame's destination by name.
+    pub(crate) fn is_own(&self, port: (u8, &Filters), frame: &Frame) -> bool {
+        match self.mode {
+            SteeringMode::Managed => self.rules.has_destination(port.0, frame.destination()),
+            _ => !self.claimants(port, frame, None).is_empty(),
+        }
+    }
+
     /// The QPs that have asked for such a frame by its address, or by a regular rule.
-    pub(crate) fn claimants(
+    fn claimants(
         &self,
         (port, filters): (u8, &Filters),
         frame: &Frame,
@@ -70,9 +78,9 @@ impl<'a> Steering<'a> {
         let calculated =
             |pick: fn(QpnCalculation) -> Option<u32>| only(filters.calculation.and_then(pick));
         match (self.mode, multicast) {
-            (SteeringMode::Managed, false) => self.rules.defaults(port, RuleType::ALL_DEFAULT),
+            (SteeringMode::Managed, false) => self.rules.unspecific(port, RuleType::ALL_DEFAULT),
             (SteeringMode::Managed, true) => [RuleType::ALL_DEFAULT, RuleType::MULTICAST_DEFAULT]
-                .map(|kind| self.rules.defaults(port, kind))
+                .map(|kind| self.rules.unspecific(port, kind))
                 .concat(),
             (SteeringMode::B0, false) => filters.default_unicast.clone(),
             (SteeringMode::B0, true) => filters.default_multicast.clone(),
@@ -99,7 +107,9 @@ impl<'a> Steering<'a> {
             return Vec::new();
         }
         let mut members = self.claimants(port, frame, flow);
+        // mlx4_en turns the filter on in every mode, and yet a verbs flow can take all multicast.
         let is_unwanted = filters.filters_multicast
+            && self.mode != SteeringMode::Managed
             && frame.is_multicast()
             && !frame.is_broadcast()
             && !filters.multicast.contains(&frame.destination());

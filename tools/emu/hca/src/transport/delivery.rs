@@ -353,7 +353,7 @@ fn deliver(
 }
 
 /// Fails an SRQ for good. It then takes down each QP that needs it.
-fn fail_srq(device: &mut Device, srqn: u32, error: AccessError) {
+pub(super) fn fail_srq(device: &mut Device, srqn: u32, error: AccessError) {
     device.report(error);
     if let Some(srq) = device.queues.srqs.get_mut(srqn) {
         srq.failed = true;
@@ -361,7 +361,7 @@ fn fail_srq(device: &mut Device, srqn: u32, error: AccessError) {
     }
 }
 
-fn check_srq_limit(device: &mut Device, srqn: u32) {
+pub(super) fn check_srq_limit(device: &mut Device, srqn: u32) {
     let Some(srq) = device.queues.srqs.get_mut(srqn).filter(|srq| srq.limit > 0) else {
         return;
     };

@@ -6,17 +6,21 @@
 
 use std::time::Duration;
 
+use hca::connectx::RuleType;
+use hca::event::EventType;
+use hca::multicast::Member;
 use hca::qp::QpState;
-use wire::offload::{self, Framing};
+use wire::offload::{self, Flow, Framing};
 use wire::Frame;
 
+use super::delivery::{check_srq_limit, fail_srq};
 use super::qp::Qp;
 use crate::config::Feature;
 use crate::device::Device;
 use crate::ethernet::{spread, Arrival};
 use crate::injection::{Effect, Occasion};
-use crate::memory::AccessError;
-use crate::queue::{FrameInfo, ObjectTable, Outcome};
+use crate::memory::{AccessError, Accessor};
+use crate::queue::{FrameInfo, ObjectTable, Outcome, Srq, WorkQueue};
 
 /// How long a port that sends pause frames waits for a receive WQE. It is long, because a guest
 /// may have no CPU for a while. After that the QP's frames are dropped until it has a WQE again.
@@ -38,21 +42,15 @@ pub(crate) fn drain(qps: &mut ObjectTable<Qp>, device: &mut Device, number: u8) 
         let Some((port, arrival)) = port.and_then(|port| Some((port, port.inbox.front()?))) else {
             break false;
         };
-        let (may_wait, targets) = (port.sends_pause, targets(qps, device, number, arrival));
-        let is_awaited = |it: &Target| qps.get_mut(it.qpn).is_some_and(|qp| is_awaited(qp, device));
-        if may_wait && targets.iter().any(is_awaited) {
+        let (may_wait, targets) = (port.sends_pause, steer(qps, device, number, arrival));
+        if may_wait && must_wait(qps, device, &targets) {
             break true;
         }
         let port = device.ethernet.port_mut(number);
         let Some(Arrival { frame, .. }) = port.and_then(|port| port.inbox.pop()) else {
             break false;
         };
-        for Target { qpn, hash } in targets {
-            let Some(qp) = qps.get_mut(qpn) else { continue };
-            if let Err(error) = deliver(qp, device, &frame, hash) {
-                qp.lose_queues(device, error);
-            }
-        }
+        deliver_all(qps, device, targets, &frame);
     };
     let now = device.clock.now;
     if let Some(port) = device.ethernet.port_mut(number) {
@@ -61,56 +59,136 @@ pub(crate) fn drain(qps: &mut ObjectTable<Qp>, device: &mut Device, number: u8) 
     }
 }
 
-/// The QPs that steering and RSS pick, as far as they can receive by this port.
-fn targets(qps: &ObjectTable<Qp>, device: &Device, number: u8, arrival: &Arrival) -> Vec<Target> {
-    let port = device.ethernet.port(number);
-    let Some(port) = port.filter(|_| device.memory.bus.mastering) else {
+/// Gives a copy of a frame to the QPs whose rules of these `kinds` watch port `number`. A port never
+/// waits for those.
+pub(crate) fn mirror(
+    qps: &mut ObjectTable<Qp>,
+    device: &mut Device,
+    (number, kinds): (u8, &[RuleType]),
+    frame: &Frame,
+) {
+    let rules = &device.ethernet.rules;
+    let members = kinds
+        .iter()
+        .flat_map(|&kind| rules.unspecific(number, kind));
+    let members = Vec::from_iter(members);
+    if !members.is_empty() {
+        let flow = offload::flow(frame.bytes());
+        let targets = targets(qps, device, number, members, flow.as_ref());
+        deliver_all(qps, device, targets, frame);
+    }
+}
+
+/// The QPs that steering and RSS pick.
+fn steer(qps: &ObjectTable<Qp>, device: &Device, number: u8, arrival: &Arrival) -> Vec<Target> {
+    let Some(port) = device.ethernet.port(number) else {
         return Vec::new();
     };
+    let (steering, flow) = (device.steering(), offload::flow(arrival.frame.bytes()));
+    let mut members = steering.receivers((number, &port.filters), &arrival.frame, flow.as_ref());
+    members.retain(|member| !member.block_loopback() || arrival.sender != Some(member.qpn()));
+    targets(qps, device, number, members, flow.as_ref())
+}
+
+/// Where `members` put a frame that holds `flow`, as far as they can receive by port `number`.
+fn targets(
+    qps: &ObjectTable<Qp>,
+    device: &Device,
+    number: u8,
+    members: Vec<Member>,
+    flow: Option<&Flow>,
+) -> Vec<Target> {
     let listening = |qpn| {
         let is_ready = |qp: &&Qp| !matches!(qp.state(), QpState::INIT | QpState::ERROR);
         let qp = qps
             .get(qpn)
             .filter(is_ready)
-            .filter(|qp| qp.port() == number);
+            .filter(|qp| qp.port() == number && device.memory.bus.mastering);
         qp?.resources.ethernet.as_ref()
     };
-    let flow = offload::flow(arrival.frame.bytes());
-    let hashed = flow.as_ref();
-    let hashed = hashed.filter(|flow| !flow.fragment || device.params.init.rss_ip_fragments());
-    let steering = device.steering();
-    let members = steering.receivers((number, &port.filters), &arrival.frame, flow.as_ref());
-    members
-        .into_iter()
-        .filter(|member| !member.block_loopback() || arrival.sender != Some(member.qpn()))
-        .filter_map(|member| {
-            let rss = listening(member.qpn())?.rss.as_ref();
-            let (qpn, hash) = rss.map_or((member.qpn(), 0), |rss| spread(rss, hashed));
-            listening(qpn).map(|_| Target { qpn, hash })
-        })
-        .collect()
+    let hashed = flow.filter(|flow| !flow.fragment || device.params.init.rss_ip_fragments());
+    let target = |member: Member| {
+        let rss = listening(member.qpn())?.rss.as_ref();
+        let (qpn, hash) = rss.map_or((member.qpn(), 0), |rss| spread(rss, hashed));
+        listening(qpn).map(|_| Target { qpn, hash })
+    };
+    members.into_iter().filter_map(target).collect()
 }
 
-/// Whether the QP has no receive WQE, and may yet get one in time.
-fn is_awaited(qp: &mut Qp, device: &Device) -> bool {
-    let (Some(ethernet), Some(rq)) = (&mut qp.resources.ethernet, &qp.resources.rq) else {
-        return false;
-    };
-    let now = device.clock.now;
-    rq.posted(&device.memory) == Ok(0)
-        && now < *ethernet.empty_since.get_or_insert(now) + PAUSE_LIMIT
+fn srqn(qp: &Qp) -> Option<u32> {
+    qp.context.has_srq().then(|| qp.context.srqn())
+}
+
+/// The queue that has a QP's receive WQEs, and the PD of their keys.
+fn receive_queue<'a>(
+    qp: &'a mut Qp,
+    srqs: &'a mut ObjectTable<Srq>,
+) -> Option<(&'a mut dyn WorkQueue, u32)> {
+    match srqn(qp) {
+        Some(srqn) => {
+            let srq = srqs.get_mut(srqn).filter(|srq| !srq.failed)?;
+            Some((&mut *srq.queue, srq.pd))
+        }
+        None => Some((qp.resources.rq.as_deref_mut()?, qp.resources.pd)),
+    }
+}
+
+/// Whether a target has no receive WQE, and may yet get one in time. They all wait at once.
+fn must_wait(qps: &mut ObjectTable<Qp>, device: &mut Device, targets: &[Target]) -> bool {
+    let (now, mut waits) = (device.clock.now, false);
+    // An SRQ is listed once for each WQE that the targets so far will take.
+    let mut taken = Vec::new();
+    for target in targets {
+        let Some(qp) = qps.get_mut(target.qpn) else {
+            continue;
+        };
+        let earlier = taken.iter().filter(|&&it| Some(it) == srqn(qp)).count();
+        taken.extend(srqn(qp));
+        let queue = receive_queue(qp, &mut device.queues.srqs);
+        let posted = queue.and_then(|(queue, _)| queue.posted(&device.memory).ok());
+        let is_empty = posted.is_some_and(|posted| posted as usize <= earlier);
+        let ethernet = qp.resources.ethernet.as_mut().filter(|_| is_empty);
+        waits |= ethernet.is_some_and(|it| now < *it.empty_since.get_or_insert(now) + PAUSE_LIMIT);
+    }
+    waits
+}
+
+fn deliver_all(
+    qps: &mut ObjectTable<Qp>,
+    device: &mut Device,
+    targets: Vec<Target>,
+    frame: &Frame,
+) {
+    for Target { qpn, hash } in targets {
+        let Some(qp) = qps.get_mut(qpn) else { continue };
+        match (deliver(qp, device, frame, hash), srqn(qp)) {
+            (Ok(()), None) => {}
+            (Ok(()), Some(srqn)) => check_srq_limit(device, srqn),
+            (Err(error), None) => qp.lose_queues(device, error),
+            (Err(error), Some(srqn)) => {
+                fail_srq(device, srqn, error);
+                qp.fail(device, Some(EventType::QP_FATAL));
+            }
+        }
+    }
 }
 
 /// A frame that is dropped takes neither a WQE nor a CQE.
 fn deliver(qp: &mut Qp, device: &mut Device, frame: &Frame, hash: u32) -> Result<(), AccessError> {
     let number = qp.port();
-    let (Some(ethernet), Some(rq)) = (&mut qp.resources.ethernet, &mut qp.resources.rq) else {
+    let Some((queue, pd)) = receive_queue(qp, &mut device.queues.srqs) else {
+        if qp.context.has_srq() {
+            qp.fail(device, Some(EventType::QP_FATAL));
+        }
         return Ok(());
     };
-    let Some(port) = device.ethernet.port_mut(number) else {
+    let wqe = queue.peek(&device.memory)?;
+    let (Some(ethernet), Some(port)) =
+        (&mut qp.resources.ethernet, device.ethernet.port_mut(number))
+    else {
         return Ok(());
     };
-    let Some(wqe) = rq.peek(&device.memory)? else {
+    let Some(wqe) = wqe else {
         port.statistics.count_overflow();
         return Ok(());
     };
@@ -120,7 +198,6 @@ fn deliver(qp: &mut Qp, device: &mut Device, frame: &Frame, hash: u32) -> Result
         false => frame.without_tag().concat(),
     };
     bytes.extend(ethernet.keep_fcs.then(|| frame.fcs()).into_iter().flatten());
-    let counter_index = ethernet.counter_index;
 
     let tracer = device.monitor.tracer;
     tracer.line(format_args!("receive Ethernet qpn={:#x}", qp.number));
@@ -133,13 +210,21 @@ fn deliver(qp: &mut Qp, device: &mut Device, frame: &Frame, hash: u32) -> Result
         port.statistics.count_length_drop();
         return Ok(());
     }
-    let placed = list.scatter(device, qp.accessor(), 0..bytes.len());
-    if let Some(rq) = &mut qp.resources.rq {
-        rq.advance(&device.memory)?;
+    let placed = list.scatter(
+        device,
+        Accessor {
+            pd,
+            ..qp.accessor()
+        },
+        0..bytes.len(),
+    );
+    if let Some((queue, _)) = receive_queue(qp, &mut device.queues.srqs) {
+        queue.advance(&device.memory)?;
     }
     let outcome = match &placed {
         Ok(buffer) => {
             buffer.write(0, &bytes);
+            let counter_index = qp.paths.primary.counter_index;
             device.ethernet.count_received(counter_index, frame);
             describe(device, frame, bytes.len(), hash)
         }
@@ -147,7 +232,7 @@ fn deliver(qp: &mut Qp, device: &mut Device, frame: &Frame, hash: u32) -> Result
             is_send: false,
             syndrome,
             doorbells: 0,
-            srqn: 0,
+            srqn: srqn(qp).unwrap_or(0),
         },
     };
     qp.complete(device, qp.context.receive_cqn(), wqe.id, outcome);

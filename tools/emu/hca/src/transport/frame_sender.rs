@@ -143,14 +143,8 @@ fn route(device: &Device, port: u8, wqe: &Wqe, frame: &Frame) -> Route {
     let named =
         (u64::from(wqe.flags.loopback_mac_high()) << 32) | u64::from(wqe.flags.loopback_mac_low());
     let is_own = || {
-        let (filters, flow) = (device.ethernet.port(port), offload::flow(frame.bytes()));
-        let filters = filters.map(|it| (port, &it.filters));
-        filters.is_some_and(|it| {
-            !device
-                .steering()
-                .claimants(it, frame, flow.as_ref())
-                .is_empty()
-        })
+        let own = device.ethernet.port(port);
+        own.is_some_and(|it| device.steering().is_own((port, &it.filters), frame))
     };
     if wqe.flags.bit_0() {
         Route::Loopback
@@ -167,9 +161,8 @@ fn route(device: &Device, port: u8, wqe: &Wqe, frame: &Frame) -> Route {
 
 fn enqueue(qp: &Qp, device: &mut Device, wqe: &Wqe, frame: Frame) {
     let (route, qpn) = (route(device, qp.port(), wqe, &frame), qp.number);
-    if let Some(ethernet) = &qp.resources.ethernet {
-        device.ethernet.count_sent(ethernet.counter_index, &frame);
-    }
+    let counter_index = qp.paths.primary.counter_index;
+    device.ethernet.count_sent(counter_index, &frame);
     if let Some(port) = device.ethernet.port_mut(qp.port()) {
         port.outbox.push(Transmission { frame, route, qpn });
     }

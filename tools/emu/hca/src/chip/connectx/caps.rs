@@ -30,6 +30,7 @@ fn with_steering(config: &Config, caps: DeviceCaps) -> DeviceCaps {
     caps.with_unicast_steering(b0)
         .with_multicast_steering(b0)
         .with_managed_steering(managed)
+        .with_sniffer_rules(managed)
         .with_max_rule_qps(if managed { MAX_RULE_QPS } else { 0 })
 }
 

@@ -116,11 +116,12 @@ impl QpHal for Qps {
         let ethernet = decode_ethernet(device, context)?;
         let has_sq = ethernet.as_ref().is_none_or(|it| it.rss.is_none());
         // Without a receive queue, mlx4_ib leaves nonsense in its size and stride, and mlx4_en in
-        // the address of its record.
+        // the address of its record. That looks like a raw packet QP with one slot, but for this.
+        let is_of_verbs = shared.log_ack_request_frequency() != 0;
         let has_rq = !shared.has_srq()
             && shared.service() != Service::XRC
             && context.record() != 0
-            && (ethernet.is_none() || has_sq && rq.log_size != 0);
+            && (ethernet.is_none() || has_sq && (rq.log_size != 0 || is_of_verbs));
         if has_rq {
             check_queue_size(rq.log_size, device.params.caps.log_max_qp_size())?;
             if rq.stride() > sq.stride() {

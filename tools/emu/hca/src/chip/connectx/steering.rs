@@ -55,8 +55,9 @@ pub(super) fn attach_flow(hca: &mut Hca, command: &Command) -> Reply {
     let specs = decode_specs(&mailbox, end)?;
     let is_known = match header.kind() {
         RuleType::REGULAR => true,
-        RuleType::ALL_DEFAULT | RuleType::MULTICAST_DEFAULT => specs.is_empty(),
-        _ => false,
+        // mlx4_ib passes on the specification from which it has chosen between these two.
+        RuleType::UNICAST_SNIFFER | RuleType::MULTICAST_SNIFFER => specs.len() <= 1,
+        kind => kind.name().is_some() && specs.is_empty(),
     };
     if !is_known || hca.device.port(header.port()).is_none() {
         return Err(Status::BAD_PARAM.into());
