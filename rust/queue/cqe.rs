@@ -122,6 +122,8 @@ pub struct Source {
     pub has_grh: bool,
     /// The IP checksums are right. It only has meaning on a chip that verifies them.
     pub checksums_ok: bool,
+    /// The same, but only for IPv4 if the chip tells the version. User verbs define it so.
+    pub ipv4_checksums_ok: bool,
     /// On an Ethernet port, the priority and the VLAN of a tagged frame. The LID, the service level
     /// and the checksums have no meaning there.
     pub tag: Option<u16>,

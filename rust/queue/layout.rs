@@ -28,6 +28,8 @@ pub enum Transport {
     Smi,
     /// QP1.
     Gsi,
+    /// Whole Ethernet frames, which only a process sends.
+    RawPacket,
 }
 
 impl Transport {

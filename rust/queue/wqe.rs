@@ -174,6 +174,17 @@ impl<S: Slot, L: SgList> WqeBuilder<S, L> {
         wqe
     }
 
+    /// A whole Ethernet frame. The adapter loops it back by its `destination`, not by its data.
+    pub fn frame(self, [a, b, c, d, e, f]: [u8; 6]) -> Wqe {
+        let wqe = self.send(None);
+        let flags = (wqe.flags)
+            // On a frame, this keeps the adapter from adding an ICRC.
+            .with_solicited(true)
+            .with_loopback_mac_high(u16::from_be_bytes([a, b]))
+            .with_loopback_mac_low(u32::from_be_bytes([c, d, e, f]));
+        Wqe { flags, ..wqe }
+    }
+
     /// An RDMA write.
     #[inline(always)]
     pub fn write(self, remote: Remote, immediate: Option<u32>) -> Wqe {

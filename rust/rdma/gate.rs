@@ -222,3 +222,4 @@ macro_rules! impl_raise {
 impl_raise!(ib_cq, cq, cq_context);
 impl_raise!(ib_qp, qp, qp_context);
 impl_raise!(ib_srq, srq, srq_context);
+impl_raise!(ib_wq, wq, wq_context);

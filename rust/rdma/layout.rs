@@ -43,12 +43,13 @@ pub(crate) trait Kind: Sized + 'static {
     unsafe fn device(this: *mut Self) -> *mut bindings::ib_device;
 }
 
-/// Implements [`Kind`] for a verbs object, from its private type and its name in [`ObjectTypes`].
+/// Implements [`Kind`] for a verbs object, from its private type and any name in [`ObjectTypes`].
 macro_rules! impl_kind {
-    ($c:ident => $private:ty, $data:ident) => {
+    ($c:ident => $private:ty $(, $data:ident)?) => {
         impl $crate::layout::Kind for bindings::$c {
             type Private = $private;
-            type Data<T: $crate::layout::ObjectTypes> = T::$data;
+            #[allow(unused_parens)]
+            type Data<T: $crate::layout::ObjectTypes> = ($(T::$data)?);
 
             #[inline]
             unsafe fn device(this: *mut Self) -> *mut bindings::ib_device {

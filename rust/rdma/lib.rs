@@ -13,7 +13,8 @@
 //! returns an initializer, and the value is built in place right behind the C structure, so that
 //! a verb reaches it by adding a constant to the pointer that it was called with. Verbs may run
 //! concurrently, and get shared references. Where a request has the bound `T: ObjectTypes`, `T` is
-//! the provider.
+//! the provider. [Flows](flow) and [receive work queues](rss), which few providers have and no
+//! other verb takes, are boxed trait objects instead.
 //!
 //! Destroying an object drops the value. Only [`Provider::pre_dereg_mr`] can refuse. `ib_core`
 //! destroys an object before the objects it was created from, and all of them before the provider
@@ -23,13 +24,13 @@
 //! # Handles
 //!
 //! An interrupt handler knows an object by its number, and may find it in the driver's tables
-//! while it is being created or destroyed. So a [`CqHandle`], [`QpHandle`], [`SrqHandle`] or
-//! [`DeviceHandle`] may be kept for any time and used from any context:
+//! while it is being created or destroyed. So a [`CqHandle`], [`QpHandle`], [`SrqHandle`],
+//! [`WqHandle`] or [`DeviceHandle`] may be kept for any time and used from any context:
 //!
 //! | Handle | Delivers events from | Until |
 //! |---|---|---|
-//! | CQ | the creation of the first QP or SRQ that uses it | destruction begins |
-//! | QP | its first modification | destruction begins |
+//! | CQ | the creation of the first queue that uses it | destruction begins |
+//! | QP, receive work queue | its first modification | destruction begins |
 //! | SRQ | the end of its creation | destruction begins |
 //! | Device | just before `ib_core` adds its clients | unregistration begins |
 //!
@@ -67,6 +68,7 @@
 //! [`QpHandle`]: qp::QpHandle
 //! [`SrqHandle`]: srq::SrqHandle
 //! [`Umem`]: umem::Umem
+//! [`WqHandle`]: rss::WqHandle
 
 // Imports run one way, through these layers from the top down:
 //
@@ -85,6 +87,7 @@ pub mod ah;
 mod census;
 pub mod cq;
 pub mod device;
+pub mod flow;
 mod gate;
 mod layout;
 pub mod mad;
@@ -95,6 +98,7 @@ mod provider;
 pub mod qp;
 mod registration;
 pub mod roce;
+pub mod rss;
 pub mod srq;
 pub mod umem;
 pub mod user;

@@ -23,6 +23,7 @@ pub(crate) mod client;
 mod counters;
 mod cq;
 mod device;
+mod flow;
 mod mr;
 mod object;
 mod pd;
@@ -30,6 +31,7 @@ mod port;
 mod post;
 mod prelude;
 mod qp;
+mod rss;
 mod srq;
 mod sysfs;
 mod user;
@@ -130,6 +132,19 @@ pub(crate) unsafe fn install<T: Provider>(
         ops.query_srq = Some(srq::query_srq::<T>);
         ops.destroy_srq = Some(object::destroy::<T, _, _>);
         ops.post_srq_recv = Some(post::post_srq_recv::<T>);
+    }
+
+    if T::HAS_CREATE_WQ && info.supports(Feature::Rss) {
+        ops.create_wq = Some(rss::create_wq::<T>);
+        ops.modify_wq = Some(rss::modify_wq);
+        ops.destroy_wq = Some(rss::destroy_wq::<T>);
+        ops.size_ib_rwq_ind_table = size_of::<bindings::ib_rwq_ind_table>();
+        ops.create_rwq_ind_table = Some(rss::create_rwq_ind_table::<T>);
+        ops.destroy_rwq_ind_table = Some(rss::destroy_rwq_ind_table);
+    }
+    if T::HAS_CREATE_FLOW && info.supports(Feature::Flows) {
+        ops.create_flow = Some(flow::create_flow::<T>);
+        ops.destroy_flow = Some(flow::destroy_flow::<T>);
     }
 
     ops.get_dma_mr = Some(mr::get_dma_mr::<T>);

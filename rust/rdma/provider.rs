@@ -18,6 +18,10 @@ use crate::{
         },
         info::DriverId, //
     },
+    flow::{
+        Flow,
+        FlowAttr, //
+    },
     layout::ObjectTypes,
     mad::{
         Mad,
@@ -46,6 +50,11 @@ use crate::{
         QpInit, //
     },
     roce::RoceGid,
+    rss::{
+        IndirectionTable,
+        ReceiveWq,
+        WqInit, //
+    },
     srq::{
         SrqAttr,
         SrqChange,
@@ -254,6 +263,21 @@ pub trait Provider: Sized + Send + Sync + 'static {
 
     /// Detaches a UD queue pair from a multicast group.
     fn detach_mcast(&self, _qp: &Self::Qp, _gid: &Gid, _lid: u16) -> Result {
+        Err(EOPNOTSUPP)
+    }
+
+    /// Steers frames to a UD or raw packet queue pair, which outlasts the result.
+    fn create_flow(&self, _qp: &Self::Qp, _attr: &FlowAttr, _udata: Udata<'_>) -> Result<Flow> {
+        Err(EOPNOTSUPP)
+    }
+
+    /// Creates a receive work queue, and sets its sizes and [`WqInit::wq_num`].
+    fn create_wq(&self, _init: &mut WqInit<'_, Self>) -> Result<KBox<dyn ReceiveWq>> {
+        Err(EOPNOTSUPP)
+    }
+
+    /// Accepts or refuses a new indirection table. [`Self::create_qp`] is given it again.
+    fn check_indirection_table(&self, _table: IndirectionTable<'_>, _udata: Udata<'_>) -> Result {
         Err(EOPNOTSUPP)
     }
 

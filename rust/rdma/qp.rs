@@ -11,6 +11,7 @@ use crate::{
         ObjectTypes, //
     },
     port,
+    rss::IndirectionTable,
     user::User,
     wq::{
         Completer,
@@ -56,7 +57,8 @@ c_enum! {
 /// A request for a queue pair.
 ///
 /// An XRC target has only `xrcd`, and no `user` although it serves user space: it must not get
-/// the rights of a kernel QP. An XRC initiator may lack `recv_cq`. Any other has `pd` and both CQs.
+/// the rights of a kernel QP. An XRC initiator may lack `recv_cq`. One with an `indirection_table`
+/// lacks it, and may lack `send_cq` too. Any other has `pd` and both CQs.
 #[non_exhaustive]
 pub struct QpInit<'a, T: ObjectTypes> {
     /// The service.
@@ -77,6 +79,8 @@ pub struct QpInit<'a, T: ObjectTypes> {
     pub recv_cq: Option<&'a T::Cq>,
     /// The shared queue that replaces the receive queue.
     pub srq: Option<&'a T::Srq>,
+    /// The queues that replace the receive queue of a raw packet QP.
+    pub indirection_table: Option<IndirectionTable<'a>>,
     /// The XRC domain.
     pub xrcd: Option<&'a T::Xrcd>,
     /// The new queue pair's handle.
@@ -146,7 +150,9 @@ impl<T: ObjectTypes> QpInit<'_, T> {
         weak_ref: WeakRef<bindings::ib_qp>,
     ) -> Result<Self> {
         let qp_type = QpType::try_from(attr.qp_type).map_err(|_| EOPNOTSUPP)?;
-        if !attr.rwq_ind_tbl.is_null() {
+        // SAFETY: The caller holds any table during the verb.
+        let indirection_table = unsafe { IndirectionTable::from_raw(attr.rwq_ind_tbl) };
+        if indirection_table.is_some() && qp_type != QpType::RawPacket {
             return Err(EOPNOTSUPP);
         }
 
@@ -166,6 +172,7 @@ impl<T: ObjectTypes> QpInit<'_, T> {
             send_cq: None,
             recv_cq: None,
             srq: None,
+            indirection_table,
             xrcd: None,
             qp: weak_ref.clone(),
             handle: QpHandle(weak_ref),
@@ -203,12 +210,14 @@ impl<T: ObjectTypes> QpInit<'_, T> {
         unsafe {
             init.pd = Some(layout::related::<T, _>(device, pd)?.ok_or(EINVAL)?);
             init.local_dma_lkey = (*pd).local_dma_lkey;
-            init.send_cq = Some(cq::attach::<T>(device, attr.send_cq)?.ok_or(EINVAL)?);
+            init.send_cq = cq::attach::<T>(device, attr.send_cq)?;
             init.recv_cq = cq::attach::<T>(device, attr.recv_cq)?;
             init.srq = layout::related::<T, _>(device, attr.srq)?;
             receive.srq = init.srq.map(|_| (*layout::private_ptr(attr.srq)).serial);
         }
-        if init.recv_cq.is_none() && qp_type != QpType::XrcInitiator {
+        let lacks_cq =
+            init.send_cq.is_none() || init.recv_cq.is_none() && qp_type != QpType::XrcInitiator;
+        if lacks_cq && indirection_table.is_none() {
             return Err(EINVAL);
         }
         Ok(init)

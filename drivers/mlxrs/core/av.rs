@@ -7,11 +7,7 @@ use crate::{
     hca::Hca,
     port::state::Port, //
 };
-use hca::{
-    connectx::RoceDatagramSegment,
-    qp::AddressVector,
-    wqe::DatagramSegment, //
-};
+use hca::qp::AddressVector;
 use kernel::prelude::*;
 use support::dma;
 
@@ -81,17 +77,12 @@ impl Av {
         })
     }
 
-    /// Completes `vector` for an Ethernet port, with the next hop and any priority and VLAN.
-    pub fn for_roce(vector: AddressVector, mac: u64, tag: Option<u16>) -> Self {
-        let segment = RoceDatagramSegment::zeroed()
-            .with_datagram(DatagramSegment::zeroed().with_address(vector))
-            .with_tagged(tag.is_some())
-            .with_vlan_tag(tag.unwrap_or(u16::MAX))
-            .with_destination_mac(mac);
-        let [words @ .., _, _, first, second] = *segment.words();
+    /// Completes `vector` for an Ethernet port, with the next hop and any VLAN.
+    pub fn for_roce(vector: AddressVector, mac: u64, vlan: Option<u16>) -> Self {
+        let (words, ethernet) = queue::connectx::roce::destination(vector, mac, vlan);
         Self {
             words,
-            ethernet: [first, second],
+            ethernet,
             _fetched: None,
         }
     }

@@ -349,6 +349,22 @@ impl Caps {
         number.checked_sub(1)
     }
 
+    /// Whether any port carries verbs on Ethernet.
+    pub fn has_roce(&self) -> bool {
+        self.ports.iter().any(|port| port.roce)
+    }
+
+    /// The most receive work queues that a raw packet QP can spread frames over, or zero.
+    pub fn max_rss_queues(&self) -> u32 {
+        let log = self.dev.log_max_rss_qps();
+        u32::from(self.has_roce() && self.dev.rss_toeplitz() && log != 0) << log
+    }
+
+    /// Whether verbs can steer frames.
+    pub fn has_flows(&self) -> bool {
+        self.has_roce() && self.features.steering == SteeringMode::DeviceManaged
+    }
+
     /// Whether any port runs `protocol`.
     pub fn runs(&self, protocol: Protocol) -> bool {
         self.ports

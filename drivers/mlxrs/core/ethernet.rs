@@ -7,6 +7,7 @@
 pub mod adapter;
 mod addresses;
 pub mod cq;
+pub mod flow;
 pub mod loopback;
 pub mod phy;
 pub mod port;
@@ -15,3 +16,4 @@ pub mod roce;
 pub mod statistics;
 pub mod steering;
 pub mod uar;
+pub mod wq;

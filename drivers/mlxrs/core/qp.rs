@@ -2,6 +2,7 @@
 
 //! The contexts and the states of QPs.
 
+pub mod rss;
 #[cfg(MODULE)]
 pub mod state;
 pub mod transition;

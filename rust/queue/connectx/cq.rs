@@ -133,6 +133,7 @@ impl cqe::Cqe for Cqe {
             path_bits: self.path_bits(),
             has_grh: self.has_grh(),
             tag: self.has_cvlan().then_some(self.vlan_tag()),
+            ipv4_checksums_ok: self.ipv4() && self.ip_ok() && self.transport_checksum_ok(),
             checksums_ok: self.transport_checksum_ok()
                 || self.ip_ok() && (self.tcp() || self.udp()) && self.checksum() == u16::MAX,
         }

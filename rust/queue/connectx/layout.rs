@@ -5,7 +5,7 @@
 use super::{ConnectX, LSO_ROOM};
 use crate::{
     inline,
-    layout::{log2, QpFormat, QpLayout, QpParams, Transport, WqLayout, WqLimits},
+    layout::{log2, QpFormat, QpLayout, QpParams, Transport, WqLayout, WqLimits, WqParams},
     Error, Result,
 };
 use hca::{
@@ -86,12 +86,34 @@ pub fn of_library(
     })
 }
 
+/// The layout of a QP that never sends, which still has a send queue of one block.
+///
+/// It is a receive work queue if it has `receive`, and otherwise spreads frames over such queues.
+pub fn without_sends(limits: &WqLimits, receive: Option<WqParams>) -> Result<QpLayout> {
+    let params = QpParams {
+        transport: Transport::RawPacket,
+        send: WqParams::default(),
+        receive: receive.unwrap_or_default(),
+        max_inline: 0,
+        has_rq: receive.is_some(),
+        lso: false,
+    };
+    if params.receive.max_wr > limits.max_wr || params.receive.max_sge > limits.max_sge {
+        return Err(Error::Invalid);
+    }
+    Ok(QpLayout {
+        no_prefetch: true,
+        ..of_library(limits, &params, 0, MIN_LOG_SEND_STRIDE)?
+    })
+}
+
 /// Lays out a QP of our own provider, which has inline data. Asking for its limits gives it again.
 pub fn for_provider(limits: &WqLimits, params: &QpParams) -> Result<QpLayout> {
     // An atomic, a bind and an invalidation all fit the smallest slot.
     let header = ControlSegment::SIZE as u32
         + match params.transport {
             Transport::Ud => DatagramSegment::SIZE as u32,
+            Transport::RawPacket => 0,
             _ => RemoteSegment::SIZE as u32,
         };
     let room = |log_stride: u8| {
@@ -128,6 +150,7 @@ impl QpFormat for ConnectX {
             Transport::Ud => DatagramSegment::SIZE,
             Transport::Smi | Transport::Gsi => PACKET_ROOM,
             Transport::XrcInitiator | Transport::XrcTarget => 0,
+            Transport::RawPacket => return Err(Error::Unsupported),
         };
         let overhead = (ControlSegment::SIZE + segments) as u32;
         // The headers and the CRC of a ready-made packet count as two entries.

@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The headers of a frame that QP1 of an Ethernet port sends. The adapter adds only the ICRC.
+//! Datagrams on an Ethernet port: the destination of a UD QP's, and the headers of QP1's, to which
+//! the adapter adds only the ICRC.
 
 use crate::segment::HeaderWords;
 use hca::{
-    connectx::mac_to_bytes,
+    connectx::{mac_to_bytes, RoceDatagramSegment},
     packet::{self, Bth, Deth, Grh, Ipv4Header, UdpHeader},
-    wqe::SendFlags,
+    qp::AddressVector,
+    wqe::{DatagramSegment, SendFlags},
 };
 
 /// The first of the ports from which RoCE v2 is sent.
@@ -20,6 +22,29 @@ const IPV4: u16 = 0x0800;
 const IPV6: u16 = 0x86dd;
 const ROCE_V1: u16 = 0x8915;
 const UDP: u8 = 17;
+
+/// The words of [`Datagram`](crate::wqe::Datagram) for the next hop `mac`, in any `vlan`. The service
+/// level of `vector` is the priority.
+pub fn destination(
+    vector: AddressVector,
+    mac: u64,
+    vlan: Option<u16>,
+) -> ([u32; AddressVector::WORDS], [u32; 2]) {
+    let priority = vector.service_level() & 7;
+    // The adapter knows a multicast by its LID even here. The priority has the field's top bits.
+    let is_multicast = mac_to_bytes(mac)[0] & 1 != 0;
+    let vector = vector
+        .with_source_path_bits(0)
+        .with_dlid(u16::from(is_multicast) * packet::FIRST_MULTICAST_LID)
+        .with_service_level(priority << 1);
+    let segment = RoceDatagramSegment::zeroed()
+        .with_datagram(DatagramSegment::zeroed().with_address(vector))
+        .with_tagged(vlan.is_some())
+        .with_vlan_tag(vlan.map_or(u16::MAX, |vlan| (u16::from(priority) << 13) | vlan))
+        .with_destination_mac(mac);
+    let [words @ .., _, _, first, second] = *segment.words();
+    (words, [first, second])
+}
 
 /// The way of one packet.
 #[derive(Clone, Copy, Debug)]

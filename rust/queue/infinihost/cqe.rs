@@ -91,6 +91,8 @@ impl cqe::Cqe for Cqe {
             path_bits: self.path_bits(),
             has_grh: self.has_grh(),
             checksums_ok: self.ip_ok() && self.checksum_high() & self.checksum_low() == u8::MAX,
+            ipv4_checksums_ok: self.ip_ok()
+                && self.checksum_high() & self.checksum_low() == u8::MAX,
         }
     }
 

@@ -27,7 +27,9 @@ pub fn of_library(
         Transport::Ud => (DatagramSegment::SIZE, BindSegment::SIZE),
         // One data segment for the packet headers, and one for the CRC.
         Transport::Smi | Transport::Gsi => (2 * UNIT, BindSegment::SIZE),
-        Transport::XrcInitiator | Transport::XrcTarget => return Err(Error::Unsupported),
+        Transport::XrcInitiator | Transport::XrcTarget | Transport::RawPacket => {
+            return Err(Error::Unsupported)
+        }
     };
     let (overhead, inline_header) = (overhead as u32, InlineSegment::SIZE as u32);
     let inline = (params.max_inline + inline_header).next_multiple_of(unit);

@@ -46,6 +46,10 @@ c_flags! {
         Xrc = IB_DEVICE_XRC,
         /// Has fast registration, and local and remote invalidation.
         MemManagementExtensions = IB_DEVICE_MEM_MGT_EXTENSIONS,
+        /// Computes and checks IP checksums on raw packet QPs.
+        RawIpChecksum = IB_DEVICE_RAW_IP_CSUM,
+        /// Has [flows](crate::flow).
+        ManagedFlowSteering = IB_DEVICE_MANAGED_FLOW_STEERING,
     }
 }
 
@@ -152,6 +156,14 @@ pub struct DeviceAttr {
     pub max_cq_moderation_count: u16,
     /// The longest period for [`Provider::moderate_cq`](crate::Provider::moderate_cq).
     pub max_cq_moderation_period: u16,
+    /// The most receive work queues.
+    pub max_wq_type_rq: u32,
+    /// The most indirection tables.
+    pub max_rwq_indirection_tables: u32,
+    /// The most entries in one of those. Unless it is zero, raw packet QPs can have one.
+    pub max_rwq_indirection_table_size: u32,
+    /// Whether raw packet QPs and receive work queues can keep the FCS of frames.
+    pub scatter_fcs: bool,
 }
 
 impl DeviceAttr {
@@ -170,8 +182,15 @@ impl DeviceAttr {
             max_pd, max_ah, max_qp_rd_atom, max_res_rd_atom, max_qp_init_rd_atom, max_mcast_grp,
             max_mcast_qp_attach, max_total_mcast_qp_attach, max_srq, max_srq_wr, max_srq_sge,
             max_fast_reg_page_list_len, max_pkeys, local_ca_ack_delay, timestamp_mask,
-            hca_core_clock,
+            hca_core_clock, max_wq_type_rq,
         );
+        out.raw_packet_caps = u32::from(self.scatter_fcs) * bindings::IB_RAW_PACKET_CAP_SCATTER_FCS;
+        out.rss_caps = bindings::ib_rss_caps {
+            supported_qpts: u32::from(self.max_rwq_indirection_table_size != 0)
+                << bindings::IB_QPT_RAW_PACKET,
+            max_rwq_indirection_tables: self.max_rwq_indirection_tables,
+            max_rwq_indirection_table_size: self.max_rwq_indirection_table_size,
+        };
         out.cq_caps.max_cq_moderation_count = self.max_cq_moderation_count;
         out.cq_caps.max_cq_moderation_period = self.max_cq_moderation_period;
         out

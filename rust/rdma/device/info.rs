@@ -47,6 +47,10 @@ impl_flags! {
         Srq = 1 << 6,
         /// [`Provider::alloc_xrcd`](crate::Provider::alloc_xrcd).
         Xrc = 1 << 7,
+        /// [`Provider::create_flow`](crate::Provider::create_flow).
+        Flows = 1 << 8,
+        /// The verbs of [receive-side scaling](crate::rss).
+        Rss = 1 << 9,
     }
 }
 

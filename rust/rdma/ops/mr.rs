@@ -2,7 +2,10 @@
 
 //! The callbacks of memory regions and memory windows.
 
-use super::prelude::*;
+use super::{
+    object::Allocation,
+    prelude::*, //
+};
 use crate::mr::{
     Access,
     Keys,
@@ -11,19 +14,13 @@ use crate::mr::{
     SgPages,
     UserRegion, //
 };
-use core::{
-    mem::MaybeUninit,
-    ptr, //
-};
-
-/// The memory of a region. Unlike other objects, regions are the provider's to allocate.
-type Storage<T> = KBox<MaybeUninit<layout::Object<bindings::ib_mr, <T as Provider>::Mr>>>;
+use core::ptr;
 
 /// A region that is initialised but for its keys.
 ///
 /// # Invariants
 ///
-/// The pointer is a leaked [`Storage`] with an initialised [`layout::Object`], which this owns.
+/// The pointer is from [`Allocation::init`], and nothing else uses it yet.
 struct NewMr(*mut bindings::ib_mr);
 
 impl NewMr {
@@ -34,16 +31,14 @@ impl NewMr {
         pd: *mut bindings::ib_pd,
         data: impl PinInit<T::Mr, Error>,
     ) -> Result<Self> {
-        let mut storage: Storage<T> = KBox::new_uninit(GFP_KERNEL | __GFP_ZERO)?;
-        let mr = storage.as_mut_ptr().cast::<bindings::ib_mr>();
-        // SAFETY: The storage is new and of that size, and is leaked until `dereg_mr`. A device
-        // that has a PD is initialised.
-        unsafe {
-            (*mr).device = (*pd).device;
-            object::init::<T, _>(mr, ptr::null_mut(), data)?;
-        }
-        // INVARIANT: The region has just been initialised, and the rest of its C part is zeroed.
-        Ok(Self(KBox::into_raw(storage).cast()))
+        let mr = Allocation::<T, _>::new(bindings::ib_mr {
+            // SAFETY: The PD is initialised.
+            device: unsafe { (*pd).device },
+            ..Default::default()
+        })?;
+        // INVARIANT: The region is initialised after success.
+        // SAFETY: A device that has a PD is initialised.
+        unsafe { mr.init(ptr::null_mut(), data) }.map(Self)
     }
 }
 
@@ -149,10 +144,7 @@ pub(super) unsafe extern "C" fn dereg_mr<T: Provider>(
         let (provider, data) = unsafe { borrow_mut::<T>(mr) };
         provider.pre_dereg_mr(data)?;
         // SAFETY: Likewise, and each region is from `NewMr::new`.
-        unsafe {
-            object::finish::<T, _>(mr);
-            drop(Storage::<T>::from_raw(mr.cast()));
-        }
+        unsafe { Allocation::<T, _>::destroy(mr) };
         Ok(())
     })
 }

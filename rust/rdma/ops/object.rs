@@ -26,9 +26,17 @@ use crate::{
     layout::{
         data_ptr,
         private_ptr,
-        Kind, //
+        Kind,
+        Object, //
     },
     Provider, //
+};
+use core::{
+    marker::PhantomData,
+    mem::{
+        ManuallyDrop,
+        MaybeUninit, //
+    }, //
 };
 use kernel::prelude::*;
 
@@ -86,6 +94,64 @@ pub(super) unsafe fn finish<T: Provider, K: Kind>(this: *mut K) {
         private_ptr(this).drop_in_place();
         data_ptr::<T, K>(this).drop_in_place();
         Common::of(K::device(this)).census.objects.dec();
+    }
+}
+
+type Storage<T, K> = KBox<MaybeUninit<Object<K, <K as Kind>::Data<T>>>>;
+
+/// The memory of a new object that is the provider's to allocate, and not `ib_core`'s.
+///
+/// # Invariants
+///
+/// The pointer is a leaked [`Storage`] that this owns, in which only the C part is initialised.
+pub(super) struct Allocation<T: Provider, K: Kind>(*mut K, PhantomData<T>);
+
+impl<T: Provider, K: Kind> Allocation<T, K> {
+    pub(super) fn new(raw: K) -> Result<Self> {
+        let storage: Storage<T, K> = KBox::new_uninit(GFP_KERNEL)?;
+        let this = KBox::into_raw(storage).cast::<K>();
+        // SAFETY: The storage is new, and starts with room for a `K`.
+        unsafe { this.write(raw) };
+        // INVARIANT: As above.
+        Ok(Self(this, PhantomData))
+    }
+
+    pub(super) fn as_ptr(&self) -> *mut K {
+        self.0
+    }
+
+    /// Initialises the Rust parts. The object then belongs to `ib_core` until [`Self::destroy`].
+    ///
+    /// # Safety
+    ///
+    /// The C part names a device of `T` that is initialised.
+    pub(super) unsafe fn init(
+        self,
+        private: K::Private,
+        data: impl PinInit<K::Data<T>, Error>,
+    ) -> Result<*mut K> {
+        // SAFETY: By the invariant and the safety requirements. After success the memory is leaked.
+        unsafe { init::<T, K>(self.0, private, data) }?;
+        Ok(ManuallyDrop::new(self).0)
+    }
+
+    /// Drops and frees an object.
+    ///
+    /// # Safety
+    ///
+    /// `this` came from [`Self::init`], and meets the requirements of [`finish`].
+    pub(super) unsafe fn destroy(this: *mut K) {
+        // SAFETY: By the safety requirements.
+        unsafe { finish::<T, K>(this) };
+        // INVARIANT: Only the C part is left.
+        drop(Self(this, PhantomData));
+    }
+}
+
+impl<T: Provider, K: Kind> Drop for Allocation<T, K> {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant.
+        drop(unsafe { Storage::<T, K>::from_raw(self.0.cast()) });
     }
 }
 

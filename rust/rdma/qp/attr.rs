@@ -30,6 +30,8 @@ c_enum! {
         XrcInitiator = IB_QPT_XRC_INI,
         /// The receiving end of an extended reliable connection.
         XrcTarget = IB_QPT_XRC_TGT,
+        /// Whole Ethernet frames.
+        RawPacket = IB_QPT_RAW_PACKET,
     }
 }
 
@@ -40,6 +42,10 @@ c_flags! {
         IpoibUdLso = IB_QP_CREATE_IPOIB_UD_LSO,
         /// It must not receive its own multicast messages.
         BlockMulticastLoopback = IB_QP_CREATE_BLOCK_MULTICAST_LOOPBACK,
+        /// It serves a network interface. IPoIB says so if the device has flows.
+        NetifQp = IB_QP_CREATE_NETIF_QP,
+        /// The frames that it receives keep their FCS.
+        ScatterFcs = IB_QP_CREATE_SCATTER_FCS,
     }
 }
 

@@ -7,7 +7,6 @@ use hca::{
         mac_from_bytes,
         mac_to_bytes, //
     },
-    packet::FIRST_MULTICAST_LID,
     qp::AddressVector, //
 };
 use kernel::prelude::*;
@@ -113,12 +112,7 @@ impl Ah {
             .with_pd(init.pd.number())
             .with_service_level(attr.sl);
         if let Some(route) = attr.roce {
-            // The adapter knows a multicast by its LID even here. The priority has the top bits.
-            let is_multicast = route.dmac[0] & 1 != 0;
-            let vector = vector
-                .with_dlid(if is_multicast { FIRST_MULTICAST_LID } else { 0 })
-                .with_service_level((attr.sl & 7) << 1);
-            let av = Av::for_roce(vector, mac_from_bytes(route.dmac), vlan_tag(&attr));
+            let av = Av::for_roce(vector, mac_from_bytes(route.dmac), route.source.vlan);
             return Ok(Self { av, attr });
         }
         let av = Av::new(

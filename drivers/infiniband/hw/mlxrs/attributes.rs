@@ -36,9 +36,11 @@ pub(crate) fn unsupported(hca: &Hca) -> Features {
     [
         (Feature::CqModeration, features.cq_moderation),
         (Feature::FastRegistration, features.fast_register_pages != 0),
+        (Feature::Flows, hca.caps.has_flows()),
         (Feature::MemoryWindows, features.has_windows()),
         (Feature::Multicast, dev.multicast()),
         (Feature::Reregistration, features.reregistration),
+        (Feature::Rss, hca.caps.max_rss_queues() != 0),
         (Feature::Srq, dev.srq()),
         (Feature::Xrc, hca.limits().has_xrc()),
     ]
@@ -73,6 +75,9 @@ pub(crate) fn device(hca: &Hca, node: &NodeInfo, members: u32) -> DeviceAttr {
 
     let moderation = if features.cq_moderation { u16::MAX } else { 0 };
 
+    let max_rss_queues = hca.caps.max_rss_queues();
+    let max_wqs = u32::from(max_rss_queues != 0) * tables.qps.capacity();
+
     let type_2 = features.type_2_windows;
     let clock = hca.clock.as_ref().map(|clock| clock.khz());
     let always = DeviceCap::ChangePhysicalPort
@@ -98,6 +103,8 @@ pub(crate) fn device(hca: &Hca, node: &NodeInfo, members: u32) -> DeviceAttr {
                 caps.address_vector_port_check(),
             )
             .with(DeviceCap::UdIpChecksum, features.checksum_offload)
+            .with(DeviceCap::RawIpChecksum, hca.caps.has_roce())
+            .with(DeviceCap::ManagedFlowSteering, hca.caps.has_flows())
             .with(DeviceCap::Xrc, limits.has_xrc())
             .with(DeviceCap::MemWindow, features.type_1_windows)
             .with(
@@ -155,6 +162,10 @@ pub(crate) fn device(hca: &Hca, node: &NodeInfo, members: u32) -> DeviceAttr {
         hca_core_clock: clock.unwrap_or(0),
         max_cq_moderation_count: moderation,
         max_cq_moderation_period: moderation,
+        max_wq_type_rq: max_wqs,
+        max_rwq_indirection_tables: max_wqs,
+        max_rwq_indirection_table_size: max_rss_queues,
+        scatter_fcs: hca.caps.has_roce() && caps.keep_fcs(),
     }
 }
 

@@ -18,6 +18,7 @@ use kernel::{
     }, //
 };
 use mlxrs_core::{
+    ethernet::wq::WqTable,
     hca::Hca,
     id::allocator::Id,
     undo::Undo, //
@@ -55,6 +56,8 @@ pub(crate) struct Context {
     record_pages: Arc<RecordPages>,
     /// The regions that could be rings, by key.
     regions: Arc<Regions>,
+    /// Only a device that can have receive work queues has this.
+    wqs: Option<Arc<WqTable>>,
     // Last, so that the next owner of the UAR does not find this one's records.
     uar: Id,
 }
@@ -64,12 +67,17 @@ impl Context {
         Ok(Self {
             record_pages: Arc::pin_init(new_mutex!(RBTree::new()), GFP_KERNEL)?,
             regions: Arc::pin_init(new_mutex!(RBTree::new()), GFP_KERNEL)?,
+            wqs: hca.caps.has_roce().then(WqTable::new).transpose()?,
             uar: hca.tables.uars.alloc()?,
         })
     }
 
     pub(crate) fn uar(&self) -> u32 {
         self.uar.get()
+    }
+
+    pub(crate) fn wqs(&self) -> Result<&Arc<WqTable>> {
+        self.wqs.as_ref().ok_or(EOPNOTSUPP)
     }
 
     /// Maps the context's page in the array of pages that starts at `first_page` of the UAR BAR.

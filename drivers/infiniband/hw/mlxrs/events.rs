@@ -24,6 +24,7 @@ use rdma::{
         QpEvent,
         QpHandle, //
     },
+    rss::WqHandle,
     srq::{
         SrqEvent,
         SrqHandle, //
@@ -101,6 +102,17 @@ impl QueueEvents for QpHandler {
             EventType::LAST_WQE_REACHED => QpEvent::LastWqeReached,
             _ => QpEvent::Fatal,
         });
+    }
+}
+
+pub(crate) struct WqHandler(pub(crate) WqHandle);
+
+impl QueueEvents for WqHandler {
+    fn event(&self, event: EventType) {
+        // It stays in RTR, where a first frame might pass for the start of a connection.
+        if event != EventType::COMMUNICATION_ESTABLISHED {
+            self.0.fatal_event();
+        }
     }
 }
 

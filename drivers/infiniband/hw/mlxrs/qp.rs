@@ -24,12 +24,17 @@ use crate::{
     },
     device::Device,
     events::QpHandler,
+    flow,
     qp_attr,
+    rss::Spreader,
     srq::Srq,
     xrc::Xrcd, //
 };
 use hca::{
-    connectx::mac_from_bytes,
+    connectx::{
+        mac_from_bytes,
+        BLUEFLAME_QPN_CLASH, //
+    },
     multicast::Member,
     packet::{
         FIRST_MULTICAST_LID,
@@ -45,8 +50,12 @@ use kernel::{
     }, //
 };
 use mlxrs_core::{
+    address::DoorbellAddress,
     client::QueueEvents,
-    ethernet::roce::SourceAddress,
+    ethernet::{
+        roce::SourceAddress,
+        wq::PortBinding, //
+    },
     hca::Hca,
     id::allocator::Id,
     pd::Pd,
@@ -68,6 +77,10 @@ use queue::layout::{
     WqParams, //
 };
 use rdma::{
+    flow::{
+        Flow,
+        FlowAttr, //
+    },
     port::Gid,
     qp::{
         QpAttr,
@@ -119,6 +132,8 @@ enum Owner<C: Chip> {
     User {
         _queue: UserQueue,
     },
+    /// A raw packet QP that only passes frames on to receive work queues.
+    Spreader(KBox<Spreader>),
 }
 
 /// What posting does not need. It is boxed, so that the rest fits an allocation of half the size.
@@ -128,6 +143,8 @@ struct Control {
     hw: HwQp,
     /// What the context of a RoCE QP names.
     source: Option<SourceAddress>,
+    /// What keeps the queues of a [`Spreader`] on its port.
+    bindings: KVec<PortBinding>,
     /// How often it has been attached to a multicast group.
     groups: u32,
     /// The state that was last set or seen. The adapter may have moved on to an error state since.
@@ -186,14 +203,24 @@ impl<C: Chip> Qp<C> {
             transport == Transport::Gsi,
             transport == Transport::XrcTarget,
         );
-        let (pd, send_cqn) = match (init.xrcd, init.pd, init.send_cq) {
+        let spreader = match (init.indirection_table, init.user) {
+            (Some(table), Some(user)) => {
+                Some(KBox::new(Spreader::new(hca, &user, table)?, GFP_KERNEL)?)
+            }
+            _ => None,
+        };
+        let (pd, send_cqn) = match (init.xrcd, init.pd, init.send_cq, &spreader) {
             (Some(domain), ..) => (&domain.pd, domain.cqn()),
-            (None, Some(pd), Some(cq)) => (pd, cq.number()),
+            (None, Some(pd), _, Some(spreader)) => (pd, spreader.first()?.cqn),
+            (None, Some(pd), Some(cq), None) => (pd, cq.number()),
             _ => return Err(EINVAL),
         };
 
+        // Libraries send by BlueFlame whenever they can.
+        let sends_frames = transport == Transport::RawPacket && spreader.is_none();
+        let avoided = u32::from(sends_frames) * BLUEFLAME_QPN_CLASH;
         let id = (!transport.is_special() || is_twin)
-            .then(|| hca.tables.qps.alloc())
+            .then(|| hca.tables.qps.alloc_avoiding(avoided))
             .transpose()?;
         let qpn = match &id {
             Some(id) if is_target => id.name() | hca.caps.features.xrc_target_mark,
@@ -209,7 +236,14 @@ impl<C: Chip> Qp<C> {
         let handler = Arc::new(QpHandler(init.handle.clone()), GFP_KERNEL)?;
         let listing = device.listeners.qps.insert(limits.qp_index(qpn), handler)?;
 
-        let (layout, ring, doorbells, owner) = if let Some(user) = init.user {
+        let (layout, ring, doorbells, owner) = if let Some((it, user)) = spreader.zip(init.user) {
+            let doorbells = DoorbellAddress {
+                uar: user.context.uar(),
+                ..DoorbellAddress::default()
+            };
+            let layout = queue::connectx::layout::without_sends(&limits.wq, None)?;
+            (layout, it.first()?.ring, doorbells, Owner::Spreader(it))
+        } else if let Some(user) = init.user {
             let (layout, (queue, doorbells)) = C::Abi::qp(hca, &user, pd, params)?;
             (
                 layout,
@@ -241,6 +275,7 @@ impl<C: Chip> Qp<C> {
             transport,
             lso: params.lso,
             sends_v2: is_twin,
+            keeps_fcs: init.flags.contains(QpFlag::ScatterFcs),
             signal_all: init.signal_all,
             is_user: init.user.is_some() || is_target,
             pd: pd.number(),
@@ -256,6 +291,7 @@ impl<C: Chip> Qp<C> {
             link: None,
             hw: HwQp::new(setup, init.port),
             source: None,
+            bindings: KVec::new(),
             groups: 0,
             state: QpState::Reset,
             flags: init.flags,
@@ -275,7 +311,7 @@ impl<C: Chip> Qp<C> {
     fn kernel(&self) -> Option<&KernelQp<C>> {
         match &self.owner {
             Owner::Kernel(qp) | Owner::Twinned(qp, _) => Some(qp),
-            Owner::User { .. } => None,
+            Owner::User { .. } | Owner::Spreader(_) => None,
         }
     }
 
@@ -327,6 +363,17 @@ impl<C: Chip> Qp<C> {
         Ok(())
     }
 
+    pub(crate) fn create_flow(&self, device: &Device<C>, attr: &FlowAttr) -> Result<Flow> {
+        let control = self.control.lock();
+        let setup = &control.hw.setup;
+        match (device.roce(attr.port), setup.transport) {
+            (Some(roce), Transport::RawPacket) => {
+                flow::create(&roce.hardware.port, setup.qpn, attr)
+            }
+            _ => Err(EOPNOTSUPP),
+        }
+    }
+
     pub(crate) fn modify(&self, device: &Device<C>, change: &QpChange) -> Result {
         let Owner::Twinned(_, twin) = &self.owner else {
             return self.modify_single(device, change);
@@ -372,8 +419,24 @@ impl<C: Chip> Qp<C> {
         if let Some(qp) = self.kernel().filter(|_| to == QpState::Rtr) {
             qp.queues.is_on_roce.set(roce.is_some().into());
         }
+        let mut bindings = None;
+        if let Owner::Spreader(spreader) = &self.owner {
+            hardware_change.spread = Some(spreader.spread);
+            match (from, to, roce) {
+                (_, _, None) => return Err(EINVAL),
+                (QpState::Reset, QpState::Init, _) => bindings = Some(spreader.bind(port)?),
+                (QpState::Init, QpState::Rtr, _) => {}
+                _ => return Err(EOPNOTSUPP),
+            }
+        }
         let made_by = control.hw.modify(hca, states, &hardware_change)?;
         control.state = to;
+        if let Some(bindings) = bindings {
+            // This comes last, as only a reset takes a queue off the port that it has started on.
+            let started = bindings.iter().try_for_each(PortBinding::start);
+            started.inspect_err(|_| self.reset(&mut control))?;
+            control.bindings = bindings;
+        }
         control.source = source.or(control.source.take());
 
         let transport = control.hw.setup.transport;
@@ -403,6 +466,7 @@ impl<C: Chip> Qp<C> {
         control.link = None;
         control.hw.reset();
         (control.state, control.source) = (QpState::Reset, None);
+        control.bindings = KVec::new();
         if let Some(qp) = self.kernel() {
             qp.attachments.iter().flatten().for_each(Attachment::reset);
             qp.queues.reset_rings();

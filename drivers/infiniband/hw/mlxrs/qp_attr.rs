@@ -92,13 +92,21 @@ pub(crate) fn params(
         QpType::XrcTarget if limits.has_xrc() => Transport::XrcTarget,
         QpType::Smi if !is_user => Transport::Smi,
         QpType::Gsi if !is_user => Transport::Gsi,
+        QpType::RawPacket if hca.caps.has_roce() && is_user => Transport::RawPacket,
         _ => return Err(EOPNOTSUPP),
     };
     let may_segment = transport == Transport::Ud && !is_user && features.lso;
+    let (is_raw, spreads) = (
+        transport == Transport::RawPacket,
+        init.indirection_table.is_some(),
+    );
     let allowed = QpFlags::empty()
+        // It would only matter to flows on InfiniBand.
+        .with(QpFlag::NetifQp, transport == Transport::Ud && !is_user)
+        .with(QpFlag::ScatterFcs, is_raw && !spreads && dev.keep_fcs())
         .with(QpFlag::BlockMulticastLoopback, features.extended)
         .with(QpFlag::IpoibUdLso, may_segment);
-    if !allowed.contains_all(init.flags) {
+    if !allowed.contains_all(init.flags) || spreads && init.cap.max_send_wr != 0 {
         return Err(EOPNOTSUPP);
     }
 
@@ -178,6 +186,7 @@ pub(crate) fn change(hca: &Hca, change: &QpChange) -> Result<transition::QpChang
             .map(|state| encode(&MIGRATION_STATES, state)),
         dest_qp_num: change.dest_qp_num,
         roce_source: None,
+        spread: None,
     })
 }
 

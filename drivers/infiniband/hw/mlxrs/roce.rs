@@ -105,13 +105,16 @@ impl Roce {
         if (mad.class(), mad.method()) != (Class::PERFORMANCE, Method::GET) {
             return Ok(MadOutcome::Unhandled);
         }
-        let counter = self.hardware.counters()?;
-        let all = PortCountersExtended::zeroed()
-            .with_port(request.port)
-            .with_transmitted_words(counter.tx_bytes() / 4)
-            .with_received_words(counter.rx_bytes() / 4)
-            .with_transmitted_packets(counter.tx_frames())
-            .with_received_packets(counter.rx_frames());
+        let counters = || {
+            self.hardware.counters().map(|counter| {
+                PortCountersExtended::zeroed()
+                    .with_port(request.port)
+                    .with_transmitted_words(counter.tx_bytes() / 4)
+                    .with_received_words(counter.rx_bytes() / 4)
+                    .with_transmitted_packets(counter.tx_frames())
+                    .with_received_packets(counter.rx_frames())
+            })
+        };
         let short = |count| u32::try_from(count).unwrap_or(u32::MAX);
         let reply = mad.with_method(Method::GET_RESPONSE);
         *output = match mad.attribute() {
@@ -121,15 +124,18 @@ impl Roce {
                     .with_class_version(1)
                     .with_extended_counters(true),
             ),
-            Attribute::PORT_COUNTERS_EXTENDED => reply.with_payload(&all),
-            Attribute::PORT_COUNTERS => reply.with_payload(
-                &PortCounters::zeroed()
-                    .with_port(request.port)
-                    .with_transmitted_words(short(all.transmitted_words()))
-                    .with_received_words(short(all.received_words()))
-                    .with_transmitted_packets(short(all.transmitted_packets()))
-                    .with_received_packets(short(all.received_packets())),
-            ),
+            Attribute::PORT_COUNTERS_EXTENDED => reply.with_payload(&counters()?),
+            Attribute::PORT_COUNTERS => {
+                let all = counters()?;
+                reply.with_payload(
+                    &PortCounters::zeroed()
+                        .with_port(request.port)
+                        .with_transmitted_words(short(all.transmitted_words()))
+                        .with_received_words(short(all.received_words()))
+                        .with_transmitted_packets(short(all.transmitted_packets()))
+                        .with_received_packets(short(all.received_packets())),
+                )
+            }
             _ => return Ok(MadOutcome::Unhandled),
         }
         .to_bytes();

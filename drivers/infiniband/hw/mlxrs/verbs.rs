@@ -5,6 +5,7 @@
 use crate::{
     abi::{
         self,
+        mlx4,
         UserAbi, //
     },
     ah::Ah,
@@ -30,6 +31,7 @@ use crate::{
         Roce,
         DEFAULT_PKEY, //
     },
+    rss,
     srq::Srq,
     xrc::Xrcd, //
 };
@@ -65,6 +67,10 @@ use rdma::{
         DriverId,
         NodeDesc, //
     },
+    flow::{
+        Flow,
+        FlowAttr, //
+    },
     mad::{
         Mad,
         MadOutcome,
@@ -92,6 +98,11 @@ use rdma::{
         QpInit, //
     },
     roce::RoceGid,
+    rss::{
+        IndirectionTable,
+        ReceiveWq,
+        WqInit, //
+    },
     srq::{
         SrqAttr,
         SrqChange,
@@ -363,6 +374,20 @@ impl<C: Chip> Provider for Verbs<C> {
 
     fn detach_mcast(&self, qp: &Qp<C>, gid: &Gid, _lid: u16) -> Result {
         qp.detach(&self.device, *gid)
+    }
+
+    fn create_flow(&self, qp: &Qp<C>, attr: &FlowAttr, udata: Udata<'_>) -> Result<Flow> {
+        mlx4::expect_no_extensions(udata)?;
+        qp.create_flow(&self.device, attr)
+    }
+
+    fn create_wq(&self, init: &mut WqInit<'_, Self>) -> Result<KBox<dyn ReceiveWq>> {
+        rss::create_wq(&self.device, init)
+    }
+
+    fn check_indirection_table(&self, table: IndirectionTable<'_>, udata: Udata<'_>) -> Result {
+        mlx4::expect_no_extensions(udata)?;
+        rss::first_of(self.hca(), table).map(drop)
     }
 
     fn create_srq(&self, init: &mut SrqInit<'_, Self>) -> impl PinInit<Srq<C>, Error> {

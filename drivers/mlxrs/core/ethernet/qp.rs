@@ -19,6 +19,10 @@ use crate::{
         NO_COUNTER, //
     },
     id::allocator::Id,
+    qp::rss::{
+        self,
+        HashFields, //
+    },
     records::{
         QueueHal,
         QueueKind, //
@@ -38,7 +42,6 @@ use hca::{
         self as wire,
         ControlSegment,
         HashFunction,
-        RssContext,
         DEFAULT_SCHEDULE_QUEUE,
         LINK_TYPE_ETHERNET,
         PREFETCH_SIZE,
@@ -342,30 +345,26 @@ impl RssQp {
         let qp = Qp::new(qpns, qpns.get(Role::Rss, 0), hca::PAGE_SIZE)?;
         qp.stamp_unused_send_queue();
         let (record, address) = qp.record()?;
-        let (first, udp) = (
-            qpns.get(Role::Receive, 0),
-            qpns.port.hca().caps.dev.udp_rss(),
-        );
+        let fields = HashFields {
+            ipv4: true,
+            ipv6: true,
+            tcp: true,
+            udp: qpns.port.hca().caps.dev.udp_rss(),
+        };
         let base = qp.context(cqn, address, |shared| shared);
-        let context = RssContext::zeroed()
-            .with_qp(base.with_rss(true).with_keep_vlan(!spread.strips_vlan))
-            .with_log_qps(log2(spread.queues))
-            .with_base_qpn(first)
-            .with_default_qpn(first)
-            .with_udp_base_qpn(if udp { first } else { 0 })
-            .with_function(spread.function)
-            .with_key(*spread.key)
-            .with_ipv4(true)
-            .with_ipv6(true)
-            .with_tcp_ipv4(true)
-            .with_tcp_ipv6(true)
-            .with_udp_ipv4(udp)
-            .with_udp_ipv6(udp);
+        let context = rss::Spread {
+            first: qpns.get(Role::Receive, 0),
+            queues: spread.queues,
+            function: spread.function,
+            key: *spread.key,
+            fields,
+        }
+        .amend(base.with_keep_vlan(!spread.strips_vlan));
         let mut this = Self {
             qp,
             _record: record,
         };
-        this.qp.start(&context.qp())?;
+        this.qp.start(&context)?;
         Ok(this)
     }
 

@@ -11,7 +11,10 @@
 //! In each mode, the frames for an address move to another QP in one step. So none is lost, and
 //! none comes twice.
 
-use super::port::Port;
+use super::{
+    flow::Flow,
+    port::Port, //
+};
 use crate::{
     caps::SteeringMode,
     cmd::Command,
@@ -27,7 +30,6 @@ use hca::{
         rule_priority,
         EthernetSpec,
         FlowRule,
-        Ipv4Spec,
         MulticastMode,
         PortSetting,
         QpnCalculation,
@@ -35,7 +37,6 @@ use hca::{
         SpecHeader,
         SpecType,
         SteeringGid,
-        TransportSpec,
         BROADCAST_MAC,
         CLEAR_MULTICAST_FILTER,
         NO_VLAN_INDEX,
@@ -220,21 +221,7 @@ impl Steering {
             .target
             .rule(rule_priority::ETHTOOL + 2 * location)
             .with_qpn(qpn);
-        let ethernet = flow
-            .ethernet
-            .with_header(SpecHeader::new(SpecType::ETHERNET));
-        let ipv4 = flow
-            .ipv4
-            .map(|ipv4| ipv4.with_header(SpecHeader::new(SpecType::IPV4)));
-        let transport = flow
-            .transport
-            .map(|(kind, ports)| ports.with_header(SpecHeader::new(kind)));
-        let specifications = [
-            &ethernet.words()[..],
-            ipv4.as_ref().map_or(&[], |ipv4| ipv4.words()),
-            transport.as_ref().map_or(&[], |ports| ports.words()),
-        ];
-        rule::attach(self.target.port.cmd(), rule, &specifications)
+        flow.attach(&self.target.port, rule)
     }
 
     fn has(&self, frames: Match) -> bool {
@@ -322,16 +309,6 @@ impl Drop for Steering {
             tables.macs.release(&self.mac_table);
         }
     }
-}
-
-/// What a rule of the user's matches. [`Steering::add_flow`] fills the headers in.
-pub struct Flow {
-    /// The Ethernet header.
-    pub ethernet: EthernetSpec,
-    /// The IPv4 header.
-    pub ipv4: Option<Ipv4Spec>,
-    /// The TCP or UDP header.
-    pub transport: Option<(SpecType, TransportSpec)>,
 }
 
 impl Target {

@@ -78,9 +78,18 @@ impl IdAllocator {
 
     /// Takes `count` adjacent IDs, of which the first is a multiple of `count`.
     pub fn alloc_range(self: &Arc<Self>, count: u16) -> Result<Id> {
-        let grant = self.bitmap.lock().take(count.into()).ok_or(ENOMEM)?;
+        self.take(count, 0)
+    }
+
+    /// Takes an ID that has none of the bits in `avoided`.
+    pub fn alloc_avoiding(self: &Arc<Self>, avoided: u32) -> Result<Id> {
+        self.take(1, avoided)
+    }
+
+    fn take(self: &Arc<Self>, count: u16, avoided: u32) -> Result<Id> {
+        let grant = self.bitmap.lock().take_avoiding(count.into(), avoided);
         let mut id = Id {
-            grant,
+            grant: grant.ok_or(ENOMEM)?,
             count,
             tables_held: 0,
             allocator: self.clone(),
@@ -113,7 +122,8 @@ impl Id {
         self.grant.name
     }
 
-    fn entries(&self) -> Range<u32> {
+    /// All the IDs of a range.
+    pub(crate) fn entries(&self) -> Range<u32> {
         self.get()..self.get() + u32::from(self.count)
     }
 }

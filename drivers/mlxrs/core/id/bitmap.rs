@@ -62,9 +62,14 @@ impl<B: Bits> IdBitmap<B> {
 
     /// Takes `count` adjacent IDs, of which the first is a multiple of `count`.
     pub fn take(&mut self, count: u32) -> Option<Grant> {
+        self.take_avoiding(count, 0)
+    }
+
+    /// The same, where the first must also have none of the bits in `avoided`.
+    pub fn take_avoiding(&mut self, count: u32, avoided: u32) -> Option<Grant> {
         let id = self
-            .search(self.next, count)
-            .or_else(|| self.search(self.range.start, count))?;
+            .search(self.next, count, avoided)
+            .or_else(|| self.search(self.range.start, count, avoided))?;
         self.laps = self.laps.wrapping_add((id < self.next).into());
         self.next = id + count;
         self.used += count;
@@ -92,7 +97,7 @@ impl<B: Bits> IdBitmap<B> {
         }
     }
 
-    fn search(&self, mut from: u32, count: u32) -> Option<u32> {
+    fn search(&self, mut from: u32, count: u32, avoided: u32) -> Option<u32> {
         // CAST: There is one bit for each ID in a range of `u32`.
         let id_at = |index: usize| self.range.start + index as u32;
         while from < self.range.end {
@@ -107,6 +112,7 @@ impl<B: Bits> IdBitmap<B> {
                 .flatten();
             match taken.map(id_at) {
                 Some(taken) if taken < end => from = taken + 1,
+                _ if first & avoided != 0 => from = first + 1,
                 _ => return Some(first),
             }
         }

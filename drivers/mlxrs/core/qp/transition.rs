@@ -2,6 +2,7 @@
 
 //! Encoding a change of a QP's state: the command, the context, and the mask of what to apply.
 
+use super::rss::Spread;
 use crate::{
     address::{
         DoorbellAddress,
@@ -46,6 +47,8 @@ pub struct QpSetup {
     pub lso: bool,
     /// It sends those packets of a QP1 that are of RoCE v2.
     pub sends_v2: bool,
+    /// The frames that it receives keep their FCS.
+    pub keeps_fcs: bool,
     /// Every send reports a completion.
     pub signal_all: bool,
     /// A process writes its WQEs, so it gets none of the rights of a kernel QP.
@@ -134,6 +137,8 @@ pub struct QpChange {
     pub dest_qp_num: Option<u32>,
     /// It comes with the path of a RoCE QP, and as a datagram QP gets ready to receive.
     pub roce_source: Option<RoceSource>,
+    /// It comes with each change of a raw packet QP that has no receive queue of its own.
+    pub spread: Option<Spread>,
 }
 
 impl QpChange {
@@ -240,6 +245,7 @@ impl<'a> Transition<'a> {
         let within =
             |value: Option<u8>, limit: u32| value.is_none_or(|value| u32::from(value) <= limit);
         let valid = change.pkey_index.is_none_or(|index| index < port.pkeys)
+            && (port.roce || setup.transport != Transport::RawPacket)
             && within(change.max_rd_atomic, caps.limits.initiator_depth)
             && within(change.max_dest_rd_atomic, caps.limits.responder_depth);
         valid
@@ -290,7 +296,7 @@ impl<'a> Transition<'a> {
             Transport::Uc => Service::UC,
             Transport::Ud => Service::UD,
             Transport::XrcInitiator | Transport::XrcTarget => Service::XRC,
-            Transport::Smi | Transport::Gsi => Service::MLX,
+            Transport::Smi | Transport::Gsi | Transport::RawPacket => Service::MLX,
         };
         let context = QpContext::zeroed()
             .with_state(self.states.1)

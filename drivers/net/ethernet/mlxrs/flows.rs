@@ -11,7 +11,7 @@ use hca::connectx::{
     BROADCAST_MAC, //
 };
 use kernel::prelude::*;
-use mlxrs_core::ethernet::steering::Flow;
+use mlxrs_core::ethernet::flow::Flow;
 use net::ethtool::{
     FlowKind,
     FlowRule, //

@@ -220,13 +220,13 @@ impl Running {
     #[inline(never)]
     pub(crate) fn update_vlans(&self, settings: &Settings) -> Result {
         let [mut filter, service] = *settings.vlans;
-        let all = if settings.filter.promiscuous {
-            u32::MAX
-        } else {
-            0
-        };
         for (word, more) in filter.words_mut().iter_mut().zip(service.words()) {
-            *word |= more | all;
+            *word |= more;
+        }
+        filter.set(0, false);
+        // Raw packet QPs are behind the filter too, so only a VLAN interface turns it on.
+        if settings.filter.promiscuous || filter.words().iter().all(|&word| word == 0) {
+            filter.words_mut().fill(u32::MAX);
         }
         // A tag of VLAN 0 only carries a priority.
         filter.set(0, true);

@@ -18,7 +18,9 @@ use crate::context::{
 use hca::{
     connectx::{
         CqRecord,
-        ReceiveRecord, //
+        HashFunction,
+        ReceiveRecord,
+        RSS_KEY_SIZE, //
     },
     registers::UAR_BAR, //
 };
@@ -30,7 +32,11 @@ use mlxrs_core::{
     address::DoorbellAddress,
     caps::power,
     hca::Hca,
-    pd::Pd, //
+    pd::Pd,
+    qp::rss::{
+        HashFields,
+        Spread, //
+    }, //
 };
 use queue::{
     connectx::layout,
@@ -45,6 +51,7 @@ use rdma::{
         Access,
         AccessFlag, //
     },
+    qp::QpType,
     umem::Umem,
     user::{
         Caching,
@@ -67,6 +74,15 @@ const CLOCK_PAGE: usize = 3;
 /// In [`DeviceResponse::comp_mask`].
 const HAS_CLOCK_OFFSET: u32 = 1 << 0;
 
+/// The one hash function that the ABI can name.
+const TOEPLITZ: u8 = 1 << 0;
+
+// Each has one bit for the source and one for the destination. The adapter hashes both or neither.
+const HASH_IPV4: u64 = 0b11;
+const HASH_IPV6: u64 = 0b11 << 2;
+const HASH_TCP: u64 = 0b11 << 4;
+const HASH_UDP: u64 = 0b11 << 6;
+
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 struct ShortContextResponse {
@@ -87,8 +103,7 @@ struct ContextResponse {
 #[repr(C, packed)]
 struct Extended<R>(R, [u32; 2]);
 
-/// The start of the response. What follows it is about Ethernet, and reads as zero.
-#[derive(IntoBytes, Immutable)]
+#[derive(Default, IntoBytes, Immutable)]
 #[repr(C)]
 struct DeviceResponse {
     comp_mask: u32,
@@ -96,6 +111,11 @@ struct DeviceResponse {
     hca_core_clock_offset: u64,
     max_inl_recv_sz: u32,
     reserved: u32,
+    rx_hash_fields_mask: u64,
+    rx_hash_function: u8,
+    reserved_for_rss: [u8; 7],
+    max_tso: u32,
+    tso_qp_types: u32,
 }
 
 /// The request for a CQ or an SRQ, and the start of that for a QP.
@@ -115,6 +135,72 @@ struct QpRequest {
     sq_no_prefetch: u8,
     reserved: u8,
     inl_recv_sz: u32,
+}
+
+#[derive(FromBytes)]
+#[repr(C)]
+struct WqRequest {
+    queue: QueueRequest,
+    log_range_size: u8,
+    reserved: [u8; 3],
+    comp_mask: u32,
+}
+
+#[derive(FromBytes)]
+#[repr(C)]
+struct RssQpRequest {
+    rx_hash_fields_mask: u64,
+    rx_hash_function: u8,
+    reserved: [u8; 7],
+    rx_hash_key: [u8; RSS_KEY_SIZE],
+    extensions: u64,
+}
+
+/// `EOPNOTSUPP` unless the request is empty or all zeros, as one with only a mask of extensions is.
+pub(crate) fn expect_no_extensions(udata: Udata<'_>) -> Result {
+    udata.read_extensible::<[u8; 0]>(0).map(drop)
+}
+
+/// Holds a new receive work queue's ring of `size` bytes, and its record. Also returns how many
+/// numbers the library wants set aside.
+pub(crate) fn wq(hca: &Hca, caller: &dyn Caller, size: u64) -> Result<(u16, Described)> {
+    let request: WqRequest = caller.udata().read()?;
+    let range = power(request.log_range_size, 31);
+    if request.comp_mask != 0 || request.reserved != [0; 3] || range > hca.caps.max_rss_queues() {
+        return Err(EOPNOTSUPP);
+    }
+    let queue = request.queue.pin(hca, caller, size, ReceiveRecord::SIZE)?;
+    Ok((range.try_into()?, queue))
+}
+
+fn hashable_fields(hca: &Hca) -> u64 {
+    HASH_IPV4 | HASH_IPV6 | HASH_TCP | (u64::from(hca.caps.dev.udp_rss()) * HASH_UDP)
+}
+
+/// Reads how a new QP is to spread frames over so many `queues` from the `first` on.
+pub(crate) fn spread(hca: &Hca, udata: Udata<'_>, (first, queues): (u32, u32)) -> Result<Spread> {
+    let request: RssQpRequest = udata.read()?;
+    let mask = request.rx_hash_fields_mask;
+    let pairs = [HASH_IPV4, HASH_IPV6, HASH_TCP, HASH_UDP];
+    let [ipv4, ipv6, tcp, udp] = pairs.map(|pair| mask & pair != 0);
+    let is_supported = request.rx_hash_function == TOEPLITZ
+        && (request.reserved, request.extensions) == ([0; 7], 0)
+        && mask & !hashable_fields(hca) == 0
+        && pairs.iter().all(|&pair| [0, pair].contains(&(mask & pair)))
+        && (ipv4 || ipv6 || mask == 0);
+    let spread = Spread {
+        first,
+        queues,
+        function: HashFunction::TOEPLITZ,
+        key: request.rx_hash_key,
+        fields: HashFields {
+            ipv4,
+            ipv6,
+            tcp,
+            udp,
+        },
+    };
+    is_supported.then_some(spread).ok_or(EOPNOTSUPP)
 }
 
 /// The size of a BlueFlame register and how many a page has, if there are any.
@@ -211,10 +297,9 @@ impl UserAbi for Mlx4 {
     }
 
     fn describe_device(hca: &Hca, udata: Udata<'_>) -> Result {
-        // The request has only a mask of extensions, of which there are none.
-        if udata.read_extensible::<u64>(0)? != 0 {
-            return Err(EOPNOTSUPP);
-        }
+        expect_no_extensions(udata)?;
+        let has_rss = hca.caps.max_rss_queues() != 0;
+        let has_tso = hca.caps.has_roce() && hca.caps.features.lso;
         let clock_offset = public_clock(hca).map(|(_, offset)| offset % PAGE_SIZE as u64);
         udata.respond(&DeviceResponse {
             comp_mask: clock_offset.map_or(0, |_| HAS_CLOCK_OFFSET),
@@ -223,8 +308,11 @@ impl UserAbi for Mlx4 {
                 .min(size_of::<DeviceResponse>())
                 .try_into()?,
             hca_core_clock_offset: clock_offset.unwrap_or(0),
-            max_inl_recv_sz: 0,
-            reserved: 0,
+            rx_hash_fields_mask: u64::from(has_rss) * hashable_fields(hca),
+            rx_hash_function: u8::from(has_rss) * TOEPLITZ,
+            max_tso: u32::from(has_tso) << hca.caps.dev.log_max_lso_size(),
+            tso_qp_types: u32::from(has_tso) << QpType::RawPacket as u32,
+            ..DeviceResponse::default()
         })
     }
 

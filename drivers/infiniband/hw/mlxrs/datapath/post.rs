@@ -117,7 +117,7 @@ pub(crate) fn send<Q: QueueHal>(
             }
             Transport::Ud => send_chain(Kind::Datagram, device, queues, state, wrs),
             Transport::Smi | Transport::Gsi => send_chain(Kind::Packet, device, queues, state, wrs),
-            Transport::XrcInitiator | Transport::XrcTarget => Err(EINVAL),
+            Transport::XrcInitiator | Transport::XrcTarget | Transport::RawPacket => Err(EINVAL),
         },
     )
 }

@@ -133,6 +133,8 @@ fn message_limits(transition: &Transition<'_>, caps: &Caps) -> Option<(u8, u8)> 
         Transport::Smi | Transport::Gsi => (MTU_4096, 11),
         Transport::Ud if transition.setup.lso => (MTU_4096, caps.dev.log_max_lso_size()),
         Transport::Ud => (MTU_4096, 13),
+        // Ethernet has neither limit, so both fields are all ones.
+        Transport::RawPacket => (u8::MAX, u8::MAX),
         _ => (transition.change.path_mtu?, log2(caps.limits.max_message)),
     })
 }
@@ -152,10 +154,14 @@ impl QpHal for ConnectX {
         let leaves_reset = transition.states == (QpState::RESET, QpState::INIT);
         let gets_ready = transition.states == (QpState::INIT, QpState::RTR);
         let stays_drained = transition.states == (QpState::SQ_DRAINED, QpState::SQ_DRAINED);
+        let is_raw = setup.transport == Transport::RawPacket;
 
         let mut shared = transition
             .with_ring_sizes(mailbox.context())
-            .with_log_ack_request_frequency(LOG_ACK_REQUEST_FREQUENCY)
+            .with_log_ack_request_frequency(match change.spread {
+                None => LOG_ACK_REQUEST_FREQUENCY,
+                Some(_) => 0,
+            })
             .with_uar(setup.doorbells.uar << LOG_PAGES_PER_HOST_PAGE)
             .with_reserved_lkey(leaves_reset && !setup.is_user);
         if let Some((mtu, log_max_message)) = message_limits(transition, caps) {
@@ -167,14 +173,16 @@ impl QpHal for ConnectX {
         let path = match (&change.path, setup.transport) {
             (Some(path), _) => encode_path(path, port),
             (None, Transport::Smi) if gets_ready => schedule(QP0_SCHEDULE_QUEUE, port),
-            (None, Transport::Gsi | Transport::Ud) if gets_ready => {
+            (None, Transport::Gsi | Transport::Ud | Transport::RawPacket) if gets_ready => {
                 schedule(DEFAULT_SCHEDULE_QUEUE, port)
             }
             (None, _) if moves_port => schedule(0, port),
             (None, _) => wire::Path::zeroed(),
         };
         let (is_roce, counter) = (caps.port(port)?.roce, caps.roce_counter(port));
-        let path = if is_roce {
+        let path = if is_raw {
+            path.with_link_type(wire::LINK_TYPE_ETHERNET)
+        } else if is_roce {
             amend_for_roce(path, transition)
         } else {
             path
@@ -193,7 +201,8 @@ impl QpHal for ConnectX {
             .with_pd(setup.pd)
             .with_primary_path(path)
             .with_rnr_retry(change.rnr_retry.unwrap_or(0))
-            .with_fast_registration(!setup.is_user);
+            .with_fast_registration(!setup.is_user)
+            .with_keep_fcs(setup.keeps_fcs);
         if let Some(alternate) = &change.alt_path {
             let path = encode_path(&alternate.path, alternate.path.port)
                 .with_pkey_index(alternate.pkey_index.try_into()?)
@@ -204,6 +213,7 @@ impl QpHal for ConnectX {
             let has_record = setup.layout.receive.slots != 0;
             context = context
                 .with_no_prefetch(setup.layout.no_prefetch)
+                .with_keep_vlan(is_raw)
                 .with_xrcd(setup.xrcd)
                 .with_record(if has_record {
                     setup.doorbells.records[0]
@@ -211,6 +221,7 @@ impl QpHal for ConnectX {
                     0
                 })
                 .with_pages(ring_pages(setup.ring.mtt));
+            context = change.spread.map_or(context, |it| it.amend(context));
         }
         if is_roce && caps.dev.roce_v2() {
             context = with_roce_v2(context, transition);

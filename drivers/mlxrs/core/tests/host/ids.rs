@@ -40,12 +40,13 @@ fn ranges_are_aligned_and_apart_and_only_refused_if_none_is_free() {
         let range = random.u32(..20)..random.u32(..80);
         let (mut ids, mut held, mut used) = (bitmap(range.clone()), Vec::new(), BTreeSet::new());
         for _ in 0..300 {
-            let count = 1 << random.u8(..4);
+            let (count, avoided) = (1 << random.u8(..4), random.u32(..4) << 3);
             let is_free = |first: u32| {
                 first % count == 0
+                    && first & avoided == 0
                     && (first..first + count).all(|id| range.contains(&id) && !used.contains(&id))
             };
-            match ids.take(count) {
+            match ids.take_avoiding(count, avoided) {
                 Some(grant) => {
                     assert!(is_free(grant.id));
                     used.extend(grant.id..grant.id + count);

@@ -43,6 +43,7 @@ fn setup(is_user: bool) -> QpSetup {
         transport: Transport::Rc,
         lso: false,
         sends_v2: false,
+        keeps_fcs: false,
         signal_all: false,
         is_user,
         pd: 1,
@@ -63,6 +64,21 @@ const LAST: Remembered = Remembered {
     responder_depth: 4,
     flow: 0,
 };
+
+#[test]
+fn a_raw_packet_qp_needs_an_ethernet_port() {
+    let (mut caps, mut setup) = (caps(), setup(true));
+    (caps.ports[1].infiniband, caps.ports[1].roce) = (false, true);
+    setup.transport = Transport::RawPacket;
+    let is_allowed = |port| {
+        let change = QpChange {
+            port: Some(port),
+            ..QpChange::default()
+        };
+        Transition::new(&caps, &setup, LAST, (S::RESET, S::INIT), &change).is_ok()
+    };
+    assert_eq!([1, 2].map(is_allowed), [false, true]);
+}
 
 fn mailbox(hal: &dyn QpHal, states: (S, S), change: &QpChange) -> Result<QpMailbox> {
     Transition::new(&caps(), &setup(true), LAST, states, change)?.mailbox(hal, &caps())
