@@ -102,7 +102,7 @@ fn main() -> Result {
         Command::new("bindgen")
             .args(["bindings.h", "--rust-target=1.82", "--no-prepend-enum-name"])
             .args(["--no-doc-comments", "--with-derive-default"])
-            .arg("--allowlist-item=_?(ibv|verbs|mlx4|mthca)_.*|rdma_driver_id|VERBS_MATCH_.*")
+            .arg("--allowlist-item=_?(ibv|verbs|mlx4|mthca)_.*|rdma_driver_id|VERBS_MATCH_.*|IBV_LINK_LAYER_.*")
             .args(["--", "-w", "-I"])
             .arg(out.join("include"))
             .arg("-I")

@@ -6,9 +6,11 @@ use crate::buffer::Buffer;
 use crate::chip::Model;
 use crate::records::{Lease, Records};
 use crate::sys::{
-    mlx4_ib_create_cq, mlx4_ib_create_qp, mlx4_ib_create_srq, mlx4_ib_resize_cq, mthca_create_cq,
-    mthca_create_qp, mthca_create_srq, mthca_resize_cq,
+    mlx4_ib_create_cq, mlx4_ib_create_qp, mlx4_ib_create_qp_rss, mlx4_ib_create_srq,
+    mlx4_ib_create_wq, mlx4_ib_modify_wq, mlx4_ib_resize_cq, mthca_create_cq, mthca_create_qp,
+    mthca_create_srq, mthca_resize_cq,
 };
+use hca::connectx::RSS_KEY_SIZE;
 use queue::layout::{log2, WqLayout};
 
 /// An mthca SRQ that mlxrs is to map itself, so that it can grow.
@@ -28,6 +30,9 @@ pub union Fields {
     mlx4_resize: mlx4_ib_resize_cq,
     mlx4_srq: mlx4_ib_create_srq,
     mlx4_qp: mlx4_ib_create_qp,
+    mlx4_rss: mlx4_ib_create_qp_rss,
+    mlx4_wq: mlx4_ib_create_wq,
+    mlx4_wq_change: mlx4_ib_modify_wq,
     mthca_cq: mthca_create_cq,
     mthca_resize: mthca_resize_cq,
     mthca_srq: mthca_create_srq,
@@ -143,6 +148,29 @@ pub fn create_qp<C: Default>(
             rq_db_index,
         }),
     }
+}
+
+pub fn create_rss_qp<C: Default>(function: u8, fields: u64, key: [u8; RSS_KEY_SIZE]) -> Request<C> {
+    request!(mlx4_rss: mlx4_ib_create_qp_rss {
+        rx_hash_fields_mask: fields,
+        rx_hash_function: function,
+        rx_hash_key: key,
+        ..Default::default()
+    })
+}
+
+/// `range` is how many numbers to set aside, a power of two.
+pub fn create_wq<C: Default>(ring: &Buffer, records: &Records, range: u32) -> Request<C> {
+    request!(mlx4_wq: mlx4_ib_create_wq {
+        buf_addr: ring.address(),
+        db_addr: record_address(records),
+        log_range_size: log2(range),
+        ..Default::default()
+    })
+}
+
+pub fn modify_wq<C: Default>() -> Request<C> {
+    request!(mlx4_wq_change: mlx4_ib_modify_wq::default())
 }
 
 pub fn create_srq<C: Default>(

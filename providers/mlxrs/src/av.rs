@@ -16,6 +16,7 @@ use std::sync::{Arc, Mutex, Weak};
 pub struct Port {
     pub gids: u32,
     pub mbps: u32,
+    pub is_ethernet: bool,
 }
 
 /// The code of the fastest rate within `limit` Mb/s, or else of the slowest. `rate` is the limit as
@@ -69,6 +70,8 @@ pub struct Pool(Mutex<Vec<Weak<Page>>>);
 pub struct Av {
     /// What goes into each WQE.
     pub words: [u32; AddressVector::WORDS],
+    /// What follows the Q_Key there.
+    pub ethernet: [u32; 2],
     place: Option<(Arc<Page>, u32)>,
 }
 
@@ -77,6 +80,17 @@ impl Av {
     pub fn copied(vector: AddressVector) -> Self {
         Self {
             words: *vector.words(),
+            ethernet: [0; 2],
+            place: None,
+        }
+    }
+
+    /// The same on an Ethernet port, where the next hop is `mac`.
+    pub fn for_roce(vector: AddressVector, mac: u64, vlan: Option<u16>) -> Self {
+        let (words, ethernet) = queue::connectx::roce::destination(vector, mac, vlan);
+        Self {
+            words,
+            ethernet,
             place: None,
         }
     }
@@ -113,6 +127,7 @@ impl Av {
             .words();
         Ok(Self {
             words,
+            ethernet: [0; 2],
             place: Some((page.clone(), index)),
         })
     }
@@ -135,6 +150,7 @@ mod tests {
         let port = Port {
             gids: 32,
             mbps: 20_000,
+            is_ethernet: false,
         };
         let codes = |model| {
             [2_500, 5_000, 10_000, 14_000, 20_000].map(|mbps| static_rate(model, port, 3, mbps))

@@ -10,7 +10,7 @@ use std::io;
 pub struct Errno(pub c_int);
 
 pub const EBUSY: Errno = Errno(libc::EBUSY);
-
+pub const EHOSTUNREACH: Errno = Errno(libc::EHOSTUNREACH);
 pub const EINVAL: Errno = Errno(libc::EINVAL);
 pub const EIO: Errno = Errno(libc::EIO);
 pub const ENOENT: Errno = Errno(libc::ENOENT);

@@ -43,3 +43,4 @@ mod send;
 mod srq;
 mod wc;
 mod wq;
+mod wq_numbers;

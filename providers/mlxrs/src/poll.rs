@@ -100,7 +100,7 @@ fn take_success<F: Format, const PLAIN: bool>(
     }
     let wc = match PLAIN {
         true => wc::received(&cqe)?,
-        false => wc::received_from(&cqe, qp.has_checksums)?,
+        false => wc::received_from(&cqe, qp.link())?,
     };
     if let Some(srq) = qp.srq.as_ref().filter(|_| !PLAIN) {
         report(srq.complete(cqe.origin().position)?, wc);
@@ -172,7 +172,7 @@ impl<F: Format> Poller<F> {
         let cqe = F::Cqe::new(*entry);
         let (origin, qp_num) = (cqe.origin(), cqe.origin().qpn);
         let qp = self.members.qp(qp_num);
-        let wc = wc::any(&cqe, qp.is_some_and(|qp| qp.has_checksums))?;
+        let wc = wc::any(&cqe, qp.map(Queues::link).unwrap_or_default())?;
         let (wr_id, next) = match qp {
             Some(qp) if origin.is_send => complete::<F>(&qp.sends, &qp.send.wq, entry),
             Some(qp) => match &qp.srq {

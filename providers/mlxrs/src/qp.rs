@@ -11,18 +11,19 @@ use crate::slots::Ring;
 use crate::srq::SharedQueue;
 use crate::sys::{self, ibv_qp_cap, ibv_qp_state};
 use crate::uar::{BlueFlame, Uar};
+use crate::wc::Link;
 use crate::wq::Requests;
 use queue::layout::{QpLayout, Transport};
 use queue::receive::ReceiveQueue;
 use queue::send::{SendQueue, MIN_SEND_UNITS};
 use queue::wq::Doorbells;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 /// What a QP is, apart from its memory.
 pub struct Setup<F> {
     pub transport: Transport,
     pub signal_all: bool,
-    pub has_checksums: bool,
     pub threads: Threads,
     pub srq: Option<Arc<SharedQueue<F>>>,
     pub blueflame: Weak<BlueFlame>,
@@ -38,8 +39,7 @@ pub struct Queues<F> {
     /// It goes when the context closes.
     pub blueflame: Weak<BlueFlame>,
     pub max_inline: u32,
-    /// The adapter computes and verifies the IP checksums of its datagrams.
-    pub has_checksums: bool,
+    link: AtomicU8,
     /// Receives are on a connection, and come from the QP's own queue.
     pub has_plain_receives: bool,
 }
@@ -62,7 +62,7 @@ impl<F: Format> Queues<F> {
             doorbells,
             blueflame: setup.blueflame,
             max_inline: layout.max_inline,
-            has_checksums: setup.has_checksums,
+            link: AtomicU8::default(),
         };
         queues.doorbells.records.assign(queues.qpn());
         queues.reset();
@@ -75,8 +75,12 @@ impl<F: Format> Queues<F> {
     }
 
     #[inline(always)]
-    pub fn is_datagram(&self) -> bool {
-        self.send.transport == Transport::Ud
+    pub fn link(&self) -> Link {
+        Link(self.link.load(Relaxed))
+    }
+
+    pub fn set_link(&self, link: Link) {
+        self.link.store(link.0, Relaxed);
     }
 
     pub fn cap(&self) -> ibv_qp_cap {

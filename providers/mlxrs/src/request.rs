@@ -6,6 +6,7 @@ use crate::av::Av;
 use crate::object;
 use crate::sys::{self, ibv_ah, ibv_recv_wr, ibv_send_wr, ibv_sge};
 use hca::wqe::BindSegment;
+use queue::layout::Transport;
 use queue::segment::{SgList, Sge};
 use queue::wqe::{Datagram, Remote};
 use std::{iter, ptr, slice};
@@ -41,12 +42,33 @@ impl SgList for OneSge {
     }
 }
 
+/// What says where a send goes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Addressing {
+    Connection,
+    /// The request's address handle.
+    Handle,
+    /// The first bytes of its data, which is at the addresses in its list.
+    Frame,
+}
+
+impl Addressing {
+    #[inline(always)]
+    pub fn of(transport: Transport) -> Self {
+        match transport {
+            Transport::Ud => Self::Handle,
+            Transport::RawPacket => Self::Frame,
+            _ => Self::Connection,
+        }
+    }
+}
+
 macro_rules! request {
     ($view:ident, $raw:ident $(, $fact:ident: $type:ty)?) => {
         /// # Invariants
         ///
         /// The request, those chained to it and all that they point to are valid during `'a`.
-        /// A send `is_datagram` only if it is for a UD QP.
+        /// The `addressing` of a send is that of its QP, or else `Connection`.
         #[derive(Clone, Copy)]
         pub struct $view<'a> {
             raw: &'a $raw,
@@ -104,7 +126,7 @@ macro_rules! request {
     };
 }
 
-request!(SendWr, ibv_send_wr, is_datagram: bool);
+request!(SendWr, ibv_send_wr, addressing: Addressing);
 request!(RecvWr, ibv_recv_wr);
 
 /// An accessor of a union has meaning only for the operations that define its fields.
@@ -158,13 +180,29 @@ impl<'a> SendWr<'a> {
         // SAFETY: By the invariant, a request on a UD QP has null or an address handle of ours.
         unsafe {
             let ud = &self.raw.wr.ud;
-            (self.is_datagram && !ud.ah.is_null()).then(|| Datagram {
-                ethernet: [0; 2],
-                address: &object::data::<ibv_ah, Av>(ud.ah).words,
+            let is_there = self.addressing == Addressing::Handle && !ud.ah.is_null();
+            let av = is_there.then(|| object::data::<ibv_ah, Av>(ud.ah))?;
+            Some(Datagram {
+                ethernet: av.ethernet,
+                address: &av.words,
                 qpn: ud.remote_qpn,
                 qkey: ud.remote_qkey,
             })
         }
+    }
+
+    /// The first bytes of a request's data on a raw packet QP, unless it has too few.
+    pub fn destination_mac(self) -> Option<[u8; 6]> {
+        let sges = self
+            .sges(u32::MAX)
+            .filter(|_| self.addressing == Addressing::Frame)?;
+        let addresses = |sge: &ibv_sge| (sge.addr..).take(sge.length as usize);
+        let (mut addresses, mut mac) = (sges.0.iter().flat_map(addresses), [0; 6]);
+        for byte in &mut mac {
+            // SAFETY: By the invariant, the list of such a request names readable memory.
+            *byte = unsafe { (addresses.next()? as *const u8).read_volatile() };
+        }
+        Some(mac)
     }
 
     /// The body of a request to bind a window, unless it lacks its window or a region for its bytes.

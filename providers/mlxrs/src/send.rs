@@ -5,7 +5,7 @@
 use crate::chip::Format;
 use crate::error::{ensure, Errno, Result, EINVAL};
 use crate::qp::Queues;
-use crate::request::{SendWr, Sges};
+use crate::request::{Addressing, SendWr, Sges};
 use crate::slots::{Scratch, Slot};
 use crate::sys::*;
 use crate::wq::Poster;
@@ -37,6 +37,10 @@ fn operation<F: Format>(
             _ => return Err(EINVAL),
         };
         return Ok(builder.send_to(wr.datagram().ok_or(EINVAL)?, immediate));
+    }
+    if transport == Transport::RawPacket {
+        ensure(wr.opcode() == IBV_WR_SEND, EINVAL)?;
+        return Ok(builder.frame(wr.destination_mac().ok_or(EINVAL)?));
     }
     let mut wqe = match wr.opcode() {
         IBV_WR_SEND => builder.send(None),
@@ -81,7 +85,7 @@ fn is_inline(wr: SendWr<'_>) -> bool {
 #[inline(always)]
 fn build<F: Format>(qp: &Queues<F>, slot: SendSlot<'_>, wr: SendWr<'_>) -> Result<Wqe> {
     ensure(
-        wr.flags() & IBV_SEND_IP_CSUM == 0 || qp.has_checksums,
+        wr.flags() & IBV_SEND_IP_CSUM == 0 || qp.link().has_checksums(),
         EINVAL,
     )?;
     let (sges, data) = match is_inline(wr) {
@@ -128,6 +132,14 @@ impl Usual {
             (Transport::Rc | Transport::Uc, IBV_WR_RDMA_WRITE) => Some(Self::Write),
             (Transport::Ud, IBV_WR_SEND) => Some(Self::Datagram),
             _ => None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn addressing(self) -> Addressing {
+        match self {
+            Self::Datagram => Addressing::Handle,
+            _ => Addressing::Connection,
         }
     }
 

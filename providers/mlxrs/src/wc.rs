@@ -8,6 +8,26 @@ use queue::cqe::{Cqe, Received};
 
 const ATOMIC_SIZE: u32 = 8;
 
+/// What the port of a UD or raw packet QP means for its requests. It is one byte, to be atomic.
+#[derive(Clone, Copy, Default)]
+pub struct Link(pub u8);
+
+impl Link {
+    const ETHERNET: u8 = 1 << 0;
+    const CHECKSUMS: u8 = 1 << 1;
+
+    pub fn new(is_ethernet: bool, has_checksums: bool) -> Self {
+        let bit = |is_set, bit| u8::from(is_set) * bit;
+        Self(bit(is_ethernet, Self::ETHERNET) | bit(has_checksums, Self::CHECKSUMS))
+    }
+
+    /// Whether the adapter computes and verifies IP checksums.
+    #[inline(always)]
+    pub fn has_checksums(self) -> bool {
+        self.0 & Self::CHECKSUMS != 0
+    }
+}
+
 /// A completion with nothing in it. `Default` is not `const`.
 const BLANK: ibv_wc = ibv_wc {
     wr_id: 0,
@@ -119,14 +139,24 @@ pub fn received<E: Cqe>(cqe: &E) -> Option<ibv_wc> {
 
 /// The same with its sender, as a datagram needs.
 #[inline(always)]
-pub fn received_from(cqe: &impl Cqe, has_checksums: bool) -> Option<ibv_wc> {
+pub fn received_from(cqe: &impl Cqe, link: Link) -> Option<ibv_wc> {
     let (wc, source) = (received(cqe)?, cqe.source());
     let flag = |is_set, flag| if is_set { flag } else { 0 };
-    Some(ibv_wc {
+    let wc = ibv_wc {
         wc_flags: wc.wc_flags
             | flag(source.has_grh, IBV_WC_GRH)
-            | flag(has_checksums && source.checksums_ok, IBV_WC_IP_CSUM_OK),
+            | flag(
+                link.has_checksums() && source.ipv4_checksums_ok,
+                IBV_WC_IP_CSUM_OK,
+            ),
         src_qp: source.qpn,
+        ..wc
+    };
+    if link.0 & Link::ETHERNET != 0 {
+        let sl = source.tag.map_or(0, |tag| (tag >> 13) as u8);
+        return Some(ibv_wc { sl, ..wc });
+    }
+    Some(ibv_wc {
         slid: source.lid,
         pkey_index: source.pkey_index,
         sl: source.service_level,
@@ -136,7 +166,7 @@ pub fn received_from(cqe: &impl Cqe, has_checksums: bool) -> Option<ibv_wc> {
 }
 
 /// The completion of any CQE, unless its opcode is unknown.
-pub fn any(cqe: &impl Cqe, has_checksums: bool) -> Option<ibv_wc> {
+pub fn any(cqe: &impl Cqe, link: Link) -> Option<ibv_wc> {
     let is_send = cqe.origin().is_send;
     match cqe.error() {
         Some((syndrome, vendor_syndrome)) => Some(ibv_wc {
@@ -146,7 +176,7 @@ pub fn any(cqe: &impl Cqe, has_checksums: bool) -> Option<ibv_wc> {
             ..BLANK
         }),
         None if is_send => sent(cqe),
-        None => received_from(cqe, has_checksums),
+        None => received_from(cqe, link),
     }
 }
 

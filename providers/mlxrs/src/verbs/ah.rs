@@ -7,11 +7,25 @@ use super::pd::Domain;
 use crate::av::{self, Av};
 use crate::buffer::Buffer;
 use crate::chip::Model;
-use crate::error::{ensure, EINVAL};
+use crate::error::{ensure, Result, EHOSTUNREACH, EINVAL};
 use crate::object::{self, create, verb, Blank};
 use crate::sys::*;
+use hca::connectx::mac_from_bytes;
 use hca::qp::AddressVector;
 use std::ffi::c_int;
+
+/// Asks the kernel's routes and neighbours for the MAC and the VLAN that lead to a GID.
+unsafe fn next_hop(context: *mut ibv_context, mut attr: ibv_ah_attr) -> Result<(u64, Option<u16>)> {
+    const MAX_VLAN: u16 = 0xfff;
+    ensure(attr.is_global != 0, EINVAL)?;
+    let (mut mac, mut vlan) = ([0; 6], u16::MAX);
+    // SAFETY: By the verbs contract, and `mac` has room for a MAC.
+    match -unsafe { ibv_resolve_eth_l2_from_gid(context, &mut attr, mac.as_mut_ptr(), &mut vlan) } {
+        0 => Ok((mac_from_bytes(mac), (vlan <= MAX_VLAN).then_some(vlan))),
+        libc::EHOSTUNREACH => Err(EHOSTUNREACH),
+        _ => Err(EINVAL),
+    }
+}
 
 pub unsafe extern "C" fn create_ah(pd: *mut ibv_pd, attr: *mut ibv_ah_attr) -> *mut ibv_ah {
     create(|| {
@@ -52,6 +66,11 @@ pub unsafe extern "C" fn create_ah(pd: *mut ibv_pd, attr: *mut ibv_ah_attr) -> *
             unsafe { page.register(pd, page.address(), 0) }.map(|()| page)
         };
         let av = match model {
+            _ if port.is_ethernet => {
+                // SAFETY: By the verbs contract.
+                let (mac, vlan) = unsafe { next_hop((*pd).context, *attr) }?;
+                Av::for_roce(vector, mac, vlan)
+            }
             Model::Tavor => Av::fetched(vector, &domain.avs, new_page)?,
             _ => Av::copied(vector),
         };

@@ -3,7 +3,7 @@
 //! Opening and closing a device.
 
 use super::device::{self, verbs_context, Device};
-use super::{ah, cq, mr, pd, post, qp, srq};
+use super::{ah, cq, flow, mr, pd, post, qp, rss, srq};
 use crate::abi::{ContextResponse, Facts};
 use crate::chip::{Format, Model};
 use crate::error::{check, Errno, Result};
@@ -65,9 +65,16 @@ fn ops_of(model: Model) -> verbs_context_ops {
             alloc_mw: Some(mr::alloc_mw),
             bind_mw: Some(post::bind_mw::<F>),
             close_xrcd: Some(pd::close_xrcd),
+            create_flow: Some(flow::create_flow),
+            create_rwq_ind_table: Some(rss::create_rwq_ind_table),
+            create_wq: Some(rss::create_wq),
             dealloc_mw: Some(mr::dealloc_mw),
+            destroy_flow: Some(flow::destroy_flow),
+            destroy_rwq_ind_table: Some(rss::destroy_rwq_ind_table),
+            destroy_wq: Some(rss::destroy_wq),
             get_srq_num: Some(srq::get_srq_num::<F>),
             modify_cq: Some(cq::modify_cq),
+            modify_wq: Some(rss::modify_wq),
             open_qp: Some(qp::open_qp::<F>),
             open_xrcd: Some(pd::open_xrcd),
             query_rt_values: Some(device::query_rt_values),
@@ -117,6 +124,7 @@ unsafe fn open(verbs: *mut verbs_context, driver: rdma_driver_id) -> Result<Devi
         }
         Ok(Device {
             limits: attr.orig_attr,
+            max_table_size: attr.rss_caps.max_rwq_indirection_table_size,
             doorbells: Page::doorbells(fd)?,
             blueflame: BlueFlame::map(fd, facts.blueflame_size).map(Arc::new),
             clock: (mlx4.comp_mask & HAS_CLOCK != 0)

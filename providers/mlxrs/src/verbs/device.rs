@@ -12,6 +12,11 @@ use crate::object::{self, verb};
 use crate::records::RecordTable;
 use crate::sys::*;
 use crate::uar::{BlueFlame, Clock, Page, Uar};
+use crate::wc::Link;
+use crate::wq_numbers::WqNumbers;
+use hca::wqe::UNIT;
+use queue::layout::{Transport, WqLimits};
+use queue::segment::MAX_WQE_UNITS;
 use std::collections::BTreeMap;
 use std::ffi::{c_char, c_int};
 use std::mem::offset_of;
@@ -20,6 +25,8 @@ use std::sync::{Arc, Mutex};
 pub struct Device {
     pub facts: Facts,
     pub limits: ibv_device_attr,
+    /// The most entries in an indirection table.
+    pub max_table_size: u32,
     pub doorbells: Page,
     pub blueflame: Option<Arc<BlueFlame>>,
     pub clock: Option<Clock>,
@@ -27,7 +34,7 @@ pub struct Device {
     /// The PD of an InfiniHost's CQ rings, and its number. The kernel frees it with the context.
     pub ring_pd: (ibv_pd, u32),
     /// Held from freeing a QPN or SRQN until no CQ knows it, and while a new one is taken.
-    pub numbers: Mutex<()>,
+    pub numbers: Mutex<WqNumbers>,
     /// The ports as last queried, which spares each address handle a system call.
     pub ports: Mutex<BTreeMap<u8, Port>>,
 }
@@ -49,6 +56,23 @@ impl Device {
 
     pub fn model(&self) -> Model {
         self.facts.model
+    }
+
+    pub fn wq_limits(&self) -> WqLimits {
+        WqLimits {
+            max_wr: self.limits.max_qp_wr as u32,
+            max_sge: self.limits.max_sge as u32,
+            max_wqe_size: (MAX_WQE_UNITS * UNIT) as u32,
+        }
+    }
+
+    pub fn link(&self, transport: Transport, is_ethernet: bool) -> Link {
+        let capability = match (transport, is_ethernet) {
+            (Transport::Ud, false) => IBV_DEVICE_UD_IP_CSUM,
+            (Transport::RawPacket, true) => IBV_DEVICE_RAW_IP_CSUM,
+            _ => 0,
+        };
+        Link::new(is_ethernet, self.limits.device_cap_flags & capability != 0)
     }
 
     /// # Safety
@@ -119,6 +143,11 @@ pub unsafe extern "C" fn query_device(
         let (device, version, attr) = unsafe {
             let device = Device::of(context);
             let response = ask_kernel(context, device.model(), input, attr, size)?;
+            if size >= offset_of!(ibv_device_attr_ex, rss_caps) + size_of::<ibv_rss_caps>() {
+                let (caps, own) = (&mut (*attr).rss_caps, response.mlx4.rss_caps);
+                caps.rx_hash_fields_mask = own.rx_hash_fields_mask;
+                caps.rx_hash_function = own.rx_hash_function;
+            }
             (device, response.core.base.fw_ver, &mut (*attr).orig_attr)
         };
         let [major, minor, patch] = [32, 16, 0].map(|shift| (version >> shift) as u16);
@@ -157,6 +186,7 @@ fn describe(attr: &ibv_port_attr) -> Port {
     Port {
         gids: attr.gid_tbl_len as u32,
         mbps: lanes * lane,
+        is_ethernet: u32::from(attr.link_layer) == IBV_LINK_LAYER_ETHERNET,
     }
 }
 

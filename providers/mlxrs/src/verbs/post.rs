@@ -6,7 +6,7 @@ use super::wr::QpData;
 use crate::chip::Format;
 use crate::lock::Guard;
 use crate::receive;
-use crate::request::{RecvWr, SendWr};
+use crate::request::{Addressing, RecvWr, SendWr};
 use crate::send::{self, Usual};
 use crate::sys::*;
 use std::ffi::c_int;
@@ -22,7 +22,7 @@ pub unsafe extern "C" fn post_send<F: Format>(
             let transport = QpData::<F>::of(qp).queues.as_deref()?.send.transport;
             Usual::of(
                 transport,
-                SendWr::new(wr, false).filter(|wr| wr.next().is_none())?,
+                SendWr::new(wr, Addressing::Connection).filter(|wr| wr.next().is_none())?,
             )
         };
         match kind() {
@@ -60,7 +60,7 @@ unsafe extern "C" fn post_usual<F: Format, const KIND: u8, const INLINE: bool>(
     // SAFETY: By the verbs contract, and as `post_send` has checked.
     unsafe {
         let queues = QpData::<F>::of(qp).queues.as_deref().unwrap_unchecked();
-        let request = SendWr::new(wr, KIND == Usual::Datagram as u8).unwrap_unchecked();
+        let request = SendWr::new(wr, Usual::numbered(KIND).addressing()).unwrap_unchecked();
         let post = |mut poster: Guard<'_, _>| match INLINE {
             false => Usual::numbered(KIND).post(queues, &mut poster, request),
             true => Usual::numbered(KIND).post_inline(queues, &mut poster, request),
@@ -87,7 +87,7 @@ unsafe extern "C" fn post_any_send<F: Format>(
         let result = send::post(
             queues,
             &mut queues.sends.poster.lock(),
-            SendWr::new(wr, queues.is_datagram()),
+            SendWr::new(wr, Addressing::of(queues.send.transport)),
         );
         result.err().map_or(0, |(error, refused)| {
             *bad = refused.as_ptr();

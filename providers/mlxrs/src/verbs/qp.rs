@@ -3,7 +3,7 @@
 //! Creating, changing and destroying queue pairs.
 
 use super::cq_ex::CqData;
-use super::device::Device;
+use super::device::{self, Device};
 use super::pd::{Domain, Resource};
 use super::srq::SrqData;
 use super::wr::{self, Drafts, QpData};
@@ -16,9 +16,8 @@ use crate::object::{self, create, verb, Blank};
 use crate::qp::{self, Queues, Setup};
 use crate::records::Queue;
 use crate::sys::*;
-use hca::wqe::UNIT;
-use queue::layout::{QpLayout, QpParams, Transport, WqLimits, WqParams};
-use queue::segment::MAX_WQE_UNITS;
+use hca::connectx::RSS_KEY_SIZE;
+use queue::layout::{QpLayout, QpParams, Transport, WqParams};
 use queue::wq::Doorbells;
 use std::ffi::c_int;
 use std::ptr;
@@ -31,6 +30,7 @@ fn transport(model: Model, kind: ibv_qp_type) -> Result<Transport> {
         (IBV_QPT_UD, _) => Ok(Transport::Ud),
         (IBV_QPT_XRC_SEND, Model::ConnectX) => Ok(Transport::XrcInitiator),
         (IBV_QPT_XRC_RECV, Model::ConnectX) => Ok(Transport::XrcTarget),
+        (IBV_QPT_RAW_PACKET, Model::ConnectX) => Ok(Transport::RawPacket),
         (IBV_QPT_XRC_SEND | IBV_QPT_XRC_RECV | IBV_QPT_RAW_PACKET | IBV_QPT_DRIVER, _) => {
             Err(EOPNOTSUPP)
         }
@@ -45,7 +45,11 @@ fn operations(device: &Device, transport: Transport) -> u64 {
     let is_reliable = matches!(transport, Transport::Rc | Transport::XrcInitiator);
     let has_atomics = device.limits.atomic_cap != IBV_ATOMIC_NONE;
     [
-        (true, IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM),
+        (true, IBV_QP_EX_WITH_SEND),
+        (
+            transport != Transport::RawPacket,
+            IBV_QP_EX_WITH_SEND_WITH_IMM,
+        ),
         (
             transport.is_connected(),
             IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM,
@@ -75,11 +79,7 @@ fn layout(
     cap: &ibv_qp_cap,
     has_srq: bool,
 ) -> Result<QpLayout> {
-    let limits = WqLimits {
-        max_wr: device.limits.max_qp_wr as u32,
-        max_sge: device.limits.max_sge as u32,
-        max_wqe_size: (MAX_WQE_UNITS * UNIT) as u32,
-    };
+    let limits = device.wq_limits();
     let has_rq = !has_srq && !transport.is_xrc();
     let wq = |max_wr, max_sge| {
         ensure(max_wr <= limits.max_wr && max_sge <= limits.max_sge, EINVAL)
@@ -185,8 +185,6 @@ unsafe fn with_queues<F: Format>(
         let setup = Setup {
             transport,
             signal_all: attr.sq_sig_all != 0,
-            has_checksums: transport == Transport::Ud
-                && device.limits.device_cap_flags & IBV_DEVICE_UD_IP_CSUM != 0,
             threads: domain.threads,
             srq,
             blueflame: device
@@ -230,13 +228,39 @@ unsafe fn with_queues<F: Format>(
     }
 }
 
-/// Completes an XRC target, whose queues are the kernel's.
+/// Completes an XRC target, or a QP with an indirection table.
 fn without_queues<F: Format>(qp: Blank<verbs_qp, QpData<F>>) -> *mut verbs_qp {
     qp.finish(QpData {
         queues: None,
         drafts: Drafts::none().into(),
         _domain: None,
     })
+}
+
+/// Creates a QP that spreads frames over the indirection table in `attr`.
+unsafe fn spreading<F: Format>(
+    context: *mut ibv_context,
+    attr: &mut ibv_qp_init_attr_ex,
+) -> Result<*mut verbs_qp> {
+    let hash = attr.rx_hash_conf;
+    ensure(
+        !attr.rwq_ind_tbl.is_null() && !hash.rx_hash_key.is_null(),
+        EINVAL,
+    )?;
+    ensure(
+        usize::from(hash.rx_hash_key_len) == RSS_KEY_SIZE && attr.send_ops_flags == 0,
+        EOPNOTSUPP,
+    )?;
+    // SAFETY: By the verbs contract, and the key has that many bytes.
+    unsafe {
+        let (key, qp) = (
+            hash.rx_hash_key.cast::<[u8; RSS_KEY_SIZE]>().read(),
+            Blank::new()?,
+        );
+        let request = abi::create_rss_qp(hash.rx_hash_function, hash.rx_hash_fields_mask, key);
+        ask_kernel(context, qp.verbs(), attr, request)?;
+        Ok(without_queues::<F>(qp))
+    }
 }
 
 /// The fields that `ibv_qp_init_attr` has too.
@@ -259,7 +283,9 @@ pub unsafe extern "C" fn create_qp_ex<F: Format>(
     context: *mut ibv_context,
     attr: *mut ibv_qp_init_attr_ex,
 ) -> *mut ibv_qp {
-    const KNOWN: u32 = IBV_QP_INIT_ATTR_PD
+    const RSS: u32 = IBV_QP_INIT_ATTR_IND_TABLE | IBV_QP_INIT_ATTR_RX_HASH;
+    const KNOWN: u32 = RSS
+        | IBV_QP_INIT_ATTR_PD
         | IBV_QP_INIT_ATTR_XRCD
         | IBV_QP_INIT_ATTR_CREATE_FLAGS
         | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
@@ -293,6 +319,11 @@ pub unsafe extern "C" fn create_qp_ex<F: Format>(
             ..basic(attr.cast())
         };
         let qp = match transport(Device::of(context).model(), own.qp_type)? {
+            Transport::RawPacket if comp_mask & RSS == RSS => {
+                (own.rwq_ind_tbl, own.rx_hash_conf) = ((*attr).rwq_ind_tbl, (*attr).rx_hash_conf);
+                spreading::<F>(context, &mut own)?
+            }
+            _ if has(RSS) => return Err(EINVAL),
             Transport::XrcTarget => {
                 let qp = Blank::new()?;
                 own.cap = ibv_qp_cap::default();
@@ -376,6 +407,14 @@ pub unsafe extern "C" fn modify_qp<F: Format>(
 ) -> c_int {
     // SAFETY: By the verbs contract.
     verb(|| unsafe {
+        let (context, queues) = ((*qp).context, QpData::<F>::of(qp).queues.as_deref());
+        let has_link = |it: &&Queues<F>| !it.send.transport.is_connected();
+        let moved = match queues.filter(has_link) {
+            Some(queues) if mask as u32 & IBV_QP_PORT != 0 => {
+                Some((queues, device::port(context, (*attr).port_num)?))
+            }
+            _ => None,
+        };
         check(ibv_cmd_modify_qp(
             qp,
             attr,
@@ -383,7 +422,9 @@ pub unsafe extern "C" fn modify_qp<F: Format>(
             &mut Default::default(),
             size_of::<ibv_modify_qp>(),
         ))?;
-        let queues = QpData::<F>::of(qp).queues.as_deref();
+        if let Some((queues, port)) = moved {
+            queues.set_link(Device::of(context).link(queues.send.transport, port.is_ethernet));
+        }
         if let Some(queues) = queues.filter(|_| mask as u32 & IBV_QP_STATE != 0) {
             queues.enter((*attr).qp_state);
             if (*attr).qp_state == IBV_QPS_RESET {

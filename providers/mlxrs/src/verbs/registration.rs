@@ -6,36 +6,14 @@ use super::{context, mlx4dv};
 use crate::object::{self, create, Blank};
 use crate::sys::*;
 use hca::{PCI_VENDOR_MELLANOX, PCI_VENDOR_TOPSPIN};
-use std::ffi::{CStr, OsStr};
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
-use std::{env, fs, panic};
+use std::{env, panic};
 
 /// The kernel gives no driver ID for these.
 const INFINIHOST_DEVICES: [u16; 5] = [0x5a44, 0x6278, 0x6282, 0x5e8c, 0x6274];
 
-fn has_ethernet_port(device: &Path) -> bool {
-    let mut ports = fs::read_dir(device.join("ports"))
-        .into_iter()
-        .flatten()
-        .flatten();
-    ports.any(|port| {
-        fs::read(port.path().join("link_layer")).is_ok_and(|layer| layer.starts_with(b"Ethernet"))
-    })
-}
-
-/// Leaves a ConnectX with an Ethernet port to libmlx4, which has RoCE and raw packets.
 unsafe extern "C" fn takes_connectx(sysfs: *mut verbs_sysfs_dev) -> bool {
-    // SAFETY: libibverbs passes a valid device, whose path is a string.
-    let (is_listed, path) = unsafe {
-        (
-            !(*sysfs).match_.is_null(),
-            CStr::from_ptr((*sysfs).ibdev_path.as_ptr()),
-        )
-    };
-    is_listed
-        && !has_ethernet_port(Path::new(OsStr::from_bytes(path.to_bytes())))
-        && mlx4dv::interpose()
+    // SAFETY: libibverbs passes a valid device.
+    !unsafe { (*sysfs).match_.is_null() } && mlx4dv::interpose()
 }
 
 extern "C" fn alloc_device(_sysfs: *mut verbs_sysfs_dev) -> *mut verbs_device {

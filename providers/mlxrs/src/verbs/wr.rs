@@ -10,7 +10,7 @@ use crate::chip::Format;
 use crate::error::{cold_path, status, Errno, Result, EINVAL, ENOMEM};
 use crate::object;
 use crate::qp::Queues;
-use crate::request::SendWr;
+use crate::request::{Addressing, SendWr};
 use crate::send::{self, Usual};
 use crate::sys::*;
 use crate::wq::Poster;
@@ -22,7 +22,7 @@ use std::{mem, ptr, slice};
 
 /// The fields are in the order of teardown.
 pub struct QpData<F> {
-    /// An XRC target has none.
+    /// An XRC target has none, nor has a QP with an indirection table.
     pub queues: Option<Arc<Queues<F>>>,
     /// The send queue's lock guards it.
     pub drafts: UnsafeCell<Drafts>,
@@ -309,10 +309,8 @@ unsafe extern "C" fn complete<F: Format, const KIND: u8>(qp: *mut ibv_qp_ex) -> 
     // SAFETY: By the verbs contract, under which a draft's pointers are valid until now.
     unsafe {
         let (queues, drafts) = (queues::<F>(qp), drafts::<F>(qp));
-        let (kind, only) = (
-            Usual::numbered(KIND),
-            SendWr::new(drafts.last.cast(), KIND == Usual::Datagram as u8).unwrap_unchecked(),
-        );
+        let kind = Usual::numbered(KIND);
+        let only = SendWr::new(drafts.last.cast(), kind.addressing()).unwrap_unchecked();
         if drafts.last == drafts.first && only.opcode() == kind.opcode() {
             let mut poster = queues.sends.poster.resume();
             // Early, so that `drafts` needs no register while the WQE is built.
@@ -338,7 +336,10 @@ unsafe extern "C" fn complete_any<F: Format>(qp: *mut ibv_qp_ex) -> c_int {
         let (queues, drafts) = (queues::<F>(qp), drafts::<F>(qp));
         let poster: &mut Poster = &mut queues.sends.poster.resume();
         let unused = mem::replace(&mut (*drafts.last).wr.next, ptr::null_mut());
-        let result = match SendWr::new((*drafts.head).wr.next, queues.is_datagram()) {
+        let result = match SendWr::new(
+            (*drafts.head).wr.next,
+            Addressing::of(queues.send.transport),
+        ) {
             _ if drafts.first.is_null() => Err(drafts.error),
             Some(first) => send::post_whole(queues, poster, first),
             None => Ok(()),
