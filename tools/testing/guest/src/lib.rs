@@ -11,6 +11,7 @@ pub mod churn;
 pub mod datapath;
 pub mod exhaust;
 pub mod failing;
+mod frames;
 pub mod outlive;
 mod pattern;
 mod rig;

@@ -84,6 +84,7 @@ impl Fabric {
             lab: &self.lab,
             index,
             config: self.setup.guests()[index],
+            is_rxe: self.setup.has_option(RXE_PEER) && index == 1,
             pci_address: &self.pci_address,
         }
     }
@@ -101,7 +102,7 @@ impl Fabric {
         let all = self
             .guests()
             .flat_map(|a| self.guests().map(move |b| [a, b]));
-        all.filter(|[a, b]| a.index < b.index || a.config != b.config)
+        all.filter(|[a, b]| a.index < b.index || (a.config, a.is_rxe) != (b.config, b.is_rxe))
     }
 
     pub fn kill(&self, guest: usize) -> Result<()> {
@@ -197,6 +198,8 @@ pub struct Guest<'a> {
     lab: &'a Lab,
     index: usize,
     config: GuestConfig,
+    /// It has Soft-RoCE, whatever `config` says.
+    is_rxe: bool,
     pci_address: &'a OnceLock<String>,
 }
 
@@ -285,7 +288,7 @@ impl Guest<'_> {
     }
 
     pub fn runs_mlxrs(&self) -> bool {
-        self.config.driver == Driver::Rust
+        self.config.driver == Driver::Rust && !self.is_rxe
     }
 
     /// The modules of `driver` for this guest's chip. The last binds the PCI function.
@@ -329,6 +332,9 @@ impl Guest<'_> {
 
     /// The HCA's RDMA device name, which depends on the driver.
     pub fn device(&self) -> Result<String> {
+        if self.is_rxe {
+            return Ok("rxe0".to_owned());
+        }
         self.run("set -- /sys/bus/pci/devices/*/infiniband/*; [ -e $1 ] && echo ${1##*/}")
     }
 

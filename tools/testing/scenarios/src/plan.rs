@@ -181,7 +181,10 @@ const ETHERNET_VARIANTS: &[(&[&str], &[Kernel])] = &[
 
 /// RoCE v2 between two adapters and against Soft-RoCE, and v1 beside InfiniBand.
 const ROCE_V2: &[&str] = &[ETHERNET, PRO, ROCE, DUAL_SECOND_PORT];
-const ROCE_VARIANTS: [&[&str]; 2] = [&[ETHERNET, PRO, ROCE, RXE_PEER], &[BOTH_LINKS, ROCE]];
+const WITH_RXE: &[&str] = &[ETHERNET, PRO, ROCE, RXE_PEER];
+const ROCE_VARIANTS: [&[&str]; 2] = [WITH_RXE, &[BOTH_LINKS, ROCE, FLOW_RULES]];
+/// RoCE v1 with the steering that raw packet QPs need.
+const WITH_FLOWS: &[&str] = &[ETHERNET, ROCE, FLOW_RULES];
 
 /// The scenarios for InfiniBand that run in [`ROCE_V2`] too.
 const ALSO_ON_ROCE: &[&str] = &[
@@ -195,9 +198,38 @@ const ALSO_ON_ROCE: &[&str] = &[
     "kernel_remote_invalidation",
     "kernel_resize_traffic_polled",
     "kernel_srq_growth_under_traffic",
-    "storage_nvme",
-    "storage_nfs",
-    "open_mpi",
+    "user_timestamps",
+];
+
+/// These run there too, and also against Soft-RoCE.
+const SERVICES: &[&str] = &["storage_nvme", "storage_nfs", "open_mpi"];
+
+/// The faults that an Ethernet port can have too. `make test-full` gives them the stock kernel.
+const FAULTS_ON_ROCE: &[&str] = &[
+    "kernel_resize_refused_while_polling",
+    "kernel_srq_growth_refused",
+    "kernel_resize_without_marker",
+    "kernel_resize_unanswered",
+    "kernel_flush_after_failure",
+    "user_resize_unanswered",
+    "storage_nvme_after_failure",
+    "fabric_cable_cut",
+    "fabric_lost_packets",
+    "recovery_from_dropped_command",
+    "recovery_from_bus_error",
+    "recovery_from_function_reset",
+    "suspend_and_resume",
+    "removal_after_vanishing",
+    "probe_after_slow_reset",
+    "probe_without_messages",
+    "reloads_under_traffic",
+    "removal_by_unplugging",
+    "shutdown_under_traffic",
+    "removal_during_bus_error",
+    "removal_during_catastrophe",
+    "removal_with_late_objects",
+    "recovery_with_late_objects",
+    "shutdown_past_stuck_consumer",
 ];
 
 /// Scenarios beyond the core list that a quirk needs, to have any effect.
@@ -299,6 +331,15 @@ fn ethernet_setups() -> Vec<Setup> {
     for options in [ROCE_V2].into_iter().chain(ROCE_VARIANTS) {
         setups.extend([C, Rust].map(|driver| setup(options, &[driver], Stock)));
     }
+    for (driver, kernel) in [(C, Stock), (Rust, Stock), (Rust, Debug)] {
+        setups.push(setup(WITH_FLOWS, &[driver], kernel));
+    }
+    for (options, driver) in [(WITH_FLOWS, C), (WITH_FLOWS, Rust), (ROCE_V2, Rust)] {
+        setups.push(Setup {
+            providers: vec![Provider::Rust],
+            ..setup(options, &[driver], Stock)
+        });
+    }
     let plain = (&[ETHERNET][..], &[Stock, Debug][..]);
     for &(options, kernels) in [&plain].into_iter().chain(ETHERNET_VARIANTS) {
         setups.push(setup(options, &[C], Stock));
@@ -352,8 +393,7 @@ fn in_matrix(setup: &Setup, scenario: &Scenario) -> bool {
         return false;
     }
     if setup.has_roce() {
-        let is_shared = setup.options == ROCE_V2 && ALSO_ON_ROCE.contains(&scenario.name.as_str());
-        return (scenario.name.starts_with("roce_") || is_shared) && scenario.suits(setup);
+        return is_for_roce(setup, scenario) && scenario.suits(setup);
     }
     if setup.has_interfaces() {
         let is_for_it = scenario.name.starts_with("net_") || scenario.name == "load";
@@ -369,6 +409,21 @@ fn in_matrix(setup: &Setup, scenario: &Scenario) -> bool {
         return ["load", "card_without_error_buffer", "reload"].contains(&scenario.name.as_str());
     }
     scenario.applies(setup) && wanted
+}
+
+fn is_for_roce(setup: &Setup, scenario: &Scenario) -> bool {
+    let name = scenario.name.as_str();
+    let is_in = |lists: &[&[&str]]| lists.iter().any(|list| list.contains(&name));
+    let is_own = name.starts_with("roce_");
+    match setup.options {
+        _ if name == "user_provider_in_use" => true,
+        WITH_FLOWS if is_own => name == "roce_multicast",
+        WITH_FLOWS => name.starts_with("user_") && scenario.applies(setup),
+        ROCE_V2 if setup.has_our_provider() => is_own || is_in(&[ALSO_ON_ROCE, SERVICES]),
+        ROCE_V2 => is_own || is_in(&[ALSO_ON_ROCE, SERVICES, FAULTS_ON_ROCE]),
+        WITH_RXE => is_own || is_in(&[SERVICES]),
+        _ => is_own,
+    }
 }
 
 fn in_quick_list(setup: &Setup, scenario: &Scenario) -> bool {
@@ -423,7 +478,13 @@ fn has_its_turn(setup: &Setup, scenario: &Scenario) -> bool {
     let needs_debug = !in_matrix(&with(Stock), scenario);
     let chosen = chosen_chips(setup, scenario);
     match (&setup.chips[..], &setup.drivers[..], setup.kernel) {
-        (_, [Rust], Stock) if setup.options == ROCE_V2 => !in_matrix(&with(Debug), scenario),
+        _ if setup.has_roce() && FAULTS_ON_ROCE.contains(&scenario.name.as_str()) => {
+            setup.is_stock()
+        }
+        _ if setup.has_roce() && setup.has_our_provider() => true,
+        (_, [Rust], Stock) if [ROCE_V2, WITH_FLOWS].contains(&setup.options) => {
+            !in_matrix(&with(Debug), scenario)
+        }
         _ if setup.has_roce() => true,
         _ if setup.has_interfaces() => {
             let plain = Setup {

@@ -154,6 +154,11 @@ impl Setup {
         self.has_option(ROCE)
     }
 
+    /// Whether verbs can steer frames.
+    pub fn has_flows(&self) -> bool {
+        self.has_roce() && self.has_option(FLOW_RULES)
+    }
+
     pub fn links(&self) -> [Link; 2] {
         [1, 2].map(
             |port| match self.has_interfaces() && self.is_ethernet(port) {

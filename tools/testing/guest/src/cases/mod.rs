@@ -6,13 +6,16 @@ mod buffers;
 mod completions;
 mod connected;
 mod errors;
+mod flows;
 mod growth;
 mod migration;
 mod ports;
 mod provider;
 mod rates;
+mod raw_packets;
 mod regions;
 mod resize;
+mod rss;
 mod states;
 mod transport;
 mod wide;
@@ -35,6 +38,8 @@ pub enum Scope {
     Growth,
     /// It needs user SRQs that do not.
     NoGrowth,
+    /// It needs two Ethernet ports that are up, and flows.
+    Frames,
 }
 
 pub struct Case {
@@ -146,4 +151,21 @@ pub const CASES: &[Case] = cases![
     provider::reported_limits: Provider,
     provider::wr_batches: Provider,
     provider::thread_domain: Provider,
+    raw_packets::raw_frames: Frames,
+    raw_packets::raw_inline_frames: Frames,
+    raw_packets::raw_loopback: Frames,
+    raw_packets::raw_checksums: Frames,
+    raw_packets::raw_timestamps: Frames,
+    raw_packets::raw_receive_queues: Frames,
+    raw_packets::raw_scatter_fcs: Frames,
+    raw_packets::raw_resize: Frames,
+    flows::flow_matching: Frames,
+    flows::flow_source_and_type: Frames,
+    flows::flow_defaults: Frames,
+    flows::flow_copies: Frames,
+    flows::flow_refusals: Frames,
+    rss::rss_spread: Frames,
+    rss::rss_queue_states: Frames,
+    rss::rss_queue_without_qp: Frames,
+    rss::rss_refusals: Frames,
 ];

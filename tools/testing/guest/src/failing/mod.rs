@@ -3,6 +3,7 @@
 //! Makes each allocation or firmware command of an operation fail in turn.
 
 mod fault;
+mod frames;
 #[expect(unsafe_code)]
 mod interface;
 mod objects;
@@ -32,6 +33,9 @@ pub struct Failing {
     /// Tries the probe of that function, which has no driver, and not the verbs.
     #[arg(long, group = "operation")]
     probe: bool,
+    /// Tries the verbs of raw packet QPs, and not the others.
+    #[arg(long, group = "operation")]
+    frames: bool,
     /// Tries opening this network interface.
     #[arg(long, group = "operation", value_name = "INTERFACE")]
     open: Option<String>,
@@ -60,6 +64,7 @@ impl Failing {
             (Some(name), _) => interface::open(&trial, name)?,
             (_, Some(name)) => interface::resize_rings(&trial, name)?,
             _ if self.probe => self.probe(&trial)?,
+            _ if self.frames => frames::try_all(&trial)?,
             _ => objects::try_all(&trial)?,
         }
         // New rings have other numbers, whose contexts may take more chunks or fewer.

@@ -21,6 +21,7 @@ pub struct Completion {
     pub source_lid: u16,
     pub service_level: u8,
     pub has_grh: bool,
+    pub checksums_ok: bool,
 }
 
 impl From<&sys::ibv_wc> for Completion {
@@ -39,6 +40,7 @@ impl From<&sys::ibv_wc> for Completion {
             source_lid: wc.slid,
             service_level: wc.sl,
             has_grh: wc.wc_flags & sys::IBV_WC_GRH != 0,
+            checksums_ok: wc.wc_flags & sys::IBV_WC_IP_CSUM_OK != 0,
         }
     }
 }

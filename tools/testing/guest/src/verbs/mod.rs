@@ -11,12 +11,14 @@ pub mod counted;
 mod cq;
 mod device;
 mod extended;
+mod flow;
 pub mod ioctl;
 mod management;
 mod memory;
 mod qp;
 pub mod raw;
 mod request;
+mod rss;
 mod srq;
 
 #[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks)]
@@ -32,10 +34,12 @@ pub use buffer::{Buffer, Pages};
 pub use cq::{Completion, Cq};
 pub use device::{Address, Device, Event, Pd};
 pub use extended::Data;
+pub use flow::{Flow, Spec};
 pub use management::Manager;
 pub use memory::{Mr, Sge, View, Window};
 pub use qp::{Qp, QpAttr, QpSpec};
 pub use request::{Ah, Operation};
+pub use rss::{Table, Wq};
 pub use srq::{Srq, Xrcd};
 
 pub type Result<T> = std::result::Result<T, Errno>;

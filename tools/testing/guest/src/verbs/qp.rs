@@ -36,9 +36,9 @@ impl QpSpec {
 /// A queue pair whose every send is signalled.
 pub struct Qp {
     pub(super) handle: Handle<sys::ibv_qp>,
-    /// An XRC target has a domain instead.
     spec: Option<QpSpec>,
-    _domain: Option<Arc<Xrcd>>,
+    /// What a QP without queues of its own was made from.
+    _parents: Option<Arc<dyn Send + Sync>>,
 }
 
 impl Qp {
@@ -95,7 +95,7 @@ impl Qp {
             // SAFETY: The PD, CQs and SRQ are live, and the clone of `spec` keeps them so.
             handle: Handle::new(unsafe { sys::ibv_create_qp_ex(spec.pd.device.0 .0, &mut init) })?,
             spec: Some(spec.clone()),
-            _domain: None,
+            _parents: None,
         })
     }
 
@@ -124,11 +124,18 @@ impl Qp {
             // SAFETY: As above.
             unsafe { sys::ibv_create_qp_ex(context, &mut init) }
         };
-        Ok(Self {
-            handle: Handle::new(qp)?,
+        Ok(Self::without_queues(Handle::new(qp)?, domain.clone()))
+    }
+
+    pub(super) fn without_queues(
+        handle: Handle<sys::ibv_qp>,
+        parents: Arc<dyn Send + Sync>,
+    ) -> Self {
+        Self {
+            handle,
             spec: None,
-            _domain: Some(domain.clone()),
-        })
+            _parents: Some(parents),
+        }
     }
 
     /// Makes an RC QP in the INIT state.
@@ -177,6 +184,8 @@ impl Qp {
         let place = sys::IBV_QP_PKEY_INDEX | sys::IBV_QP_PORT;
         states.iter().try_for_each(|&qp_state| {
             let mask = match (qp_state, self.kind()) {
+                (sys::IBV_QPS_INIT, sys::IBV_QPT_RAW_PACKET) => sys::IBV_QP_PORT,
+                (_, sys::IBV_QPT_RAW_PACKET) => 0,
                 (sys::IBV_QPS_INIT, sys::IBV_QPT_UD) => place | sys::IBV_QP_QKEY,
                 (sys::IBV_QPS_INIT, _) => place | sys::IBV_QP_ACCESS_FLAGS,
                 (sys::IBV_QPS_RTR, sys::IBV_QPT_UD) => 0,
@@ -237,6 +246,10 @@ impl Qp {
     pub(super) fn kind(&self) -> sys::ibv_qp_type {
         // SAFETY: The QP is live.
         unsafe { (*self.handle.0).qp_type }
+    }
+
+    pub(super) fn sends_frames(&self) -> bool {
+        self.kind() == sys::IBV_QPT_RAW_PACKET && self.spec.is_some()
     }
 
     pub(super) fn has_receive_queue(&self) -> bool {

@@ -41,6 +41,8 @@ pub enum Operation<'a> {
     SolicitedSend,
     /// Waits for earlier reads and atomics.
     FencedSend,
+    /// Has the adapter compute the checksums of an IP packet.
+    ChecksummedSend,
     SendWithImmediate(u32),
     SendWithInvalidate(u32),
     Write(Sge),
@@ -75,7 +77,9 @@ impl Operation<'_> {
             sg_list: sges.as_ptr().cast_mut(),
             num_sge: sges.len() as i32,
             opcode: match self {
-                Send | SolicitedSend | FencedSend | Datagram { .. } => sys::IBV_WR_SEND,
+                Send | SolicitedSend | FencedSend | ChecksummedSend | Datagram { .. } => {
+                    sys::IBV_WR_SEND
+                }
                 SendWithImmediate(_) => sys::IBV_WR_SEND_WITH_IMM,
                 SendWithInvalidate(_) => sys::IBV_WR_SEND_WITH_INV,
                 Write(_) => sys::IBV_WR_RDMA_WRITE,
@@ -100,6 +104,7 @@ impl Operation<'_> {
         match self {
             Send | SendWithImmediate(_) => {}
             SolicitedSend => wr.send_flags = sys::IBV_SEND_SOLICITED,
+            ChecksummedSend => wr.send_flags = sys::IBV_SEND_IP_CSUM,
             FencedSend => wr.send_flags = sys::IBV_SEND_FENCE,
             SendWithInvalidate(key) | Invalidate(key) => wr.__bindgen_anon_1.invalidate_rkey = key,
             Write(remote) | WriteWithImmediate(remote, _) | Read(remote) => {
@@ -151,6 +156,8 @@ impl Qp {
         let qp = match operation {
             Operation::Datagram { .. } if self.kind() == sys::IBV_QPT_UD => self.handle.0,
             Operation::Datagram { .. } => return Err(Errno::EINVAL),
+            // A library reads the start of a frame, so that must be in a region at its own address.
+            _ if self.sends_frames() && wr.num_sge != 0 => self.handle.0,
             _ => self.connected_sender()?,
         };
         // SAFETY: The QP has a send queue, and it and all that `operation` borrows are live.

@@ -8,9 +8,10 @@ use std::process::ExitCode;
 
 use anyhow::{ensure, Context, Result};
 use clap::{Parser, ValueEnum};
-use mlxrs_lab::{build, Chip, Driver, GuestConfig, Provider};
+use mlxrs_lab::{build, Driver, Provider};
 use mlxrs_scenarios::parity::page::{self, Comparison, Publishing};
 use mlxrs_scenarios::parity::results::Results;
+use mlxrs_scenarios::parity::subject::{Run, Subject};
 use mlxrs_scenarios::parity::suite::Suite;
 use mlxrs_scenarios::parity::{objection, objection_to_provider};
 use mlxrs_scenarios::runner::Jobs;
@@ -22,9 +23,9 @@ use mlxrs_scenarios::store::Store;
 /// out.
 #[derive(Parser)]
 struct Options {
-    /// The chips to run.
-    #[arg(long, value_delimiter = ',', default_values_t = Chip::value_variants().to_vec())]
-    chip: Vec<Chip>,
+    /// The chips to run, or ConnectX with Ethernet ports.
+    #[arg(long, value_delimiter = ',', default_values_t = Subject::value_variants().to_vec())]
+    chip: Vec<Subject>,
     /// The drivers to run.
     #[arg(long, value_delimiter = ',', default_values_t = [Driver::C, Driver::Rust])]
     driver: Vec<Driver>,
@@ -58,10 +59,10 @@ impl Options {
     fn measure(&self, suite: &Suite, tests: &[&str], directory: &Path) -> Result<usize> {
         let cache = Store::of_c_drivers()?;
         let mut labs = Vec::new();
-        for &chip in &self.chip {
+        for &subject in &self.chip {
             for &driver in &self.driver {
-                labs.extend(self.provider.iter().map(|&provider| GuestConfig {
-                    chip,
+                labs.extend(self.provider.iter().map(|&provider| Run {
+                    subject,
                     driver,
                     provider,
                 }));
@@ -69,19 +70,19 @@ impl Options {
         }
         let results = self.jobs.map(
             &labs,
-            |&guest @ GuestConfig {
-                 chip,
+            |&lab @ Run {
+                 subject,
                  driver,
                  provider,
              }| {
-                let name = format!("{chip}/{driver}+provider={provider}");
-                let mut results = Results::load(directory, guest)?;
+                let name = format!("{subject}/{driver}+provider={provider}");
+                let mut results = Results::load(directory, lab)?;
                 let stays = |test: &String| suite.tests.contains(test) && !tests.contains(&&**test);
                 results.outcomes.retain(|test, _| stays(test));
                 results.save()?;
                 let run = || {
                     println!("{name}: running {} tests", tests.len());
-                    suite.run(guest, tests)
+                    suite.run(lab, tests)
                 };
                 let outcomes = match (driver, provider) == (Driver::C, Provider::Stock)
                     && self.only.is_empty()
@@ -110,25 +111,25 @@ impl Options {
 
         let mut faults = self.measure(&suite, &tests, &directory)?;
         let mut comparisons = Vec::new();
-        for &chip in Chip::value_variants() {
+        for &subject in Subject::value_variants() {
             let load = |driver, provider| {
                 Results::load(
                     &directory,
-                    GuestConfig {
-                        chip,
+                    Run {
+                        subject,
                         driver,
                         provider,
                     },
                 )
             };
             let comparison = Comparison {
-                chip,
+                subject,
                 c: load(Driver::C, Provider::Stock)?,
                 ours: load(Driver::Rust, Provider::Stock)?,
                 provider_on_c: load(Driver::C, Provider::Rust)?,
                 provider_on_ours: load(Driver::Rust, Provider::Rust)?,
             };
-            let chosen = self.chip.contains(&chip);
+            let chosen = self.chip.contains(&subject);
             let judged = suite.tests.iter().map(String::as_str);
             let judged = judged.filter(|test| whole_page || chosen && tests.contains(test));
             faults += judged.filter(|test| report(&comparison, test)).count();
@@ -148,14 +149,14 @@ impl Options {
 fn report(all: &Comparison, test: &str) -> bool {
     let [c, ours, provider, both] = [&all.c, &all.ours, &all.provider_on_c, &all.provider_on_ours]
         .map(|results| results.outcomes.get(test));
-    let chip = all.chip;
-    let objection = objection(chip, test, c, ours)
-        .or_else(|| objection_to_provider(chip, test, c, provider))
-        .or_else(|| objection_to_provider(chip, test, ours, both));
+    let subject = all.subject;
+    let objection = objection(subject, test, c, ours)
+        .or_else(|| objection_to_provider(subject, test, c, provider))
+        .or_else(|| objection_to_provider(subject, test, ours, both));
     let Some(objection) = objection else {
         return false;
     };
-    println!("\n{chip}: {test} {objection}");
+    println!("\n{subject}: {test} {objection}");
     for (driver, outcome) in [
         ("C", c),
         ("mlxrs", ours),

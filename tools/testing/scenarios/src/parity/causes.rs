@@ -2,12 +2,12 @@
 
 //! Why tests do not pass with the C drivers. A skip or failure that is not here fails the run.
 
-use mlxrs_lab::Chip::{self, Arbel, Connectx3, Tavor};
-
 use super::results::Outcome;
+use super::subject::Subject::{self, Arbel, Connectx3, Roce, Tavor};
 
-const ALL: &[Chip] = &[Connectx3, Tavor, Arbel];
-const INFINIHOST: &[Chip] = &[Tavor, Arbel];
+const ALL: &[Subject] = &[Connectx3, Tavor, Arbel, Roce];
+const INFINIBAND: &[Subject] = &[Connectx3, Tavor, Arbel];
+const INFINIHOST: &[Subject] = &[Tavor, Arbel];
 
 /// The cause that our own provider removes.
 pub const LIBRARY: &str = "library";
@@ -20,7 +20,7 @@ pub struct Cause {
     pub label: &'static str,
     /// For `Documentation/parity.md`.
     pub explanation: &'static str,
-    chips: &'static [Chip],
+    subjects: &'static [Subject],
     skips: &'static [Sign],
     failures: &'static [Sign],
 }
@@ -30,14 +30,14 @@ impl Cause {
         Self {
             label,
             explanation,
-            chips: ALL,
+            subjects: ALL,
             skips: &[],
             failures: &[],
         }
     }
 
-    const fn on(self, chips: &'static [Chip]) -> Self {
-        Self { chips, ..self }
+    const fn on(self, subjects: &'static [Subject]) -> Self {
+        Self { subjects, ..self }
     }
 
     const fn skips(self, skips: &'static [Sign]) -> Self {
@@ -53,9 +53,20 @@ impl Cause {
 pub const CAUSES: &[Cause] = &[
     Cause::new(
         "Ethernet",
-        "The test needs an Ethernet port. These runs have InfiniBand on both ports.",
+        "The test needs an Ethernet port.",
     )
+    .on(INFINIBAND)
     .skips(&[("", "on Ethernet link layer"), ("", "skip RoCE test")]),
+    Cause::new(
+        "part number",
+        "The suite leaves the test out for a ConnectX-3's part number, whatever the driver.",
+    )
+    .on(&[Roce])
+    .skips(&[
+        ("test_flow.", "doesn't support Ipv"),
+        ("test_rdmacm.", "doesn't support UDP with RoCEv2"),
+        ("test_rss_traffic.", "Indirection Table size in CX3"),
+    ]),
     Cause::new(
         "GPU",
         "The test takes its dma-buf from a GPU, which guests lack. Neither C driver registers one.",
@@ -124,8 +135,10 @@ pub const CAUSES: &[Cause] = &[
     .fails(&[("test_resize_cq", "AssertionError: 12 != 22")]),
 ];
 
-pub fn find(chip: Chip, test: &str, outcome: &Outcome) -> Option<&'static Cause> {
-    let mut causes = CAUSES.iter().filter(|cause| cause.chips.contains(&chip));
+pub fn find(subject: Subject, test: &str, outcome: &Outcome) -> Option<&'static Cause> {
+    let mut causes = CAUSES
+        .iter()
+        .filter(|cause| cause.subjects.contains(&subject));
     causes.find(|cause| {
         let (signs, message) = match outcome {
             Outcome::Pass => return false,

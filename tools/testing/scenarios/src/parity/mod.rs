@@ -5,16 +5,16 @@
 pub mod causes;
 pub mod page;
 pub mod results;
+pub mod subject;
 pub mod suite;
 mod transcript;
 
-use mlxrs_lab::Chip;
-
 use results::Outcome;
+use subject::Subject;
 
 /// What is wrong with one test's outcomes, of those that are known.
 pub fn objection(
-    chip: Chip,
+    subject: Subject,
     test: &str,
     c: Option<&Outcome>,
     ours: Option<&Outcome>,
@@ -25,11 +25,11 @@ pub fn objection(
         (Some(Pass | Fail(_)), Some(Skip(_))) => Some("runs with C, but is skipped with mlxrs"),
         (Some(Skip(_)), Some(Fail(_))) => Some("is skipped with C, but fails with mlxrs"),
         (None, Some(Fail(_))) => Some("fails with mlxrs, and has not run with C"),
-        (Some(c @ (Skip(_) | Fail(_))), _) if causes::find(chip, test, c).is_none() => {
+        (Some(c @ (Skip(_) | Fail(_))), _) if causes::find(subject, test, c).is_none() => {
             Some("does not pass with C, and causes.rs does not say why")
         }
         (Some(c @ Fail(_)), Some(ours @ Fail(_)))
-            if causes::find(chip, test, c) != causes::find(chip, test, ours) =>
+            if causes::find(subject, test, c) != causes::find(subject, test, ours) =>
         {
             Some("fails with both drivers, but not for the same cause")
         }
@@ -39,14 +39,15 @@ pub fn objection(
 
 /// The same for a test's outcomes with the stock provider and with ours, on one driver.
 pub fn objection_to_provider(
-    chip: Chip,
+    subject: Subject,
     test: &str,
     stock: Option<&Outcome>,
     ours: Option<&Outcome>,
 ) -> Option<&'static str> {
     use Outcome::{Fail, Pass, Skip};
-    let is_excused =
-        |skip| causes::find(chip, test, skip).is_some_and(|cause| cause.label != causes::LIBRARY);
+    let is_excused = |skip| {
+        causes::find(subject, test, skip).is_some_and(|cause| cause.label != causes::LIBRARY)
+    };
     match (stock, ours?) {
         (_, Fail(_)) => Some("fails with our provider"),
         (Some(Pass | Fail(_)), Skip(_)) => {
@@ -67,7 +68,7 @@ mod tests {
     fn mlxrs_may_do_better_than_c_but_no_worse() {
         let objects = |c: &Outcome, ours: &Outcome| {
             let test = "test_odp.OdpTestCase.test_odp_rc_traffic";
-            objection(Chip::Tavor, test, Some(c), Some(ours)).is_some()
+            objection(Subject::Tavor, test, Some(c), Some(ours)).is_some()
         };
         let skip = Outcome::Skip("ODP is not supported - No ODP caps".into());
         let (pass, fail) = (Outcome::Pass, Outcome::Fail("?".into()));
@@ -83,7 +84,8 @@ mod tests {
     fn our_provider_may_not_skip_what_only_a_library_lacks() {
         let skip = |reason: &str| Outcome::Skip(reason.into());
         let objects = |stock: &Outcome, ours: &Outcome| {
-            objection_to_provider(Chip::Arbel, "test_a.A.test_b", Some(stock), Some(ours)).is_some()
+            objection_to_provider(Subject::Arbel, "test_a.A.test_b", Some(stock), Some(ours))
+                .is_some()
         };
         let (lack, hardware) = (
             skip("Parent Domain is not supported"),
@@ -98,7 +100,9 @@ mod tests {
     fn what_does_not_pass_with_c_needs_a_cause() {
         for outcome in [Outcome::Skip("?".into()), Outcome::Fail("?".into())] {
             let both = Some(&outcome);
-            assert!(objection(Chip::Arbel, "test_pd.PDTest.test_alloc_pd", both, both).is_some());
+            assert!(
+                objection(Subject::Arbel, "test_pd.PDTest.test_alloc_pd", both, both).is_some()
+            );
         }
     }
 }

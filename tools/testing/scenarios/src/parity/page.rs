@@ -6,10 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 use anyhow::{ensure, Context, Result};
-use mlxrs_lab::{build, Chip};
+use mlxrs_lab::build;
 
 use super::causes::{self, CAUSES};
 use super::results::Results;
+use super::subject::Subject;
 use super::suite::Suite;
 
 const PAGE: &str = "Documentation/parity.md";
@@ -32,9 +33,9 @@ impl Publishing {
     }
 }
 
-/// One chip's results with both drivers and both providers.
+/// One adapter's results with both drivers and both providers.
 pub struct Comparison {
-    pub chip: Chip,
+    pub subject: Subject,
     pub c: Results,
     pub ours: Results,
     /// The same two with our own provider.
@@ -48,8 +49,8 @@ impl Comparison {
         let mut describe = |results: &Results| {
             let outcome = results.outcomes.get(test);
             let outcome = outcome
-                .with_context(|| format!("{test} has not run on {} in each setup", self.chip))?;
-            let cause = causes::find(self.chip, test, outcome).map(|cause| cause.label);
+                .with_context(|| format!("{test} has not run on {} in each setup", self.subject))?;
+            let cause = causes::find(self.subject, test, outcome).map(|cause| cause.label);
             labels.extend(cause);
             let cause = cause.map(|label| format!(": {label}"));
             anyhow::Ok(outcome.word().to_owned() + &cause.unwrap_or_default())
@@ -119,7 +120,7 @@ pub fn publish(program: &str, text: &str, publishing: Publishing) -> Result<()> 
 
 pub fn tables(suite: &Suite, chips: &[Comparison]) -> Result<String> {
     let heading = |first: &str| -> Vec<_> {
-        let names = chips.iter().map(|it| format!("`{}`", it.chip));
+        let names = chips.iter().map(|it| format!("`{}`", it.subject));
         [first.to_owned()].into_iter().chain(names).collect()
     };
     let totals = |driver: &str, results: fn(&Comparison) -> &Results| {

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
 use anyhow::{Context, Result};
-use mlxrs_lab::GuestConfig;
 use serde::{Deserialize, Serialize};
+
+use super::subject::Run;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
@@ -42,20 +43,20 @@ impl fmt::Display for Outcome {
 /// Outcomes by `MODULE.CLASS.TEST`.
 pub type Outcomes = BTreeMap<String, Outcome>;
 
-/// The outcomes of one chip with one driver and one provider.
+/// The outcomes of one run.
 pub struct Results {
     file: PathBuf,
     pub outcomes: Outcomes,
 }
 
 impl Results {
-    pub fn load(directory: &Path, guest: GuestConfig) -> Result<Self> {
-        let GuestConfig {
-            chip,
+    pub fn load(directory: &Path, run: Run) -> Result<Self> {
+        let Run {
+            subject,
             driver,
             provider,
-        } = guest;
-        let file = directory.join(format!("{chip}-{driver}-{provider}.json"));
+        } = run;
+        let file = directory.join(format!("{subject}-{driver}-{provider}.json"));
         let outcomes = match fs::read(&file) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Outcomes::new()),
             read => read.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),

@@ -7,9 +7,10 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{ensure, Context, Result};
-use mlxrs_lab::{build, summarize, Config, Event, GuestConfig, Lab};
+use mlxrs_lab::{build, summarize, Config, Event, Lab};
 
 use super::results::Outcomes;
+use super::subject::Run;
 use super::transcript;
 
 /// A test that prints nothing for this long has hung.
@@ -65,9 +66,13 @@ impl Suite {
     }
 
     /// Fails on a kernel warning or a violation.
-    pub fn run(&self, guest: GuestConfig, tests: &[&str]) -> Result<Outcomes> {
+    pub fn run(&self, run: Run, tests: &[&str]) -> Result<Outcomes> {
+        let setup = run.setup();
         let lab = Lab::boot(&Config {
-            guests: vec![guest],
+            guests: setup.guests()[..1].to_vec(),
+            hca_options: setup.hca_options(),
+            links: setup.links(),
+            module_params: setup.module_params()?,
             share: Some(self.directory.clone()),
             // The tests count on an adapter that is faster than Python: `test_resize_cq` takes the
             // sends that it has just posted to be complete.

@@ -10,10 +10,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{ensure, Result};
-use mlxrs_lab::{build, summarize, Chip, Config, Driver, GuestConfig, Kernel, Lab, Status};
+use mlxrs_lab::{
+    build, summarize, Chip, Config, Driver, GuestConfig, Kernel, Lab, Provider, Status,
+};
 
 use crate::parity::page::table;
 use crate::parity::results::{totals, Outcome, Outcomes, Results};
+use crate::parity::subject::{Run, Subject};
 use crate::setup::{Setup, ETHERNET, FLOW_RULES};
 
 const TIME_LIMIT: Duration = Duration::from_secs(900);
@@ -87,7 +90,12 @@ impl Program {
     }
 
     fn results(self, driver: Driver) -> Result<Results> {
-        Results::load(&self.directory()?, guest(driver))
+        let run = Run {
+            subject: Subject::Connectx3,
+            driver,
+            provider: Provider::Stock,
+        };
+        Results::load(&self.directory()?, run)
     }
 
     /// Replaces its kept outcomes, and returns their totals. After an error it has none.

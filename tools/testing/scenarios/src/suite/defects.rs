@@ -68,6 +68,13 @@ const DEFECTS: &[Defect] = &[
     ),
     defect("user_resize_over_memlock", MLX4, "1: EBUSY"),
     defect("user_resize_bad_lkey", MTHCA, "bad-ring: MODIFY_CQ"),
+    defect("user_raw_scatter_fcs", MLX4, "a QP that keeps the FCS"),
+    defect("user_flow_source_and_type", MLX4, "the flow takes too much"),
+    defect(
+        "user_rss_queue_without_qp",
+        MLX4,
+        "the queue was not flushed",
+    ),
     defect("kernel_empty_entries", MLX4, "wc->status is 1, not 0"),
     defect("kernel_inline_refused", BOTH, "is 0, not -22"),
     defect("net_rings_under_traffic", MLX4, "the link went down"),

@@ -38,6 +38,17 @@ pub fn scenarios() -> Vec<Scenario> {
         })
         .slow()
         .when(Setup::is_debug),
+        ours("user_frame_verbs_refused", |fabric| {
+            frame_verbs(fabric, "command")
+        })
+        .protocols(Setup::has_flows)
+        .slow(),
+        ours("user_frame_verbs_without_memory", |fabric| {
+            frame_verbs(fabric, "allocation")
+        })
+        .protocols(Setup::has_flows)
+        .slow()
+        .when(Setup::is_debug),
         ours("user_srq_growth_killed", growth_killed)
             .slow()
             .when(growth::user_srqs_grow),
@@ -89,6 +100,17 @@ fn verbs(fabric: &Fabric, kind: &str) -> Result<()> {
         }
         sweep(guest, kind, "", 15)
     })
+}
+
+fn frame_verbs(fabric: &Fabric, kind: &str) -> Result<()> {
+    let guest = fabric.guest(1);
+    // An interface that is up asks firmware for its counters all the time.
+    guest.run("ip link set eth0 down")?;
+    if kind == "allocation" {
+        guest.run("fail-allocations mlxrs")?;
+    }
+    sweep(guest, kind, "--frames", 6)?;
+    rejoin(fabric)
 }
 
 fn kernel_verbs_without_memory(fabric: &Fabric, case: &str) -> Result<()> {

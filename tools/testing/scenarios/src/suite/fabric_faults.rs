@@ -39,10 +39,10 @@ fn cable_cut(fabric: &Fabric) -> Result<()> {
     let (_watcher, _traffic) = (guest.watch_events()?, flood(fabric)?);
     under_rule(guest, "cut-cable:port=1", || {
         guest.await_event("IBV_EVENT_PORT_ERR .*port 1")?;
-        guest.wait_for("grep 0 /sys/class/net/ib0/carrier")
+        guest.wait_for("grep 0 /sys/class/net/$LAB_INTERFACE/carrier")
     })?;
     guest.await_event("IBV_EVENT_PORT_ACTIVE .*port 1")?;
-    guest.wait_for("grep 1 /sys/class/net/ib0/carrier")?;
+    guest.wait_for("grep 1 /sys/class/net/$LAB_INTERFACE/carrier")?;
     ping(manager, guest, 56)
 }
 

@@ -85,7 +85,7 @@ fn stray_completions(fabric: &Fabric, case: &str) -> Result<()> {
     let complaints = || logged(guest, "matches no request");
     let before = complaints()?;
     // The management queues would not get over the loss of their own completions.
-    guest.run("ip link set ib0 down && sleep 1")?;
+    guest.run("ip link set $LAB_INTERFACE down && sleep 1")?;
     without_opensm(fabric, || {
         let strike = |kind| case_with_fault(guest, &format!("{kind}:count={STRAYS}"), case);
         ["stray-qp", "stray-index"].into_iter().try_for_each(strike)

@@ -27,13 +27,10 @@ pub fn scenarios() -> Vec<Scenario> {
 fn in_use(fabric: &Fabric) -> Result<()> {
     let guest = fabric.guest(0);
     let library = guest.run("verbs-check provider")?;
-    let has_ethernet = fabric.setup.infiniband_ports().len() < fabric.setup.ports().into();
-    let wanted = if has_ethernet {
-        "libmlx4"
-    } else {
-        "/lab/libmlxrs"
-    };
-    ensure!(library.contains(wanted), "the device belongs to {library}");
+    ensure!(
+        library.contains("/lab/libmlxrs"),
+        "the device belongs to {library}"
+    );
     let printed = guest.run("ibv_devinfo 2>&1 >/dev/null")?;
     ensure!(printed.is_empty(), "it printed: {printed}");
     Ok(())

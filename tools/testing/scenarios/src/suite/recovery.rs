@@ -45,7 +45,7 @@ pub fn scenarios() -> Vec<Scenario> {
     ]
 }
 
-/// Runs `removal` while IPoIB is busy and a process has queues, and checks what that process sees.
+/// Runs `removal` while the interface is busy and a process has queues, and checks what that process sees.
 fn in_use(fabric: &Fabric, removal: impl FnOnce() -> Result<()>) -> Result<()> {
     let guest = fabric.guest(1);
     let holder = guest.spawn("RDMAV_ALLOW_DISASSOC_DESTROY=1 verbs-check outlive /tmp/holding")?;
@@ -205,8 +205,8 @@ fn reloads(fabric: &Fabric, count: u32) -> Result<()> {
     let _traffic = flood(fabric)?;
     for _ in 0..count {
         guest.run("rmmod mlxrs && lab-up")?;
-        manager.run("ip neighbour flush dev ib0")?;
-        guest.wait_for("[ $(cat /sys/class/net/ib0/statistics/rx_packets) -gt 20 ]")?;
+        manager.run("ip neighbour flush dev $LAB_INTERFACE")?;
+        guest.wait_for("[ $(cat /sys/class/net/$LAB_INTERFACE/statistics/rx_packets) -gt 20 ]")?;
     }
     rejoin(fabric)
 }

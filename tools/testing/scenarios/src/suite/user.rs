@@ -27,6 +27,11 @@ pub fn scenarios() -> Vec<Scenario> {
 fn case(case: &'static Case) -> Scenario {
     let run = |fabric: &Fabric| {
         let command = format!("verbs-check case {}", case.name);
+        if case.scope == Scope::Frames {
+            fabric.guest(0).run("ip link set eth1 up")?;
+            let state = format!("{}/state", fabric.guest(0).port_directory(2)?);
+            fabric.guest(0).wait_for(&format!("grep ACTIVE {state}"))?;
+        }
         fabric.guest(0).run(&command).map(drop)
     };
     let mut scenario = Scenario::new(format!("user_{}", case.name), run).local();
@@ -38,6 +43,7 @@ fn case(case: &'static Case) -> Scenario {
         Scope::Provider => scenario.when(Setup::has_our_provider),
         Scope::Growth => scenario.when(growth::user_srqs_grow),
         Scope::NoGrowth => scenario.when(|setup| !growth::user_srqs_grow(setup)),
+        Scope::Frames => scenario.protocols(Setup::has_flows).slow(),
         Scope::Arbel => scenario.when(|setup| setup.chips == [Chip::Arbel]),
     }
 }

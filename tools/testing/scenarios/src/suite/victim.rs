@@ -57,6 +57,9 @@ pub fn with_fault<T>(
 
 /// Runs `body` while no management datagrams reach any guest.
 pub fn without_opensm<T>(fabric: &Fabric, body: impl FnOnce() -> Result<T>) -> Result<T> {
+    if !fabric.setup.has_infiniband() {
+        return body();
+    }
     let manager = fabric.guest(0);
     manager.run("kill -STOP $(cat /run/opensm.pid)")?;
     let outcome = body();
@@ -64,13 +67,17 @@ pub fn without_opensm<T>(fabric: &Fabric, body: impl FnOnce() -> Result<T>) -> R
     outcome
 }
 
-/// Brings guest 1 onto the fabric again, and checks that IPoIB and user verbs work there.
+/// Brings guest 1 onto the fabric again, and checks that IP and user verbs work there.
 pub fn rejoin(fabric: &Fabric) -> Result<()> {
     let [manager, guest] = fabric.pair();
     guest.run("lab-up fabric")?;
     // IPoIB's hardware address holds a QP number, which may have changed.
-    manager.run("ip neighbour flush dev ib0")?;
+    manager.run("ip neighbour flush dev $LAB_INTERFACE")?;
     ping(manager, guest, 56)?;
+    if fabric.setup.has_roce() {
+        // Its first GID is a link-local address, which cannot be used while it is being checked.
+        guest.wait_for("ip -6 address show dev eth0 scope link -tentative | grep inet6")?;
+    }
     guest.run("verbs-check case resize_back_to_back").map(drop)
 }
 
@@ -101,21 +108,29 @@ pub fn logged(guest: Guest<'_>, text: &str) -> Result<usize> {
 /// One registration of guest 1's device with ib_core.
 pub struct Registration<'a> {
     guest: Guest<'a>,
-    /// IPoIB's interface gets a new index each time.
+    /// Prints a number that grows with each.
+    query: &'static str,
     index: String,
 }
 
 impl<'a> Registration<'a> {
-    const INDEX: &'static str = "cat /sys/class/net/ib0/ifindex";
-
     pub fn current(fabric: &'a Fabric) -> Result<Self> {
         let guest = fabric.guest(1);
-        let index = guest.run(Self::INDEX)?;
-        Ok(Self { guest, index })
+        // IPoIB's interface comes last, and an Ethernet interface stays.
+        let query = match fabric.setup.has_infiniband() {
+            true => "cat /sys/class/net/ib0/ifindex",
+            false => "rdma dev | cut -d : -f 1",
+        };
+        let index = guest.run(query)?;
+        Ok(Self {
+            guest,
+            query,
+            index,
+        })
     }
 
     pub fn await_next(&self) -> Result<()> {
-        let (query, old) = (Self::INDEX, &self.index);
+        let (query, old) = (self.query, &self.index);
         let is_back = format!(
             "[ 0$({query} 2>/dev/null) -gt {old} ] && ls /dev/infiniband/uverbs0 /dev/infiniband/rdma_cm"
         );
@@ -132,7 +147,7 @@ pub fn recovering(fabric: &Fabric, body: impl FnOnce() -> Result<()>) -> Result<
     rejoin(fabric)
 }
 
-/// IPoIB traffic both ways, until the result is dropped.
+/// IP traffic both ways, until the result is dropped.
 pub fn flood(fabric: &Fabric) -> Result<[Job; 2]> {
     let [a, b] = fabric.pair();
     await_reachable(a, &b.address())?;

@@ -175,6 +175,9 @@ fn is_left_out((step, kind, structure): &Place, field: &str) -> bool {
     }
 }
 
+/// RoCE v2's, which comes from the QPNs or the flow label. Traces show it as part of `QpContext`.
+const UDP_SOURCE_PORT: &str = "unnamed_0x80";
+
 /// What counts of a field's `value` in a `kind` of command or request.
 fn shown(kind: &str, field: &str, value: &str) -> String {
     let digits = value.trim_start_matches("0x");
@@ -187,8 +190,11 @@ fn shown(kind: &str, field: &str, value: &str) -> String {
             }
             _ => true,
         },
-        // RoCE v2's UDP source port, which comes from the QPNs or the flow label.
-        Some("unnamed_0x80") => kind.starts_with("RTR2RTS_QP"),
+        Some("bitmap") if kind == "SET_VLAN_FLTR" => {
+            let nibbles = digits.chars().filter_map(|digit| digit.to_digit(16));
+            return format!("{} set", nibbles.map(u32::count_ones).sum::<u32>());
+        }
+        Some(UDP_SOURCE_PORT) => kind.starts_with("RTR2RTS_QP"),
         name => name.is_some_and(|name| ADDRESSES.contains(&name)),
     };
     match digits.as_bytes() {

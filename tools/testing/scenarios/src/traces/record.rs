@@ -57,6 +57,18 @@ const ETHERNET_SCENARIOS: &[&str] = &[
 /// These make one step too.
 const ROCE_SCENARIOS: &[&str] = &["roce_rping", "roce_v1_on_a_pro", "roce_ipv6", "roce_vlan"];
 
+/// Each is a step, with the two Ethernet ports of one guest.
+const FRAME_SCENARIOS: &[&str] = &[
+    "user_raw_frames",
+    "user_raw_checksums",
+    "user_raw_receive_queues",
+    "user_flow_matching",
+    "user_flow_defaults",
+    "user_flow_copies",
+    "user_rss_spread",
+    "user_rss_queue_states",
+];
+
 /// The first step: loading the driver, and IPoIB in both modes or all of Ethernet.
 pub(super) const START: &str = "start";
 
@@ -71,6 +83,8 @@ pub enum Subject {
     FlowRules,
     /// A ConnectX-3 Pro with RoCE
     Roce,
+    /// Raw packet QPs, work queues and flows
+    RawPackets,
 }
 
 impl Subject {
@@ -82,6 +96,7 @@ impl Subject {
             Self::Ethernet => (Chip::Connectx3, &["trace", ETHERNET]),
             Self::FlowRules => (Chip::Connectx3, &["trace", ETHERNET, FLOW_RULES]),
             Self::Roce => (Chip::Connectx3, &["trace", ETHERNET, PRO, ROCE]),
+            Self::RawPackets => (Chip::Connectx3, &["trace", ETHERNET, ROCE, FLOW_RULES]),
         };
         Setup {
             options,
@@ -137,6 +152,13 @@ fn use_roce(fabric: &Fabric) -> Result<()> {
     scenarios.iter().try_for_each(|it| (it.run)(fabric))
 }
 
+/// IPv6's timers would send frames during later steps.
+fn start_silently(fabric: &Fabric) -> Result<()> {
+    let guest = fabric.guest(0);
+    guest.write("/proc/sys/net/ipv6/conf/all/disable_ipv6", "1")?;
+    guest.run("lab-up").map(drop)
+}
+
 fn unload(fabric: &Fabric) -> Result<()> {
     fabric.guest(0).run("lab-up unload none").map(drop)
 }
@@ -164,11 +186,12 @@ pub fn record(subject: Subject, driver: Driver) -> Result<String> {
     };
 
     step(START, &|fabric| match setup.has_interfaces() {
+        true if setup.has_flows() => start_silently(fabric),
         true if setup.has_roce() => use_roce(fabric),
         true => use_ethernet(fabric, subject),
         false => use_ipoib(fabric),
     })?;
-    for scenario in subject.scenarios(SCENARIOS) {
+    for scenario in subject.scenarios(&[SCENARIOS, FRAME_SCENARIOS].concat()) {
         step(&scenario.name, &scenario.run)?;
     }
     step("unload", &unload)?;
@@ -191,6 +214,7 @@ mod tests {
             (Subject::Connectx3, SCENARIOS),
             (Subject::FlowRules, ETHERNET_SCENARIOS),
             (Subject::Roce, ROCE_SCENARIOS),
+            (Subject::RawPackets, FRAME_SCENARIOS),
         ] {
             assert_eq!(subject.scenarios(names).len(), names.len(), "{subject}");
         }

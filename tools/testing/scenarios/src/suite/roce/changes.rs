@@ -58,9 +58,17 @@ fn port_events(fabric: &Fabric) -> Result<()> {
 
 /// Keeps a connection busy, until the result is dropped.
 fn start_pingpong(fabric: &Fabric) -> Result<[Job; 2]> {
+    start(
+        fabric,
+        "ibv_rc_pingpong --events --iters 100000000 --gid-idx",
+    )
+}
+
+/// Starts `program` on both guests. Its last option takes the GID's index.
+fn start(fabric: &Fabric, program: &str) -> Result<[Job; 2]> {
     let pair @ [near, far] = fabric.pair();
     expect_rping(fabric)?;
-    let command = format!("exec ibv_rc_pingpong --events --iters 100000000 --gid-idx {INDEX}");
+    let command = format!("exec {program} {INDEX}");
     let server = far.spawn(&command)?;
     far.await_listener(18515)?;
     let client = near.spawn(&format!("{command} {}", pair[1].address()))?;
@@ -135,7 +143,10 @@ fn bond(fabric: &Fabric) -> Result<()> {
 
 /// Runs `removal` under traffic. A process that has queues must see a fatal event, and not hang.
 fn in_use(fabric: &Fabric, removal: impl FnOnce() -> Result<()>) -> Result<()> {
-    let (far, traffic) = (fabric.guest(1), start_pingpong(fabric)?);
+    // ib_uverbs destroys a process's queues before it takes its doorbells away, and one rung in
+    // between looks like a driver's mistake. The target of RDMA writes rings none.
+    let writes = "ib_write_bw --CPU-freq --size 4096 --tx-depth 2 --iters 10000000 --gid-index";
+    let (far, traffic) = (fabric.guest(1), start(fabric, writes)?);
     let holder = far.spawn("RDMAV_ALLOW_DISASSOC_DESTROY=1 verbs-check outlive /tmp/holding")?;
     far.wait_for("ls /tmp/holding")?;
     removal()?;

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The standard programs, over each version and each kind of address, and on a link that loses.
+//! The standard programs, over each version and each kind of address, and on a link that loses or reorders.
 
 use anyhow::{ensure, Result};
 
 use super::gids::{self, INDEX, V1, V2};
 use crate::ethernet::{attribute, settle, with_vlan};
-use crate::fabric::Fabric;
+use crate::fabric::{Fabric, Guest};
 use crate::setup::{Setup, PRO, RXE_PEER};
 use crate::suite::programs::{cm_example, perftest, pingpong, rping_to};
 use crate::suite::victim::with_fault;
@@ -20,7 +20,7 @@ fn has_rxe(setup: &Setup) -> bool {
 
 /// `body` is given the newest version. It runs in both directions, unless the guests are alike.
 fn between(name: &str, body: fn(Pair<'_>, &str) -> Result<()>) -> Scenario {
-    Scenario::new(name, move |fabric| {
+    let scenario = Scenario::new(name, move |fabric| {
         let ([near, far], setup) = (fabric.pair(), &fabric.setup);
         settle([near, far])?;
         body([near, far], gids::newest(setup))?;
@@ -28,7 +28,8 @@ fn between(name: &str, body: fn(Pair<'_>, &str) -> Result<()>) -> Scenario {
             true => Ok(()),
             false => body([far, near], gids::newest(setup)),
         }
-    })
+    });
+    scenario.uses_provider()
 }
 
 pub fn scenarios() -> Vec<Scenario> {
@@ -45,7 +46,10 @@ pub fn scenarios() -> Vec<Scenario> {
         between("roce_perftest", perftests).when(|setup| setup.is_stock() && setup.has_option(PRO)),
         between("roce_cm", |pair, _| cm(pair)).when(Setup::is_stock),
         Scenario::new("roce_beside_infiniband", beside_infiniband).when(Setup::has_infiniband),
+        between("roce_multicast", |pair, _| multicast(pair))
+            .when(|setup| setup.is_stock() && !has_rxe(setup)),
         Scenario::new("roce_loss", loss).when(has_rxe),
+        Scenario::new("roce_reordering", reordering).when(has_rxe),
         Scenario::new("roce_bad_icrc", bad_icrc).when(has_rxe),
     ];
     let rping = between("roce_rping", |pair, _| rping_to(pair, &pair[1].address()));
@@ -107,13 +111,12 @@ fn beside_infiniband(fabric: &Fabric) -> Result<()> {
     ping(near, far, 56)
 }
 
-/// Each end must ask for lost packets again, and answer the other's asking.
-fn loss(fabric: &Fabric) -> Result<()> {
+/// Runs sends and reads in both directions, on a link with `impairment`.
+fn impaired(fabric: &Fabric, impairment: &str) -> Result<()> {
     let [card, rxe] = fabric.pair();
     settle([card, rxe])?;
     gids::choose([card, rxe], V2, &[card.address(), rxe.address()])?;
-    let before = attribute(card, "statistics/rx_crc_errors")?;
-    card.run("lab-fabric link guest0:1 --loss 2% --seed 1")?;
+    card.run(&format!("lab-fabric link guest0:1 {impairment} --seed 1"))?;
     let outcome = [[card, rxe], [rxe, card]].into_iter().try_for_each(|pair| {
         pingpong(pair, &format!("ibv_rc_pingpong --gid-idx {INDEX}"))?;
         perftest(
@@ -123,10 +126,54 @@ fn loss(fabric: &Fabric) -> Result<()> {
             20,
         )
     });
-    card.run("lab-fabric link guest0:1").and(outcome)?;
+    card.run("lab-fabric link guest0:1").and(outcome)
+}
+
+/// Each end must ask for lost packets again, and answer the other's asking.
+fn loss(fabric: &Fabric) -> Result<()> {
+    let card = fabric.guest(0);
+    let before = attribute(card, "statistics/rx_crc_errors")?;
+    impaired(fabric, "--loss 2%")?;
     card.wait_for(&format!(
         "[ $(cat /sys/class/net/eth0/statistics/rx_crc_errors) -gt {before} ]"
     ))
+}
+
+/// Each end must also get over the packets that come after it has given them up.
+fn reordering(fabric: &Fabric) -> Result<()> {
+    let [card, rxe] = fabric.pair();
+    let count = |guest: Guest<'_>, name| -> Result<u64> {
+        let file = format!("{}/hw_counters/{name}", guest.port_directory(1)?);
+        Ok(guest.run(&format!("sleep 0.1; cat {file}"))?.parse()?)
+    };
+    let counts = || {
+        anyhow::Ok([
+            count(card, "rq_num_oos")?,
+            count(rxe, "out_of_seq_request")?,
+        ])
+    };
+    let before = counts()?;
+    impaired(fabric, "--reorder 5%")?;
+    let after = counts()?;
+    let both_saw_it = after[0] > before[0] && after[1] > before[1];
+    ensure!(
+        both_saw_it,
+        "packets out of sequence went from {before:?} to {after:?}"
+    );
+    Ok(())
+}
+
+/// rdma_cm joins a group in one guest, and the other sends to it.
+fn multicast([sender, member]: Pair<'_>) -> Result<()> {
+    let command =
+        |guest: Guest<'_>| format!("mckey -m 239.1.2.3 -C 20 -S 500 -b {}", guest.address());
+    let job = member.spawn(&format!("exec stdbuf -oL {} >/tmp/mckey", command(member)))?;
+    member.wait_for("grep 'joined dgid' /tmp/mckey")?;
+    sender.run(&format!("{} -s", command(sender)))?;
+    job.finish()?;
+    member
+        .run("grep 'data transfers complete' /tmp/mckey && rm /tmp/mckey")
+        .map(drop)
 }
 
 /// The control: Soft-RoCE counts only the packets whose ICRC is right.
