@@ -23,6 +23,11 @@
 #error "The kernel must be configured without CFI"
 #endif
 
+/* synchronize_rcu_tasks() would not wait for a task that has been preempted. */
+#if defined(CONFIG_PREEMPTION) && !defined(CONFIG_TASKS_RCU)
+#error "A preemptible kernel must be configured with TASKS_RCU, which tracing or BPF selects"
+#endif
+
 struct mutex *rust_helper_rdma_client_lock(void)
 {
 	static DEFINE_MUTEX(rdma_client_lock);

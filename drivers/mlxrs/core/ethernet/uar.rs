@@ -82,7 +82,10 @@ impl Doorbell {
     /// Maps a doorbell for QP `qpn`, with a BlueFlame register if one is wanted and to be had.
     pub(super) fn new(hca: &Hca, qpn: u32, blueflame: bool) -> Result<(Self, Option<BlueFlame>)> {
         let can_have = blueflame && hca.caps.dev.blueflame() && qpn & BLUEFLAME_QPN_CLASH == 0;
-        let own = can_have.then(|| hca.tables.uars.alloc().ok()).flatten();
+        // Each process needs a UAR too, and with large pages there are few.
+        let uars = &hca.tables.uars;
+        let is_spare = uars.used() < uars.capacity() / 2;
+        let own = (can_have && is_spare).then(|| uars.alloc().ok()).flatten();
         let own = own.map(|id| Arc::new(id, GFP_KERNEL)).transpose()?;
         let blueflame = own.as_ref().and_then(|own| BlueFlame::new(hca, own).ok());
         let own = own.filter(|_| blueflame.is_some());
