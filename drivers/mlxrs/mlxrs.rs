@@ -85,6 +85,7 @@ impl support::pci::Driver for Driver {
             dev_err!(function, "not an adapter that this driver knows\n");
             return Err(ENODEV);
         };
+        function.print_link_status();
         Supervisor::new(function, *card, &self.debugfs)
     }
 

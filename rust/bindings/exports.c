@@ -1,13 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Rust cannot export a symbol from a module, so these stubs do.
+ * Rust cannot export a symbol from a module, or give it a version.
  */
 
 #include <linux/export.h>
 #include <linux/kernel.h>
+#include <linux/module.h>
 #include <rdma/mlxrs.h>
 
 #include "bindings_helper.h"
+
+MODULE_VERSION("0.1.0");
 
 int mlxrs_resize_cq(struct ib_cq *cq, unsigned int cqe)
 {

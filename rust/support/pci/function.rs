@@ -60,7 +60,7 @@ impl Drop for Claim {
 }
 
 impl Function {
-    pub(super) fn as_raw(&self) -> *mut bindings::pci_dev {
+    pub(crate) fn as_raw(&self) -> *mut bindings::pci_dev {
         as_raw(&self.0.device)
     }
 
@@ -79,6 +79,14 @@ impl Function {
     pub fn mask_intx(&self) {
         // SAFETY: The pointer is to a valid `struct pci_dev`.
         unsafe { bindings::pci_intx(self.as_raw(), 0) }
+    }
+
+    /// Logs the bandwidth of a PCI Express function's link, and what limits it.
+    pub fn print_link_status(&self) {
+        if self.config().find(Capability::Express).is_some() {
+            // SAFETY: The pointer is to a valid `struct pci_dev`.
+            unsafe { bindings::pcie_print_link_status(self.as_raw()) }
+        }
     }
 
     /// Lets the function read as much at once as PCI-X or PCI Express allows.

@@ -45,6 +45,10 @@ fn load(fabric: &Fabric) -> Result<()> {
         let mut errors = log_of(guest, "emerg,alert,crit,err")?;
         errors.retain(|line| !super::cards::is_expected_error(&fabric.setup, line));
         ensure!(errors.is_empty(), "the driver logged {errors:#?}");
+        if guest.runs_mlxrs() {
+            let version = guest.run("cat /sys/module/mlxrs/version")?;
+            ensure!(version == env!("CARGO_PKG_VERSION"), "version {version}");
+        }
         Ok(())
     })
 }
