@@ -29,12 +29,12 @@ $(call rust-crate,mlxrs,drivers/mlxrs/mlxrs,mlxrs_core mlxrs_ib support $(ethern
 # Renders rust/rdma, and compiles the examples of that and of rust/net.
 ifdef RUSTDOC_OUTPUT
 always-y += samples/provider.o rust/rdma/docs
-RUSTFLAGS_samples/provider.o += -L dependency=$(obj)/rust --extern rdma=$(obj)/rust/librdma.rmeta
+RUSTFLAGS_samples/provider.o += -L dependency=$(obj)/rust $(kernel-crate-flags) --extern rdma=$(obj)/rust/librdma.rmeta
 $(obj)/samples/provider.o: $(crate-object-rdma)
 
 ifdef ethernet-crate
 always-y += samples/netdev.o
-RUSTFLAGS_samples/netdev.o += -L dependency=$(obj)/rust --extern net=$(obj)/rust/libnet.rmeta
+RUSTFLAGS_samples/netdev.o += -L dependency=$(obj)/rust $(kernel-crate-flags) --extern net=$(obj)/rust/libnet.rmeta
 $(obj)/samples/netdev.o: $(crate-object-net)
 endif
 
@@ -42,7 +42,7 @@ quiet_cmd_rustdoc = RUSTDOC $<
       cmd_rustdoc = \
 	$(RUSTDOC) $(rust_flags) -Zunstable-options -Zcrate-attr=no_std \
 		-Zcrate-attr='feature($(rust_allowed_features))' --sysroot=/dev/null \
-		-L $(objtree)/rust --extern kernel --extern pin_init --extern zerocopy \
+		-L $(objtree)/rust -L dependency=$(obj)/rust $(kernel-crate-flags) --extern pin_init --extern zerocopy \
 		--extern module_bindings=$(obj)/rust/libmodule_bindings.rmeta \
 		--crate-name rdma --output $(RUSTDOC_OUTPUT) $< && touch $@
 

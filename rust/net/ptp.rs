@@ -15,7 +15,6 @@ use core::ptr;
 use kernel::{
     device::Device,
     error::from_err_ptr,
-    module::this_module,
     prelude::*,
     sync::Arc,
     time::NSEC_PER_SEC,
@@ -67,7 +66,7 @@ impl<T: Clock> Registration<T> {
     /// Registers `clock` as a child of `parent`.
     pub fn new(parent: &Device, name: &CStr, clock: Arc<T>) -> Result<Self> {
         let mut info = ptp_clock_info {
-            owner: this_module::<T::OwnerModule>().as_ptr().cast(),
+            owner: (&raw mut kernel::bindings::__this_module).cast(),
             max_adj: T::MAX_ADJUSTMENT,
             adjfine: Some(Self::adjfine),
             adjtime: Some(Self::adjtime),

@@ -11,6 +11,19 @@ use kernel::{
     types::Opaque, //
 };
 
+#[cfg(not(LACKS_RAW_TRY_INIT))]
+pub(crate) use pin_init::raw_try_init;
+
+/// # Safety
+///
+/// As for [`PinInit::__pinned_init`].
+#[cfg(LACKS_RAW_TRY_INIT)]
+#[inline(always)]
+pub(crate) unsafe fn raw_try_init<T, E>(slot: *mut T, init: impl PinInit<T, E>) -> Result<(), E> {
+    // SAFETY: The requirements are the same as this function's.
+    unsafe { init.__pinned_init(slot) }
+}
+
 /// The data types of a [`Provider`](crate::Provider)'s objects, without its verbs.
 ///
 /// Requests such as [`QpInit`](crate::qp::QpInit) are generic over this trait, so that they do not

@@ -16,7 +16,6 @@ use crate::{
     layout::size,
     Provider, //
 };
-use kernel::module::this_module;
 
 mod ah;
 pub(crate) mod client;
@@ -45,7 +44,8 @@ pub(crate) unsafe fn install<T: Provider>(
     ops: &mut bindings::ib_device_ops,
     info: &DeviceInfo<'_>,
 ) {
-    ops.owner = this_module::<T::OwnerModule>().as_ptr();
+    // This crate is linked into the provider's module.
+    ops.owner = &raw mut bindings::__this_module;
     ops.driver_id = T::DRIVER_ID as u32;
     ops.uverbs_abi_ver = info.uverbs_abi_version;
     ops.set_uverbs_no_driver_id_binding(T::UVERBS_NO_DRIVER_ID_BINDING.into());

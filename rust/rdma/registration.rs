@@ -169,8 +169,8 @@ impl<T: Provider> Registered<T> {
         // SAFETY: Both slots are within the new allocation, which does not move. Each value is
         // dropped before that is freed: here, or else when `this` is.
         unsafe {
-            pin_init::raw_try_init(data, provider)?;
-            pin_init::raw_try_init(layout::private_ptr(raw), common)
+            layout::raw_try_init(data, provider)?;
+            layout::raw_try_init(layout::private_ptr(raw), common)
                 .inspect_err(|_| data.drop_in_place())?;
         }
 

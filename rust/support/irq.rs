@@ -2,24 +2,21 @@
 
 //! Interrupt vectors and handlers that own their hold on the device.
 //!
-//! [`irq::Registration::new`] is unsafe because a leaked registration would outlive the binding
-//! that it borrows. Here a leaked one leaks a [`Function`] too, so the binding never ends.
+//! Those of the `kernel` crate borrow the bound device, or last until it is unbound. These can be
+//! freed and made anew while it is bound. A leaked one leaks a [`Function`], so the binding never ends.
+//!
+//! C header: [`include/linux/interrupt.h`](srctree/include/linux/interrupt.h)
 
 use crate::pci::Function;
 use core::{
     cell::UnsafeCell,
-    ptr, //
+    mem, //
 };
 use kernel::{
-    irq::{
-        self,
-        IrqReturn, //
-    },
-    pci::{
-        IrqType,
-        IrqTypes,
-        IrqVectorRegistration, //
-    },
+    bindings,
+    error::to_result,
+    irq::IrqReturn,
+    pci::IrqType,
     prelude::*,
     str::CString,
     sync::{
@@ -32,10 +29,14 @@ use kernel::{
 };
 
 /// The interrupt vectors of a PCI function.
+///
+/// # Invariants
+///
+/// The function of `right` has `count` vectors, which only dropping this frees.
 pub struct Vectors {
-    // Borrows from `_right`, and so comes before it.
-    registration: IrqVectorRegistration<'static>,
-    _right: SoleRight,
+    count: usize,
+    kind: IrqType,
+    right: SoleRight,
 }
 
 /// The right to have a function's vectors.
@@ -58,29 +59,40 @@ impl Vectors {
     /// Allocates from `min` to `max` vectors of one kind. `EBUSY` if the function has some.
     pub fn new(function: &Function, kind: IrqType, min: u32, max: u32) -> Result<Arc<Self>> {
         let right = SoleRight::take(function)?;
-        // SAFETY: The device stays valid and bound while a clone of `function` exists. One is
-        // stored beside the only holder of this reference, and outlives it.
-        let device = unsafe { &*ptr::from_ref(&**function) };
-        let vectors = Self {
-            registration: device.alloc_irq_vectors(min, max, IrqTypes::default().with(kind))?,
-            _right: right,
+        let flags = match kind {
+            IrqType::Intx => bindings::PCI_IRQ_INTX,
+            IrqType::Msi => bindings::PCI_IRQ_MSI,
+            IrqType::MsiX => bindings::PCI_IRQ_MSIX,
         };
-        Ok(Arc::new(vectors, GFP_KERNEL)?)
+        // SAFETY: The device is valid and bound, and by `right` it has no vectors.
+        let count = unsafe { bindings::pci_alloc_irq_vectors(function.as_raw(), min, max, flags) };
+        let count = usize::try_from(count).map_err(|_| Error::from_errno(count))?;
+        // INVARIANT: They have just been allocated.
+        Ok(Arc::new(Self { count, kind, right }, GFP_KERNEL)?)
     }
 
     /// How many there are.
     pub fn count(&self) -> usize {
-        self.registration.len()
+        self.count
     }
 
     /// The number by which Linux knows vector `index`.
     pub fn irq(&self, index: usize) -> Result<u32> {
-        Ok(irq::IrqRequest::from(self.registration.index(index)?).irq())
+        // SAFETY: The device is valid. C checks the index.
+        let irq = unsafe { bindings::pci_irq_vector(self.right.0.as_raw(), index.try_into()?) };
+        u32::try_from(irq).map_err(|_| Error::from_errno(irq))
     }
 
     /// Whether this is the legacy line, which other devices may share.
     pub fn is_intx(&self) -> bool {
-        matches!(self.registration.irq_type(), IrqType::Intx)
+        matches!(self.kind, IrqType::Intx)
+    }
+}
+
+impl Drop for Vectors {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant. No handler is attached, since each `Registration` holds `self`.
+        unsafe { bindings::pci_free_irq_vectors(self.right.0.as_raw()) }
     }
 }
 
@@ -90,55 +102,62 @@ pub trait Handler: Send + 'static {
     fn handle(&mut self) -> IrqReturn;
 }
 
+/// A handler attached to a vector. Dropping it waits for a running call.
+///
 /// # Invariants
 ///
-/// Only one [`irq::Registration`] has it, which only calls [`irq::Handler::handle`].
-struct Exclusive<T>(UnsafeCell<T>);
-
-// SAFETY: By the invariant, one CPU at a time uses the `T`, which is `Send`.
-unsafe impl<T: Handler> Sync for Exclusive<T> {}
-
-impl<T: Handler> irq::Handler for Exclusive<T> {
-    #[inline(always)]
-    fn handle(&self) -> IrqReturn {
-        // SAFETY: The IRQ core marks a line as in progress, and runs its actions one at a time.
-        // Only per-CPU lines are exempt, and a PCI vector is none.
-        unsafe { &mut *self.0.get() }.handle()
-    }
-}
-
-/// A handler attached to a vector. Dropping it waits for a running call.
+/// `irq` is requested with the address of the `T` as its cookie, and only the IRQ core uses that.
 pub struct Registration<T: Handler> {
-    // Borrows from the other fields, and so comes before them.
-    _registration: Pin<KBox<irq::Registration<'static, Exclusive<T>>>>,
+    irq: u32,
+    handler: Arc<UnsafeCell<T>>,
     _name: CString,
     _vectors: Arc<Vectors>,
 }
 
+// SAFETY: Any thread may free an IRQ, and drop the `T`, which is `Send`.
+unsafe impl<T: Handler> Send for Registration<T> {}
+
+// SAFETY: A shared reference gives access to nothing.
+unsafe impl<T: Handler> Sync for Registration<T> {}
+
 impl<T: Handler> Registration<T> {
     /// Attaches `handler` to vector `index`, under the `name` that `/proc/interrupts` shows.
     pub fn new(vectors: Arc<Vectors>, index: usize, name: CString, handler: T) -> Result<Self> {
-        // SAFETY: Both point into allocations that never move, and that are stored beside the only
-        // holder of these references, and outlive it.
-        let (static_vectors, static_name) =
-            unsafe { (&*ptr::from_ref(&*vectors), &*ptr::from_ref::<CStr>(&name)) };
-        let request = static_vectors.registration.index(index)?.into();
-        let flags = if vectors.is_intx() {
-            irq::Flags::SHARED
-        } else {
-            irq::Flags::TRIGGER_NONE
+        let irq = vectors.irq(index)?;
+        let flags = match vectors.is_intx() {
+            true => bindings::IRQF_SHARED as c_ulong,
+            false => 0,
         };
-
-        // INVARIANT: The registration is private, and its handler is never borrowed from it.
-        let handler = Exclusive(UnsafeCell::new(handler));
-        // SAFETY: The registration can only be leaked along with `_name` and `_vectors`, and then
-        // all that it borrows lives for ever. `T` borrows nothing.
-        let registration =
-            unsafe { irq::Registration::new(request, flags, static_name, Ok(handler)) };
+        // Unlike a box, an `Arc` can be moved while its contents are in use.
+        let handler = Arc::new(UnsafeCell::new(handler), GFP_KERNEL)?;
+        let (text, cookie) = (name.as_char_ptr(), handler.get().cast());
+        // SAFETY: The vector, the name and the handler stay where they are until `free_irq()`, or
+        // for ever if the result is leaked. `T` borrows nothing.
+        to_result(unsafe { bindings::request_irq(irq, Some(Self::call), flags, text, cookie) })?;
+        // INVARIANT: It has just been requested so.
         Ok(Self {
-            _registration: KBox::pin_init(registration, GFP_KERNEL)?,
+            irq,
+            handler,
             _name: name,
             _vectors: vectors,
         })
+    }
+
+    /// # Safety
+    ///
+    /// The IRQ core calls it, with the cookie of a `Registration<T>`.
+    unsafe extern "C" fn call(_irq: c_int, cookie: *mut c_void) -> bindings::irqreturn_t {
+        // SAFETY: The IRQ core marks a line as in progress, and runs its actions one at a time.
+        // Only per-CPU lines are exempt, and a PCI vector is none.
+        let result = unsafe { &mut *cookie.cast::<T>() }.handle();
+        // SAFETY: `IrqReturn` has the representation and the values of C's enumeration.
+        unsafe { mem::transmute::<IrqReturn, bindings::irqreturn_t>(result) }
+    }
+}
+
+impl<T: Handler> Drop for Registration<T> {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant. It returns once the handler has.
+        unsafe { bindings::free_irq(self.irq, self.handler.get().cast()) };
     }
 }

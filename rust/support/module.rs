@@ -3,7 +3,6 @@
 //! Naming the module from a crate that lies below the one with `module!`.
 
 use kernel::{
-    bindings,
     prelude::*,
     ModuleMetadata, //
 };
@@ -14,8 +13,9 @@ pub struct LocalModule;
 impl ModuleMetadata for LocalModule {
     const NAME: &'static CStr = c"mlxrs";
 
+    #[cfg(not(LACKS_OWNER_MODULE))]
     const THIS_MODULE: ThisModule = {
         // SAFETY: The loader makes `__this_module`, which lasts as long as the module's code.
-        unsafe { ThisModule::from_ptr(&raw mut bindings::__this_module) }
+        unsafe { ThisModule::from_ptr(&raw mut kernel::bindings::__this_module) }
     };
 }

@@ -11,6 +11,7 @@
 
 #include "../bindings_helper.h"
 
+#include "backport.c"
 #include "rdma.c"
 #include "support.c"
 

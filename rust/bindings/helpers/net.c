@@ -135,8 +135,12 @@ void rust_helper_dev_kfree_skb_any(struct sk_buff *skb)
 	dev_kfree_skb_any(skb);
 }
 
-int rust_helper_skb_tcp_all_headers(const struct sk_buff *skb)
+/* -1 unless the TCP header starts in the head, which an older stack does not see to. */
+int rust_helper_skb_tcp_all_headers_checked(const struct sk_buff *skb)
 {
+	if (!skb_transport_header_was_set(skb) || skb_transport_offset(skb) < 0 ||
+	    skb_transport_offset(skb) + sizeof(struct tcphdr) > skb_headlen(skb))
+		return -1;
 	return skb_tcp_all_headers(skb);
 }
 

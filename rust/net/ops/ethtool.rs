@@ -39,10 +39,7 @@ use core::{
     mem,
     slice, //
 };
-use kernel::{
-    prelude::*,
-    ModuleMetadata, //
-};
+use kernel::prelude::*;
 
 /// The speed of a link that has none.
 const UNKNOWN_SPEED: u32 = u32::MAX;
@@ -115,10 +112,12 @@ impl<T: Operations> Callbacks<T> {
     ///
     /// See [`Callbacks`].
     unsafe extern "C" fn get_drvinfo(dev: *mut net_device, info: *mut bindings::ethtool_drvinfo) {
-        // SAFETY: By the safety requirements. A `Device` has a parent, which outlasts it.
+        // SAFETY: By the safety requirements. A `Device` has a parent, which outlasts it. The
+        // name of this module is a C string that never changes.
         unsafe {
             let info = &mut *info;
-            write_string(&mut info.driver, fmt!("{}", T::OwnerModule::NAME));
+            let module = (&raw const kernel::bindings::__this_module.name).cast();
+            write_string(&mut info.driver, fmt!("{}", CStr::from_char_ptr(module)));
             let parent: *const kernel::bindings::device = (&raw const (*dev).dev).cast();
             let parent =
                 kernel::device::Device::<kernel::device::Normal>::from_raw((*parent).parent);

@@ -152,9 +152,9 @@ impl<'a> Outgoing<'a> {
         let (is_gso, frames, fragments) =
             unsafe { ((*info).gso_size != 0, (*info).gso_segs, (*info).nr_frags) };
         if is_gso {
-            // SAFETY: The only segmentation that a driver can offer is TCP's, for which the stack
-            // has made sure of the transport header.
-            let length = unsafe { bindings::skb_tcp_all_headers(mapped.outgoing.skb) } as u32;
+            let skb = mapped.outgoing.skb;
+            // SAFETY: By the invariant the packet is valid. A driver can only offer TSO.
+            let length = unsafe { bindings::skb_tcp_all_headers_checked(skb) } as u32;
             if length > mapped.outgoing.head_length() {
                 return Err(EINVAL);
             }

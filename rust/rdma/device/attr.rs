@@ -177,13 +177,41 @@ impl DeviceAttr {
             ..Default::default()
         };
         copy_fields!(self => out:
-            fw_ver, max_mr_size, page_size_cap, vendor_id, vendor_part_id, hw_ver, max_qp,
-            max_qp_wr, max_send_sge, max_recv_sge, max_sge_rd, max_cq, max_cqe, max_mr, max_mw,
-            max_pd, max_ah, max_qp_rd_atom, max_res_rd_atom, max_qp_init_rd_atom, max_mcast_grp,
-            max_mcast_qp_attach, max_total_mcast_qp_attach, max_srq, max_srq_wr, max_srq_sge,
+            fw_ver, max_mr_size, page_size_cap, vendor_id, vendor_part_id, hw_ver,
             max_fast_reg_page_list_len, max_pkeys, local_ca_ack_delay, timestamp_mask,
             hca_core_clock, max_wq_type_rq,
         );
+        // libibverbs has these as `int`, and so has an older `ib_core`.
+        macro_rules! copy_limits {
+            ($($field:ident),+ $(,)?) => {
+                $(out.$field = self.$field.min(i32::MAX as u32) as _;)+
+            };
+        }
+        #[allow(clippy::as_underscore)]
+        {
+            copy_limits!(
+                max_qp,
+                max_qp_wr,
+                max_send_sge,
+                max_recv_sge,
+                max_sge_rd,
+                max_cq,
+                max_cqe,
+                max_mr,
+                max_mw,
+                max_pd,
+                max_ah,
+                max_qp_rd_atom,
+                max_res_rd_atom,
+                max_qp_init_rd_atom,
+                max_mcast_grp,
+                max_mcast_qp_attach,
+                max_total_mcast_qp_attach,
+                max_srq,
+                max_srq_wr,
+                max_srq_sge,
+            );
+        }
         out.raw_packet_caps = u32::from(self.scatter_fcs) * bindings::IB_RAW_PACKET_CAP_SCATTER_FCS;
         out.rss_caps = bindings::ib_rss_caps {
             supported_qpts: u32::from(self.max_rwq_indirection_table_size != 0)

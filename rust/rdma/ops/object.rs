@@ -26,6 +26,7 @@ use crate::{
     layout::{
         data_ptr,
         private_ptr,
+        raw_try_init,
         Kind,
         Object, //
     },
@@ -75,7 +76,7 @@ pub(super) unsafe fn init<T: Provider, K: Kind>(
 ) -> Result {
     // SAFETY: Both slots are within the allocation, aligned and ours, and they stay in place.
     unsafe {
-        pin_init::raw_try_init(data_ptr::<T, K>(this), data)?;
+        raw_try_init(data_ptr::<T, K>(this), data)?;
         private_ptr(this).write(private);
         Common::of(K::device(this)).census.objects.inc();
     }
@@ -141,10 +142,15 @@ impl<T: Provider, K: Kind> Allocation<T, K> {
     ///
     /// `this` came from [`Self::init`], and meets the requirements of [`finish`].
     pub(super) unsafe fn destroy(this: *mut K) {
+        // SAFETY: By the safety requirements. The extra count keeps the device initialised.
+        let objects = unsafe { &Common::of(K::device(this)).census.objects };
+        // Freeing can sleep under `PREEMPT_RT`, and the module must not be unloaded meanwhile.
+        objects.inc();
         // SAFETY: By the safety requirements.
         unsafe { finish::<T, K>(this) };
         // INVARIANT: Only the C part is left.
         drop(Self(this, PhantomData));
+        objects.dec();
     }
 }
 

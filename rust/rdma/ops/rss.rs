@@ -48,13 +48,15 @@ pub(super) unsafe extern "C" fn create_wq<T: Provider>(
             ..Default::default()
         })?;
         let revoker = Revoker::new()?;
+        // An older ib_uverbs passes an error pointer if the user named no CQ.
+        let raw_cq = kernel::error::from_err_ptr(attr.cq).map_err(|_| EINVAL)?;
         // SAFETY: The caller holds the CQ, and `udata` is null or this system call's. `revoker` is
         // dropped before the queue is freed: on the way out if this fails, and otherwise when the
         // queue is destroyed.
         let mut init = unsafe {
             WqInit {
                 pd: domain,
-                cq: cq::attach::<T>(device, attr.cq)?.ok_or(EINVAL)?,
+                cq: cq::attach::<T>(device, raw_cq)?.ok_or(EINVAL)?,
                 flags: WqFlags::from_bits(attr.create_flags)?,
                 handle: WqHandle(revoker.weak_ref(wq.as_ptr())),
                 user: User::from_raw(udata)?.ok_or(EOPNOTSUPP)?,

@@ -61,6 +61,7 @@ pub(super) unsafe extern "C" fn create_srq<T: Provider>(
             (provider, init)
         };
 
+        #[cfg(not(LACKS_SRQ_BUFFER_ATTRIBUTE))]
         if let Some(user) = &init.user {
             user.reject_attrs(&[bindings::UVERBS_ATTR_CREATE_SRQ_BUF_UMEM])?;
         }

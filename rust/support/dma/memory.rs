@@ -215,7 +215,7 @@ impl Pages {
 
     /// The address that the device uses for each page, in order.
     pub fn addresses(&self) -> impl ExactSizeIterator<Item = DmaAddress> + '_ {
-        (0..self.count()).map(|index| self.page(index).map_or(0, Coherent::dma_address))
+        (0..self.count()).map(|index| self.page(index).map_or(0, Page::dma_address))
     }
 
     /// The address that the device uses for the byte at `offset`.

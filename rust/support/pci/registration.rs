@@ -32,6 +32,7 @@ use kernel::{
 /// It is only ever registered as the `driver` field of a [`Registration<T>`].
 struct Adapter<T>(PhantomData<T>);
 
+#[cfg(not(LACKS_ID_INFO_REFERENCES))]
 impl<T: Driver> pci::Driver for Adapter<T> {
     type IdInfo = T::IdInfo;
     type Data<'bound> = Binding<T>;
@@ -43,6 +44,25 @@ impl<T: Driver> pci::Driver for Adapter<T> {
         info: Option<&'bound T::IdInfo>,
     ) -> impl PinInit<Binding<T>, Error> + 'bound {
         Self::bind(device, info)
+    }
+}
+
+#[cfg(LACKS_ID_INFO_REFERENCES)]
+impl<T: Driver> pci::Driver for Adapter<T> {
+    type IdInfo = &'static T::IdInfo;
+    type Data<'bound> = Binding<T>;
+
+    const ID_TABLE: pci::IdTable<T::IdInfo> = T::ID_TABLE;
+
+    fn probe<'bound>(
+        device: &'bound pci::Device<Core<'_>>,
+        info: &'bound Self::IdInfo,
+    ) -> impl PinInit<Binding<T>, Error> + 'bound {
+        // A device that only `driver_override` or `new_id` has bound comes with the table's first
+        // entry, so only the table itself is trusted.
+        // SAFETY: The table ends with an empty entry, and the device is valid.
+        let id = unsafe { bindings::pci_match_id(T::ID_TABLE.as_ptr(), as_raw(device)) };
+        Self::bind(device, (!id.is_null()).then_some(*info))
     }
 }
 

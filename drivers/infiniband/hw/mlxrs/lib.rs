@@ -48,4 +48,4 @@ pub use register::{
     Register, //
 };
 pub use roce::Roce;
-use support::LocalModule;
+pub use support::LocalModule;

@@ -33,4 +33,4 @@ pub use card::{
     Interfaces, //
 };
 pub use net::devlink::Registration as DevlinkRegistration;
-use support::LocalModule;
+pub use support::LocalModule;

@@ -56,7 +56,11 @@ pub fn unsupported_buffers() -> Result<()> {
         judge("a QP", create(Some((attribute, &ring))), create(None))?;
     }
     let create = |ring| ioctl::create_srq(&pd, ring);
-    judge("an SRQ", create(Some(&ring)), create(None))?;
+    // An older ib_uverbs has no such attribute, and refuses it itself.
+    let with = create(Some(&ring));
+    if with != Err(Errno::EPROTONOSUPPORT) {
+        judge("an SRQ", with, create(None))?;
+    }
     if raw::has_mthca_abi() {
         for naming in [Naming::AddressAndLength, Naming::Descriptor] {
             let create = |ring| ioctl::create_cq(&pd, 7, ring);

@@ -61,6 +61,8 @@ fn output(bytes: u16) -> Value {
 /// Calls the first method of `object`, and returns the handle that it makes in attribute 0.
 fn create(pd: &Pd, object: u64, mut attributes: Vec<(u16, Value)>) -> Result<u32> {
     const IOCTL: nix::libc::c_ulong = nix::request_code_readwrite!(0x1b, 1, 24);
+    // Without it, a kernel ignores an attribute that it does not know.
+    const MANDATORY: u64 = 1 << 32;
     let driver = if has_mthca_abi() { 5 } else { 2 };
     attributes.insert(0, (0, Value::Object(0)));
     let count = attributes.len() as u64;
@@ -76,7 +78,7 @@ fn create(pd: &Pd, object: u64, mut attributes: Vec<(u16, Value)>) -> Result<u32
             Value::Long(long) => (8, *long),
             Value::Block(block, length) => (*length, block.as_mut_ptr() as u64),
         };
-        request.extend([u64::from(*id) | (u64::from(length) << 16), data]);
+        request.extend([u64::from(*id) | (u64::from(length) << 16) | MANDATORY, data]);
     }
     // SAFETY: The context is live. The kernel writes to the request and to its blocks, within their
     // lengths, and the adapter only to a `Ring`, whose bytes are atomic.
