@@ -8,9 +8,8 @@ project=$(realpath -- "$(dirname -- "${BASH_SOURCE[0]}")/../..")
 cache=$(realpath -m -- "${XDG_CACHE_HOME:-${HOME:-}/.cache}/mlxrs")
 export MLXRS_PROJECT=$project MLXRS_CACHE=$cache
 
-# The Linux that the driver is written for.
-# shellcheck disable=SC2034 # The scripts use it.
-series=7.3
+# The series of Linux that the driver builds for, newest first.
+mapfile -t supported_series <"$project/scripts/series"
 
 say() {
 	printf 'mlxrs: %s\n' "$*" >&2
@@ -21,19 +20,34 @@ die() {
 	exit 1
 }
 
+# joined SEPARATOR WORD...
+joined() {
+	local text=${*:2}
+	echo "${text// /"$1"}"
+}
+
+# series_of RELEASE: prints its series, and fails unless that is supported.
+series_of() {
+	local series
+	for series in "${supported_series[@]}"; do
+		[[ $1 != "$series" && $1 != "$series"[.+-]* ]] || { echo "$series" && return; }
+	done
+	return 1
+}
+
 # options_for HEADING: prints the names in the section of .config.fragment that starts so.
 options_for() {
 	sed -nE "/^## $1/,/^## /s/^CONFIG_(\w+)=[ym].*/\1/p" "$project/.config.fragment"
 }
 
-# unpack_linux DIRECTORY: unpacks Debian's archive from the input. It leaves out the bulk that is
+# unpack_linux DIRECTORY SERIES: unpacks Debian's archive from the input. It leaves out the bulk that is
 # never compiled here, but keeps every Kconfig file.
 unpack_linux() {
 	local pattern unused=()
 	for pattern in 'drivers/gpu/drm/*/*.[ch]' 'drivers/net/wireless/*.[ch]' 'drivers/media/*.[ch]' \
 		'drivers/staging/*.[ch]' 'drivers/accel/*.[ch]' 'arch/*/boot/dts/*.dts*' \
 		'Documentation/devicetree' 'Documentation/translations' 'tools/testing' 'tools/perf'; do
-		unused+=("--exclude=linux-source-$series/$pattern")
+		unused+=("--exclude=linux-source-$2/$pattern")
 	done
 	xz -d -T0 | tar -x -C "$1" --no-same-owner --strip-components=1 "${unused[@]}"
 }

@@ -89,6 +89,24 @@ impl<'a> Build<'a> {
     }
 }
 
+/// The variable that chooses the series of Linux. Without it, `scripts/kernel` does.
+pub const SERIES_VARIABLE: &str = "MLXRS_SERIES";
+
+/// The series that mlxrs builds for, newest first.
+pub fn supported_series() -> Vec<&'static str> {
+    include_str!("../../../scripts/series").lines().collect()
+}
+
+impl Build<'_> {
+    /// Where its modules are built, within the checkout.
+    fn directory(self) -> String {
+        match (self, env::var(SERIES_VARIABLE)) {
+            (Self::Lab(_), Ok(series)) if !series.is_empty() => format!("build/{self}-{series}"),
+            _ => format!("build/{self}"),
+        }
+    }
+}
+
 impl fmt::Display for Build<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -117,7 +135,7 @@ pub(crate) fn module_then<T>(
         "" => "mlxrs".to_owned(),
         path => path.replace('/', "-"),
     };
-    let relative = format!("build/{kernel}/{name}");
+    let relative = format!("{}/{name}", kernel.directory());
     let output = project()?.join(&relative);
     fs::create_dir_all(&output).with_context(|| format!("cannot create {}", output.display()))?;
     let lock = File::open(&output)?;
@@ -190,7 +208,8 @@ fn own_source(
     ];
     if with_mlxrs {
         variables.push(format!(
-            "KBUILD_EXTRA_SYMBOLS={PROJECT_FOR_KBUILD}/build/{kernel}/mlxrs/Module.symvers"
+            "KBUILD_EXTRA_SYMBOLS={PROJECT_FOR_KBUILD}/{}/mlxrs/Module.symvers",
+            kernel.directory()
         ));
     }
     module_then(kernel, &copy, &variables, |output| {

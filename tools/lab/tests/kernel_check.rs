@@ -29,6 +29,7 @@ fn complaint(good: &str, bad: &str) -> String {
             "#define UTS_RELEASE \"7.3.1\"",
         ),
         ("rust/libkernel.rmeta", ""),
+        ("Module.symvers", "rdma_restrack_begin_del"),
     ] {
         let path = build.path().join(name.replace(good, bad));
         fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -55,7 +56,7 @@ fn complaint(good: &str, bad: &str) -> String {
 fn each_cause_is_named_with_its_cure() {
     for (good, bad, cause, cure) in [
         ("utsrelease", "other", "no prepared kernel build", "headers"),
-        ("7.3.1", "7.30.1", "has 7.30.1", "a 7.3 kernel"),
+        ("7.3.1", "7.30.1", "has 7.30.1", "such a kernel"),
         ("CONFIG_RUST=y", "", "without Rust", "CONFIG_RUST=y"),
         (
             "CONFIG_INFINIBAND=m",
@@ -66,6 +67,7 @@ fn each_cause_is_named_with_its_cure() {
         ("CONFIG_SMP=y", "CONFIG_CFI=y", "CONFIG_CFI", "Turn it off"),
         ("=\"rustc 1.", "=\"rustc 9.", "built by rustc 9.", "RUSTC"),
         ("libkernel", "other", "no Rust metadata", "make deb"),
+        ("begin_del", "del", "Module.symvers", "latest release"),
     ] {
         let message = complaint(good, bad);
         assert!(

@@ -5,9 +5,10 @@
 use anyhow::{bail, ensure, Context, Result};
 use clap::{Args, ValueEnum};
 use mlxrs_lab::{
-    BadOption, Chip, Config, Driver, GuestConfig, Kernel, Link, ModuleParam, PciAddress, Provider,
-    Stage,
+    build, BadOption, Chip, Config, Driver, GuestConfig, Kernel, Link, ModuleParam, PciAddress,
+    Provider, Stage,
 };
+use std::env;
 use std::path::{Path, PathBuf};
 
 /// Where `scripts/env` keeps the host's directories that it hides.
@@ -77,6 +78,10 @@ pub struct Setup {
     /// The guests' kernel
     #[arg(long, default_value_t, ignore_case = true)]
     kernel: Kernel,
+
+    /// The series of Linux [default: the newest that the mirror offers]
+    #[arg(long, value_parser = build::supported_series(), conflicts_with = "kernel_build")]
+    series: Option<String>,
 
     /// Boot your own kernel, which was built in DIR
     #[arg(long, value_name = "DIR", conflicts_with = "kernel")]
@@ -172,6 +177,9 @@ pub struct Setup {
 
 impl Setup {
     pub fn config(&self) -> Result<Config> {
+        if let Some(series) = &self.series {
+            env::set_var(build::SERIES_VARIABLE, series);
+        }
         Ok(self.read().map_err(BadOption::from)?)
     }
 
