@@ -21,10 +21,10 @@ $(call rust-crate,mlxrs_ib,drivers/infiniband/hw/mlxrs/lib,hca mlxrs_core queue 
 ifeq ($(CONFIG_PAGE_POOL)$(CONFIG_NET_DEVLINK),yy)
 include $(src)/rust/net/Kbuild.include
 $(call rust-crate,mlxrs_en,drivers/net/ethernet/mlxrs/lib,hca mlxrs_core net queue support)
-ethernet-crate := mlxrs_en
+ethernet-crates := mlxrs_en net
 endif
 
-$(call rust-crate,mlxrs,drivers/mlxrs/mlxrs,mlxrs_core mlxrs_ib support $(ethernet-crate))
+$(call rust-crate,mlxrs,drivers/mlxrs/mlxrs,mlxrs_core mlxrs_ib support $(ethernet-crates))
 
 # Renders rust/rdma, and compiles the examples of that and of rust/net.
 ifdef RUSTDOC_OUTPUT
@@ -32,7 +32,7 @@ always-y += samples/provider.o rust/rdma/docs
 RUSTFLAGS_samples/provider.o += -L dependency=$(obj)/rust $(kernel-crate-flags) --extern rdma=$(obj)/rust/librdma.rmeta
 $(obj)/samples/provider.o: $(crate-object-rdma)
 
-ifdef ethernet-crate
+ifdef ethernet-crates
 always-y += samples/netdev.o
 RUSTFLAGS_samples/netdev.o += -L dependency=$(obj)/rust $(kernel-crate-flags) --extern net=$(obj)/rust/libnet.rmeta
 $(obj)/samples/netdev.o: $(crate-object-net)

@@ -7,7 +7,6 @@ pub(crate) use absent::*;
 #[cfg(all(CONFIG_PAGE_POOL, CONFIG_NET_DEVLINK))]
 pub(crate) use mlxrs_en::{
     Attachment,
-    DevlinkRegistration,
     Interfaces, //
 };
 
@@ -25,7 +24,6 @@ mod absent {
         }, //
     };
     use mlxrs_core::{
-        caps::Protocol,
         ethernet::{
             adapter::Adapter,
             port::Port, //
@@ -34,8 +32,6 @@ mod absent {
     };
 
     pub(crate) enum Attachment {}
-
-    pub(crate) enum DevlinkRegistration {}
 
     #[derive(Default)]
     pub(crate) struct Interfaces {}
@@ -49,23 +45,10 @@ mod absent {
             Ok(None)
         }
 
+        pub(crate) fn show_rdma_device(&self, _: &Hca, _: Option<&Device>) {}
+
         pub(crate) fn port(&self, _: usize) -> Option<(Port, ARef<Device>)> {
             None
-        }
-
-        pub(crate) fn devlink_ports(&self) -> DevlinkPorts {
-            DevlinkPorts
-        }
-    }
-
-    pub(crate) struct DevlinkPorts;
-
-    impl DevlinkPorts {
-        pub(crate) fn register(
-            &self,
-            _: impl Fn(usize, Option<Protocol>) -> Result,
-        ) -> Result<Option<DevlinkRegistration>> {
-            Ok(None)
         }
     }
 }

@@ -10,11 +10,16 @@
 
 mod adapter;
 mod cards;
+#[cfg(all(CONFIG_PAGE_POOL, CONFIG_NET_DEVLINK))]
+mod devlink;
 mod ethernet;
 mod parameters;
+mod port_mtu;
 mod port_type;
 mod probe;
 mod recovery;
+mod supervisor;
+mod sysfs;
 mod watchdog;
 
 use kernel::{
@@ -24,7 +29,7 @@ use kernel::{
     InPlaceModule, //
 };
 use probe::Card;
-use recovery::Supervisor;
+use supervisor::Supervisor;
 use support::{
     debugfs::Dir,
     pci::Function, //

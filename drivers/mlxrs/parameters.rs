@@ -7,6 +7,8 @@ support::module_parameters! {
         "Bind every adapter that has no driver, and not only those whose driver_override is mlxrs";
     flow_steering: bool as "bool" = false,
         "Use device-managed steering on a ConnectX with an Ethernet port, which ethtool -N needs";
+    in_tree_names: bool as "bool" = false,
+        "Name RDMA devices mlx4_N and mthcaN as the in-tree drivers do, and not mlxrs_N";
     log_mtt_entries: u8 as "byte" = 0,
         "Log2 of the pages that can be registered at once, from 12 to 31 (0: to suit the machine)";
     port_type_array: [u8; 2] as "array of byte" = [0, 0],

@@ -15,10 +15,8 @@ use crate::{
         Interfaces, //
     },
     parameters,
-    port_type::{
-        self,
-        PortTypes, //
-    },
+    port_mtu,
+    port_type,
     watchdog::Watchdog, //
 };
 use kernel::{
@@ -57,6 +55,9 @@ use support::{
     system, //
 };
 
+/// As many as a context can name.
+pub(crate) const MAX_MACS: u16 = 128;
+
 /// What a PCI ID says about an adapter.
 #[derive(Clone, Copy)]
 pub(crate) struct Card {
@@ -86,8 +87,27 @@ type Interrupting = (KBox<dyn Send + Sync>, Parts);
 
 /// What a PCI function keeps from one adapter to the next.
 pub(crate) struct Lasting {
-    pub(crate) port_types: PortTypes,
+    pub(crate) options: Options,
     pub(crate) interfaces: Interfaces,
+}
+
+impl Lasting {
+    /// What the module's parameters say, for a function that has just been bound.
+    pub(crate) fn new() -> Result<Self> {
+        Ok(Self {
+            options: Options {
+                log_mtt_entries: parameters::log_mtt_entries.value(),
+                srq_resize: parameters::srq_resize.value(),
+                ethernet: ethernet::IS_BUILT,
+                flow_steering: parameters::flow_steering.value(),
+                port_types: port_type::from_parameter()?,
+                port_mtus: [port_mtu::LARGEST; 2],
+                max_macs: MAX_MACS,
+                large_entries: true,
+            },
+            interfaces: Interfaces::default(),
+        })
+    }
 }
 
 pub(crate) fn probe(
@@ -98,7 +118,7 @@ pub(crate) fn probe(
 ) -> Result<Adapter> {
     let bring_up = |allow_msix| {
         let client = Client::new()?;
-        let hca = start_hca(function, card.model, &client, lasting.port_types)?;
+        let hca = start_hca(function, card.model, &client, &lasting.options)?;
         (card.start_interrupts)(hca, client, allow_msix)
     };
     let (interrupts, mut parts) = match bring_up(true) {
@@ -143,7 +163,9 @@ pub(crate) fn probe(
         }
         (false, false) => None,
     };
-    port_type::settle(&mut lasting.port_types, &hca.caps);
+    let rdma = ib.as_ref().and_then(|ib| ib.device(function));
+    lasting.interfaces.show_rdma_device(&hca, rdma.as_deref());
+    port_type::settle(&mut lasting.options.port_types, &hca.caps);
     Ok(Adapter {
         ethernet,
         ib,
@@ -181,7 +203,7 @@ fn start_hca(
     function: &Function,
     model: &'static Model,
     client: &Arc<Client>,
-    port_types: PortTypes,
+    options: &Options,
 ) -> Result<Arc<Hca>> {
     let cmd = Cmd::new(function, model.quirks, client.clone())?;
     if parameters::tune_pci.value() {
@@ -190,14 +212,7 @@ fn start_hca(
             .inspect_err(|_| dev_err!(function, "cannot set the size of PCI reads\n"))?;
     }
     let firmware = model.boot.start_firmware(&cmd)?;
-    let options = Options {
-        log_mtt_entries: parameters::log_mtt_entries.value(),
-        srq_resize: parameters::srq_resize.value(),
-        ethernet: ethernet::IS_BUILT,
-        flow_steering: parameters::flow_steering.value(),
-        port_types,
-    };
-    let caps = profile::query(&cmd, model, &firmware, &options)?;
+    let caps = profile::query(&cmd, model, &firmware, options)?;
     let tables = Tables::new(&cmd, &firmware, &caps)?;
     Hca::init(cmd, model, firmware, caps, tables)
 }
@@ -208,7 +223,8 @@ fn start_interrupts<E: EqHal>(
     client: Arc<Client>,
     allow_msix: bool,
 ) -> Result<Interrupting> {
-    let vectors = system::online_cpus().min(E::MAX_COMPLETION_EQS);
+    let ports = u32::from(hca.caps.dev.ports());
+    let vectors = (ports * system::online_cpus()).min(E::MAX_COMPLETION_EQS);
     let listeners = Listeners::new(&hca.caps, vectors)?;
     let (interrupts, eqs) =
         Interrupts::<E, _>::new(&hca, &listeners, allow_msix).inspect_err(|&error| {
@@ -219,6 +235,10 @@ fn start_interrupts<E: EqHal>(
     Ok((
         KBox::new(interrupts, GFP_KERNEL)?,
         Parts {
+            name: match parameters::in_tree_names.value() {
+                true => hca.model.in_tree_name,
+                false => c"mlxrs_%d",
+            },
             roce: [None, None],
             listeners,
             eqs: Arc::new(eqs, GFP_KERNEL)?,

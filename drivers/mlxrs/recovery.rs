@@ -11,11 +11,7 @@
 
 use crate::{
     adapter::Adapter,
-    ethernet::{
-        self,
-        DevlinkRegistration,
-        Interfaces, //
-    },
+    ethernet,
     port_type,
     probe::{
         probe,
@@ -24,10 +20,8 @@ use crate::{
     }, //
 };
 use kernel::{
-    fmt,
     io::poll::read_poll_timeout,
     prelude::*,
-    static_lock_class,
     sync::{
         new_mutex,
         Arc,
@@ -42,16 +36,13 @@ use mlxrs_core::{
         Protocol, //
     },
     cmd::Cmd,
+    crash_dump::CrashDump,
     port::control, //
 };
 use support::{
     debugfs::Dir,
     pci::Function,
-    periodic::{
-        Periodic,
-        Task, //
-    },
-    sysfs::Attribute, //
+    periodic::Task, //
 };
 
 const CHECK_INTERVAL: Delta = Delta::from_secs(1);
@@ -73,7 +64,7 @@ enum Goal {
 }
 
 /// The fields are in the order of teardown.
-struct State {
+pub(crate) struct State {
     goal: Goal,
     /// The adapter. It is absent from the start of its teardown, and after a failed probe.
     adapter: Option<Adapter>,
@@ -82,12 +73,14 @@ struct State {
     /// Earlier adapters whose objects consumers have kept.
     retired: KVec<Adapter>,
     /// The ports of the last adapter.
-    ports: [PortCaps; 2],
+    pub(crate) ports: [PortCaps; 2],
     /// Whether those may run different protocols.
     mixes_ports: bool,
-    /// A new adapter is wanted, because a port is to run another protocol.
+    /// A new adapter is wanted, because a port is to have another protocol or MTU.
     is_stale: bool,
-    lasting: Lasting,
+    /// An adapter that fails is to leave a copy of its registers.
+    pub(crate) dumps_crashes: bool,
+    pub(crate) lasting: Lasting,
 }
 
 impl State {
@@ -95,7 +88,24 @@ impl State {
         let caps = &adapter.hca.caps;
         (self.ports, self.mixes_ports) = (caps.ports, caps.dev.mixed_ports());
         self.cmd = Some(adapter.hca.cmd.clone());
-        self.adapter = Some(adapter);
+        let hca = self.adapter.insert(adapter).hca.clone();
+        if let Err(error) = self.set_dumps_crashes(self.dumps_crashes) {
+            dev_warn!(
+                hca.function(),
+                "an error will leave no snapshot: {:?}\n",
+                error
+            );
+        }
+    }
+
+    /// Has this adapter and later ones leave a copy of their registers if they fail, or not.
+    pub(crate) fn set_dumps_crashes(&mut self, wanted: bool) -> Result {
+        if let Some(Adapter { hca, .. }) = &self.adapter {
+            let dump = wanted.then(|| CrashDump::new(&hca.caps)).transpose()?;
+            hca.cmd.set_crash_dump(dump.flatten());
+        }
+        self.dumps_crashes = wanted;
+        Ok(())
     }
 
     /// Takes the adapter out, if it is to go.
@@ -109,7 +119,7 @@ impl State {
 
     /// Has port `index` be `wanted`, which it can be.
     fn set_port_type(&mut self, index: usize, wanted: PortType) {
-        let types = &mut self.lasting.port_types;
+        let types = &mut self.lasting.options.port_types;
         for (other, (place, port)) in types.iter_mut().zip(&self.ports).enumerate() {
             if port.is_dual && (other == index || !self.mixes_ports) {
                 *place = wanted;
@@ -135,15 +145,39 @@ impl State {
 }
 
 #[pin_data]
-struct Service {
+pub(crate) struct Service {
     #[pin]
-    state: Mutex<State>,
+    pub(crate) state: Mutex<State>,
     card: Card,
     debugfs: Dir,
-    function: Function,
+    pub(crate) function: Function,
 }
 
 impl Service {
+    /// Probes the first adapter of `function`.
+    pub(crate) fn new(function: Function, card: Card, debugfs: &Dir) -> Result<Arc<Self>> {
+        let mut state = State {
+            goal: Goal::Serve,
+            adapter: None,
+            cmd: None,
+            retired: KVec::new(),
+            ports: Default::default(),
+            mixes_ports: false,
+            is_stale: false,
+            dumps_crashes: false,
+            lasting: Lasting::new()?,
+        };
+        let adapter = probe(&function, &card, debugfs, &mut state.lasting)?;
+        state.serve(adapter);
+        let service = pin_init!(Self {
+            state <- new_mutex!(state),
+            card,
+            debugfs: debugfs.clone(),
+            function,
+        });
+        Arc::pin_init(service, GFP_KERNEL)
+    }
+
     /// Probes a new adapter, if one is wanted and the last has made way.
     fn start(&self, state: &mut State) {
         if state.goal != Goal::Serve || state.cmd.is_some() {
@@ -159,7 +193,7 @@ impl Service {
             Ok(adapter) => {
                 state.serve(adapter);
                 let what = if was_stale {
-                    "changed its ports' protocols"
+                    "changed its ports"
                 } else {
                     "recovered"
                 };
@@ -174,14 +208,38 @@ impl Service {
     }
 
     /// Has port `index` run `wanted`, or else follow its cable, and returns once it does.
-    fn change_port(&self, index: usize, wanted: Option<Protocol>) -> Result {
+    pub(crate) fn set_port_type(&self, index: usize, wanted: Option<Protocol>) -> Result {
+        self.change_port(index, |state, port| {
+            state.set_port_type(index, port_type::resolve(wanted, port)?);
+            Ok(())
+        })
+    }
+
+    /// Has InfiniBand port `index` offer the MTU with this code, and returns once it does.
+    pub(crate) fn set_port_mtu(&self, index: usize, mtu: u8) -> Result {
+        self.change_port(index, |state, port| {
+            let place = state.lasting.options.port_mtus.get_mut(index);
+            *place
+                .filter(|_| port.infiniband && mtu <= port.max_mtu)
+                .ok_or(EINVAL)? = mtu;
+            state.is_stale |= mtu != port.mtu;
+            Ok(())
+        })
+    }
+
+    /// Makes a `change` to port `index`, and waits for the new adapter that it may need.
+    fn change_port(
+        &self,
+        index: usize,
+        change: impl FnOnce(&mut State, &PortCaps) -> Result,
+    ) -> Result {
         let mut state = self.state.lock();
-        let wanted = port_type::resolve(wanted, state.ports.get(index).ok_or(EINVAL)?)?;
+        let port = *state.ports.get(index).ok_or(EINVAL)?;
         if state.goal != Goal::Serve || state.adapter.is_none() && state.cmd.is_some() {
             return Err(EBUSY);
         }
-        state.set_port_type(index, wanted);
-        // The last probe may have failed because of the type.
+        change(&mut state, &port)?;
+        // The last probe may have failed because of the old setting.
         state.is_stale |= !state.serves_port(index);
         drop(state);
         let outcome = || {
@@ -196,11 +254,66 @@ impl Service {
         (is_served == Some(true)).then_some(()).ok_or(EIO)
     }
 
+    /// Has the adapter taken down, after `prepare`. `ETIMEDOUT` if that is still going on.
+    fn pause(&self, prepare: fn(&Cmd), hasten: impl FnOnce()) -> Result {
+        let mut state = self.state.lock();
+        state.aim_for(Goal::Pause);
+        if let Some(cmd) = &state.cmd {
+            prepare(cmd);
+        }
+        drop(state);
+        hasten();
+        let is_down = || Ok(self.state.lock().cmd.is_none());
+        read_poll_timeout(is_down, |&down| down, POLL_INTERVAL, TAKE_DOWN_TIMEOUT).map(drop)
+    }
+
+    /// Stops the adapter at once. A reset is safe from then on, whatever consumers still hold.
+    ///
+    /// `hasten` may spare the wait for the next run of the [`Replacer`].
+    pub(crate) fn abandon(&self, hasten: impl FnOnce()) {
+        let abandon = |cmd: &Cmd| {
+            // Firmware has not failed, so a dump would only take the place of one that tells something.
+            cmd.set_crash_dump(None);
+            cmd.abandon();
+        };
+        let _ = self.pause(abandon, hasten);
+    }
+
+    /// Takes the adapter down in good order. After `EBUSY` it comes back once consumers let go.
+    pub(crate) fn suspend(&self, hasten: impl FnOnce()) -> Result {
+        self.pause(|_| {}, hasten).map_err(|_| {
+            self.resume();
+            EBUSY
+        })
+    }
+
+    /// Whether it is meant to have an adapter.
+    pub(crate) fn is_serving(&self) -> bool {
+        self.state.lock().goal == Goal::Serve
+    }
+
+    /// Ends a pause, and returns whether there is an adapter.
+    pub(crate) fn resume(&self) -> bool {
+        let mut state = self.state.lock();
+        state.aim_for(Goal::Serve);
+        self.start(&mut state);
+        state.adapter.is_some()
+    }
+
+    pub(crate) fn shutdown(&self) {
+        let mut state = self.state.lock();
+        state.aim_for(Goal::ShutDown);
+        if let Some(cmd) = &state.cmd {
+            cmd.release();
+        }
+    }
+
     /// Has each port that follows its cable change protocol, if it senses the other one.
     fn sense(&self) {
         let state = self.state.lock();
         let hca = state.adapter.as_ref().map(|adapter| adapter.hca.clone());
-        let (Some(hca), Goal::Serve, types) = (hca, state.goal, state.lasting.port_types) else {
+        let (Some(hca), Goal::Serve, types) = (hca, state.goal, state.lasting.options.port_types)
+        else {
             return;
         };
         drop(state);
@@ -208,7 +321,7 @@ impl Service {
             let PortType::Sensed(_) = old else { continue };
             if let Some(protocol) = control::sense_change(&hca, number) {
                 let mut state = self.state.lock();
-                if state.lasting.port_types.get(index) == Some(&old) {
+                if state.lasting.options.port_types.get(index) == Some(&old) {
                     state.set_port_type(index, PortType::Sensed(protocol));
                 }
             }
@@ -216,32 +329,29 @@ impl Service {
     }
 }
 
-/// The sysfs file of one port.
-struct PortFile {
-    service: Arc<Service>,
-    index: usize,
-}
-
-impl PortFile {
-    fn show(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (state, index) = (self.service.state.lock(), self.index % 2);
-        port_type::show(state.lasting.port_types[index], &state.ports[index], f)
-    }
-
-    fn store(&self, text: &str) -> Result {
-        self.service
-            .change_port(self.index, port_type::parse(text)?)
-    }
-}
+/// Shows users the parts of a [`CrashDump`].
+pub(crate) type Publish = KBox<dyn Fn([KVVec<u8>; 2]) + Send + Sync>;
 
 /// Takes adapters down and replaces them. The watchdog cannot, because it must go on flushing
 /// requests while consumers are removed.
-struct Replacer {
+pub(crate) struct Replacer {
     service: Arc<Service>,
+    publish: Option<Publish>,
     /// How many adapters it has taken down.
     serial: u32,
     /// How often it has run.
     checks: u32,
+}
+
+impl Replacer {
+    pub(crate) fn new(service: Arc<Service>, publish: Option<Publish>) -> Self {
+        Self {
+            service,
+            publish,
+            serial: 0,
+            checks: 0,
+        }
+    }
 }
 
 impl Task for Replacer {
@@ -254,6 +364,7 @@ impl Task for Replacer {
         let unwanted = service.state.lock().take_unwanted();
         if let Some(adapter) = unwanted {
             self.serial = self.serial.wrapping_add(1);
+            let dump = adapter.hca.cmd.take_crash_dump();
             let held = adapter.retire(self.serial);
             let mut state = service.state.lock();
             // With no memory to list it in, there is nothing for it but to wait.
@@ -264,6 +375,14 @@ impl Task for Replacer {
             }
             state.cmd = None;
             service.start(&mut state);
+            drop(state);
+            // Only now, as this allocates, and reclaim may have been waiting for the adapter.
+            if let Some((parts, publish)) = dump
+                .and_then(CrashDump::into_parts)
+                .zip(self.publish.as_ref())
+            {
+                publish(parts);
+            }
         }
         let mut state = service.state.lock();
         if state.is_stale {
@@ -278,120 +397,4 @@ impl Task for Replacer {
 fn keep(list: &mut KVec<Adapter>, adapter: Adapter) -> Result<(), Adapter> {
     let _ = list.reserve(1, GFP_KERNEL);
     list.push_within_capacity(adapter).map_err(|full| full.0)
-}
-
-/// A bound function. The fields are in the order of teardown.
-pub(crate) struct Supervisor {
-    _devlink: Option<DevlinkRegistration>,
-    _port_files: KVec<Attribute<PortFile>>,
-    replacer: Periodic<Replacer>,
-    service: Arc<Service>,
-}
-
-impl Supervisor {
-    /// Probes the first adapter of `function`, and keeps it in service.
-    pub(crate) fn new(function: Function, card: Card, debugfs: &Dir) -> Result<Self> {
-        let mut state = State {
-            goal: Goal::Serve,
-            adapter: None,
-            cmd: None,
-            retired: KVec::new(),
-            ports: Default::default(),
-            mixes_ports: false,
-            is_stale: false,
-            lasting: Lasting {
-                port_types: port_type::from_parameter()?,
-                interfaces: Interfaces::default(),
-            },
-        };
-        let adapter = probe(&function, &card, debugfs, &mut state.lasting)?;
-        state.serve(adapter);
-        let (ports, devlink_ports) = (state.ports, state.lasting.interfaces.devlink_ports());
-        let service = pin_init!(Service {
-            state <- new_mutex!(state),
-            card,
-            debugfs: debugfs.clone(),
-            function,
-        });
-        let service = Arc::pin_init(service, GFP_KERNEL)?;
-        let replacer = Replacer {
-            service: service.clone(),
-            serial: 0,
-            checks: 0,
-        };
-        let mut port_files = KVec::new();
-        for (index, (name, port)) in [c"mlx4_port1", c"mlx4_port2"]
-            .into_iter()
-            .zip(ports)
-            .enumerate()
-        {
-            if card.has_port_types() && port.protocol().is_some() {
-                let service = service.clone();
-                let function = service.function.clone();
-                let file = Attribute::new(
-                    &function,
-                    name,
-                    PortFile { service, index },
-                    (PortFile::show, PortFile::store),
-                )?;
-                port_files.push(file, GFP_KERNEL)?;
-            }
-        }
-        let owner = service.clone();
-        let change_port = move |index, wanted| owner.change_port(index, wanted);
-        Ok(Self {
-            _devlink: devlink_ports.register(change_port)?,
-            _port_files: port_files,
-            replacer: Periodic::new(&service.function, replacer, static_lock_class!())?,
-            service,
-        })
-    }
-
-    /// Has the adapter taken down, after `prepare`. `ETIMEDOUT` if that is still going on.
-    fn pause(&self, prepare: fn(&Cmd)) -> Result {
-        let mut state = self.service.state.lock();
-        state.aim_for(Goal::Pause);
-        if let Some(cmd) = &state.cmd {
-            prepare(cmd);
-        }
-        drop(state);
-        self.replacer.hasten();
-        let is_down = || Ok(self.service.state.lock().cmd.is_none());
-        read_poll_timeout(is_down, |&down| down, POLL_INTERVAL, TAKE_DOWN_TIMEOUT).map(drop)
-    }
-
-    /// Stops the adapter at once. A reset is safe from then on, whatever consumers still hold.
-    pub(crate) fn abandon(&self) {
-        let _ = self.pause(Cmd::abandon);
-    }
-
-    /// Takes the adapter down in good order. After `EBUSY` it comes back once consumers let go.
-    pub(crate) fn suspend(&self) -> Result {
-        self.pause(|_| {}).map_err(|_| {
-            self.resume();
-            EBUSY
-        })
-    }
-
-    /// Replaces the adapter, which has been reset.
-    pub(crate) fn restart(&self) {
-        if self.service.state.lock().goal == Goal::Serve {
-            self.abandon();
-        }
-        self.resume();
-    }
-
-    fn resume(&self) {
-        let mut state = self.service.state.lock();
-        state.aim_for(Goal::Serve);
-        self.service.start(&mut state);
-    }
-
-    pub(crate) fn shutdown(&self) {
-        let mut state = self.service.state.lock();
-        state.aim_for(Goal::ShutDown);
-        if let Some(cmd) = &state.cmd {
-            cmd.release();
-        }
-    }
 }

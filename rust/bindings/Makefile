@@ -33,6 +33,7 @@ $(obj)/$(bindings-generated): $(rust-dir)/bindings/helpers/helpers.c \
 		$(rust-dir)/bindings/bindgen_parameters FORCE
 	$(call if_changed_dep,bindgen)
 
+$(obj)/$(bindings-dir)/lib.o: private rust_allowed_features := cfi_encoding
 $(obj)/$(bindings-dir)/lib.o: export BINDINGS_GENERATED := $(abspath $(obj)/$(bindings-generated))
 $(obj)/$(bindings-dir)/lib.o: $(obj)/$(bindings-generated)
 

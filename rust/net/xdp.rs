@@ -104,11 +104,16 @@ pub struct HashKind {
 
 impl HashKind {
     pub(crate) fn to_raw(self) -> bindings::xdp_rss_hash_type {
-        let bits = |is_set, bits| if is_set { bits } else { 0 };
-        bits(self.ipv4, bindings::XDP_RSS_L3_IPV4)
-            | bits(self.ipv6, bindings::XDP_RSS_L3_IPV6)
-            | bits(self.tcp, bindings::XDP_RSS_L4 | bindings::XDP_RSS_L4_TCP)
-            | bits(self.udp, bindings::XDP_RSS_L4 | bindings::XDP_RSS_L4_UDP)
+        type Raw = bindings::xdp_rss_hash_type;
+
+        let bit = |is_set, bit: Raw| if is_set { bit.0 } else { 0 };
+        bindings::xdp_rss_hash_type(
+            bit(self.ipv4, Raw::XDP_RSS_L3_IPV4)
+                | bit(self.ipv6, Raw::XDP_RSS_L3_IPV6)
+                | bit(self.tcp || self.udp, Raw::XDP_RSS_L4)
+                | bit(self.tcp, Raw::XDP_RSS_L4_TCP)
+                | bit(self.udp, Raw::XDP_RSS_L4_UDP),
+        )
     }
 }
 

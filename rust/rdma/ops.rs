@@ -67,6 +67,7 @@ pub(crate) unsafe fn install<T: Provider>(
 
     ops.get_port_immutable = Some(port::get_port_immutable::<T>);
     ops.get_link_layer = Some(port::get_link_layer::<T>);
+    ops.get_netdev = Some(bindings::ib_find_interface);
     ops.query_port = Some(port::query_port::<T>);
     ops.query_gid = Some(port::query_gid::<T>);
     ops.query_pkey = Some(port::query_pkey::<T>);

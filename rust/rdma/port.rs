@@ -13,14 +13,14 @@ pub(crate) fn gid_bytes(gid: bindings::ib_gid) -> Gid {
     unsafe { gid.raw }
 }
 
-c_enum! {
-    /// What a port is cabled to.
-    pub enum LinkLayer {
-        /// An InfiniBand fabric.
-        InfiniBand = IB_LINK_LAYER_INFINIBAND,
-        /// An Ethernet network.
-        Ethernet = IB_LINK_LAYER_ETHERNET,
-    }
+/// What a port is cabled to.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[repr(u32)]
+pub enum LinkLayer {
+    /// An InfiniBand fabric.
+    InfiniBand = bindings::rdma_link_layer::IB_LINK_LAYER_INFINIBAND.0,
+    /// An Ethernet network.
+    Ethernet = bindings::rdma_link_layer::IB_LINK_LAYER_ETHERNET.0,
 }
 
 c_enum! {

@@ -285,6 +285,13 @@ impl<T: Provider> Registration<T> {
         })
     }
 
+    /// Returns the RDMA device as the driver core knows it. `EINVAL` unless `parent` is its parent.
+    pub fn device(&self, parent: &Device<Bound>) -> Result<ARef<Device>> {
+        let raw = self.registered.access(parent)?.device.0.as_ptr();
+        // SAFETY: The allocation holds a reference to the device.
+        Ok(unsafe { Device::get_device(embedded_device(raw)) })
+    }
+
     /// Removes the kernel's clients, and tears user contexts down without waiting for their
     /// processes. That uses the verbs, and takes as long as the slowest client does.
     ///

@@ -8,10 +8,7 @@
 //! C header: [`include/linux/interrupt.h`](srctree/include/linux/interrupt.h)
 
 use crate::pci::Function;
-use core::{
-    cell::UnsafeCell,
-    mem, //
-};
+use core::cell::UnsafeCell;
 use kernel::{
     bindings,
     error::to_result,
@@ -133,7 +130,9 @@ impl<T: Handler> Registration<T> {
         let (text, cookie) = (name.as_char_ptr(), handler.get().cast());
         // SAFETY: The vector, the name and the handler stay where they are until `free_irq()`, or
         // for ever if the result is leaked. `T` borrows nothing.
-        to_result(unsafe { bindings::request_irq(irq, Some(Self::call), flags, text, cookie) })?;
+        to_result(unsafe {
+            module_bindings::request_irq_typed(irq, Some(Self::call), flags, text, cookie)
+        })?;
         // INVARIANT: It has just been requested so.
         Ok(Self {
             irq,
@@ -146,12 +145,11 @@ impl<T: Handler> Registration<T> {
     /// # Safety
     ///
     /// The IRQ core calls it, with the cookie of a `Registration<T>`.
-    unsafe extern "C" fn call(_irq: c_int, cookie: *mut c_void) -> bindings::irqreturn_t {
+    unsafe extern "C" fn call(_irq: c_int, cookie: *mut c_void) -> module_bindings::irqreturn {
         // SAFETY: The IRQ core marks a line as in progress, and runs its actions one at a time.
         // Only per-CPU lines are exempt, and a PCI vector is none.
         let result = unsafe { &mut *cookie.cast::<T>() }.handle();
-        // SAFETY: `IrqReturn` has the representation and the values of C's enumeration.
-        unsafe { mem::transmute::<IrqReturn, bindings::irqreturn_t>(result) }
+        module_bindings::irqreturn(result as u32)
     }
 }
 

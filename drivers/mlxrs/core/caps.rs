@@ -18,9 +18,6 @@ use queue::{
     Result, //
 };
 
-/// The QPNs kept for QP0 and QP1 of each port, and the alignment of the first.
-const SPECIAL_QPS: u32 = 8;
-
 /// Two to the power of what firmware says, but at most to the power of `cap`, which is below 32.
 #[inline]
 pub fn power(log: u8, cap: u8) -> u32 {
@@ -89,10 +86,9 @@ impl Limits {
     /// Takes what all chips report alike. Each chip then amends the rest.
     pub(crate) fn new(dev: &DeviceCaps, profile: &Profile, page_shift: usize) -> Self {
         let range = |log_reserved, log_max, wanted| power(log_reserved, 16)..power(log_max, wanted);
-        let special_qps = power(dev.log_reserved_qps(), 16).next_multiple_of(SPECIAL_QPS);
         let uar_area = power(dev.log_uar_area_mib(), 11) << 20;
         Self {
-            qps: special_qps + SPECIAL_QPS..power(dev.log_max_qps(), profile.qps),
+            qps: range(dev.log_reserved_qps(), dev.log_max_qps(), profile.qps),
             cqs: range(dev.log_reserved_cqs(), dev.log_max_cqs(), profile.cqs),
             srqs: range(dev.log_reserved_srqs(), dev.log_max_srqs(), profile.srqs),
             eqs: range(dev.log_reserved_eqs(), dev.log_max_eqs(), 7),
@@ -101,7 +97,7 @@ impl Limits {
             pds: dev.reserved_pds().into()..power(dev.log_max_pds(), 15),
             xrcds: 0..0,
             uars: dev.reserved_uars().into()..uar_area >> page_shift,
-            special_qps,
+            special_qps: 0,
             mcgs: power(dev.log_max_groups(), 13),
             mcg_entry_size: 1 << profile.mcg_entry_size,
             // One slot stays empty, or is kept for the resize marker. Counters have 24 bits, of
@@ -120,6 +116,13 @@ impl Limits {
             initiator_depth: power(dev.log_max_initiator_depth(), 7),
             responder_depth: power(dev.log_max_responder_depth(), profile.responder_depth),
         }
+    }
+
+    /// Keeps `count` QPNs from `first` on for QP0 and QP1, and leaves those below them unused.
+    ///
+    /// IPoIB's hardware address holds the next QPN, so each chip places them as its C driver does.
+    pub(crate) fn place_special_qps(&mut self, first: u32, count: u32) {
+        (self.special_qps, self.qps.start) = (first, first + count);
     }
 
     /// Fails with the name of a resource of which there is too little to use the adapter.
@@ -235,6 +238,8 @@ pub struct Features {
     pub error_buffer_bar: u32,
     /// Only that buffer's first word tells of an error. The others may hold old text.
     pub error_in_first_word: bool,
+    /// The health buffer's offset in the control BAR, if that BAR can be dumped.
+    pub health_buffer: Option<usize>,
 }
 
 impl Features {
@@ -294,6 +299,8 @@ pub struct PortCaps {
     pub pkeys: u16,
     /// Its largest MTU, coded as in PortInfo.
     pub max_mtu: u8,
+    /// The largest that it is to offer the subnet manager.
+    pub mtu: u8,
     /// Its most virtual lanes, as firmware codes them.
     pub max_vls: u8,
     /// The mask of its link widths.

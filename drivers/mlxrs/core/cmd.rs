@@ -19,6 +19,7 @@ pub use command::{
 
 use crate::{
     client::DeviceEvents,
+    crash_dump::CrashDump,
     reset, //
 };
 use command::Answer;
@@ -90,6 +91,8 @@ struct Gate {
     by_event: bool,
     /// Makes the tokens of a slot's successive commands differ.
     sequence: u16,
+    /// To be filled if the adapter is given up.
+    crash_dump: Option<CrashDump>,
 }
 
 /// The command interface of one adapter, and whether that adapter may still be used.
@@ -142,6 +145,7 @@ impl Cmd {
             register: hcr::Register::new(quirks.toggles),
             by_event: false,
             sequence: 0,
+            crash_dump: None,
         };
         let cmd = pin_init!(Self {
             slots,
@@ -265,11 +269,27 @@ impl Cmd {
         self.stopped.get_acquire() != 0
     }
 
+    /// Leaves `dump` to be filled if the adapter is given up. One that has been keeps what it has.
+    pub fn set_crash_dump(&self, dump: Option<CrashDump>) {
+        let mut gate = self.gate.lock();
+        if self.is_running() {
+            gate.crash_dump = dump;
+        }
+    }
+
+    /// Takes that dump back, whether or not it has been filled.
+    pub fn take_crash_dump(&self) -> Option<CrashDump> {
+        self.gate.lock().crash_dump.take()
+    }
+
     /// Gives the adapter up. On return it reaches no memory, and every command fails.
     pub fn abandon(&self) {
-        let gate = self.gate.lock();
+        let mut gate = self.gate.lock();
         if self.is_running() {
             dev_err!(self, "resetting the adapter\n");
+            if let Some(dump) = gate.crash_dump.as_mut().filter(|_| self.control.responds()) {
+                dump.fill(self.registers());
+            }
             self.stop(&gate);
             self.client.fatal();
         }

@@ -29,6 +29,8 @@ pub mod cmd;
 #[cfg(MODULE)]
 pub mod cq;
 #[cfg(MODULE)]
+pub mod crash_dump;
+#[cfg(MODULE)]
 pub mod eq;
 #[cfg(MODULE)]
 pub mod ethernet;

@@ -102,8 +102,10 @@ fn query_ports(cmd: &Cmd, model: &Model, caps: &mut Caps, options: &Options) -> 
     if let Some(fixed) = fixed.filter(|_| !caps.dev.mixed_ports()) {
         types = [fixed; 2];
     }
-    for ((number, port), wanted) in (1..=caps.dev.ports()).zip(&mut caps.ports).zip(types) {
+    let ports = (1..=caps.dev.ports()).zip(&mut caps.ports);
+    for (((number, port), wanted), mtu) in ports.zip(types).zip(options.port_mtus) {
         *port = model.port.query(cmd, &caps.dev, number, wanted)?;
+        (port.mtu, port.macs) = (port.mtu.min(mtu), port.macs.min(options.max_macs));
         if port.ethernet && options.ethernet && caps.dev.roce() {
             (port.roce, port.pkeys) = (true, 1);
         }

@@ -69,13 +69,18 @@ impl Control {
         })
     }
 
+    /// Whether the adapter is still on the bus.
+    pub(crate) fn responds(&self) -> bool {
+        responds(self.function.config())
+    }
+
     /// Resets the chip, and restores the configuration space that it forgets.
     pub(crate) fn reset(&self) -> Result {
         let report = |what: &str, error: Error| {
             dev_err!(self.function, "cannot reset: {}\n", what);
             error
         };
-        if !responds(self.function.config()) {
+        if !self.responds() {
             return Err(report("the adapter is gone", ENODEV));
         }
 

@@ -6,6 +6,11 @@
 
 #include "../net_helper.h"
 
+/* These bindings need none of its types. */
+#ifndef __BINDGEN__
+#include <rdma/ib_verbs.h>
+#endif
+
 const unsigned int RUST_CONST_HELPER_SKB_XDP_HEADROOM = XDP_PACKET_HEADROOM + NET_IP_ALIGN;
 const unsigned int RUST_CONST_HELPER_SKB_TAILROOM = SKB_DATA_ALIGN(sizeof(struct skb_shared_info));
 const unsigned int RUST_CONST_HELPER_SKB_MAX_FRAGS = MAX_SKB_FRAGS;
@@ -306,4 +311,19 @@ struct devlink *rust_helper_devlink_alloc(const struct devlink_ops *ops, size_t 
 					  struct device *dev)
 {
 	return devlink_alloc(ops, size, dev);
+}
+
+bool rust_helper_devlink_port_is_registered(const struct devlink_port *port)
+{
+	return port->registered;
+}
+
+/* A device that is no RDMA device counts as none. */
+void rust_helper_devlink_port_set_infiniband(struct devlink_port *port, struct device *dev)
+{
+#ifndef __BINDGEN__
+	bool is_rdma = dev && dev->class && !strcmp(dev->class->name, "infiniband");
+
+	devlink_port_type_ib_set(port, is_rdma ? rdma_device_to_ibdev(dev) : NULL);
+#endif
 }

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <linux/if_arp.h>
 #include <linux/mm.h>
 #include <linux/mutex.h>
 #include <linux/pci.h>
@@ -13,14 +14,6 @@
 
 #if !IS_ENABLED(CONFIG_INFINIBAND_USER_ACCESS)
 #error "The kernel must be configured with INFINIBAND and INFINIBAND_USER_ACCESS"
-#endif
-
-/*
- * Some verbs take an enum, and only the kernel's own bindings may give a type
- * the encoding that CFI expects of one.
- */
-#ifdef CONFIG_CFI
-#error "The kernel must be configured without CFI"
 #endif
 
 /* synchronize_rcu_tasks() would not wait for a task that has been preempted. */
@@ -114,6 +107,30 @@ int rust_helper_ib_device_set_interface(struct ib_device *device,
 		ret = ib_device_set_netdev(device, ndev, port);
 	rtnl_unlock();
 	return ret;
+}
+
+/* IPoIB does not tell ib_core which port each of its interfaces is on. */
+struct net_device *rust_helper_ib_find_interface(struct ib_device *device, u32 port)
+{
+	struct ib_port_data *data = &device->port_data[port];
+	struct net_device *ndev;
+
+	if (!rdma_protocol_ib(device, port)) {
+		guard(spinlock_irqsave)(&data->netdev_lock);
+		ndev = rcu_dereference_protected(data->netdev, true);
+		dev_hold(ndev);
+		return ndev;
+	}
+
+	guard(rcu)();
+	for_each_netdev_rcu(&init_net, ndev) {
+		if (ndev->type == ARPHRD_INFINIBAND && ndev->dev.parent == device->dev.parent &&
+		    ndev->dev_port + 1 == port) {
+			dev_hold(ndev);
+			return ndev;
+		}
+	}
+	return NULL;
 }
 
 void rust_helper_ib_query_interface(struct ib_device *device, u32 port,

@@ -2,6 +2,7 @@
 
 #include <linux/cache.h>
 #include <linux/device.h>
+#include <linux/interrupt.h>
 #include <linux/io.h>
 #include <linux/processor.h>
 #include <linux/spinlock.h>
@@ -9,6 +10,13 @@
 bool rust_helper_device_has_driver_override(struct device *dev)
 {
 	return device_has_driver_override(dev);
+}
+
+/* The handler's type is spelt out, so that it has the enum of these bindings. */
+int rust_helper_request_irq_typed(unsigned int irq, enum irqreturn (*handler)(int, void *),
+				  unsigned long flags, const char *name, void *cookie)
+{
+	return request_irq(irq, handler, flags, name, cookie);
 }
 
 unsigned int rust_helper_cpu_cache_line_size(void)

@@ -24,6 +24,13 @@ pub use steering::*;
 pub const OWNERSHIP: usize = 0x8_069c;
 /// Must read 0 before a reset. In the control BAR.
 pub const FLASH_SEMAPHORE: usize = 0xf_03fc;
+/// The bytes in the [health buffer](crate::firmware::DeviceCaps::health_buffer). While the word after it
+/// is 1, no read of the control BAR has a side effect.
+pub const HEALTH_BUFFER_SIZE: usize = 0x40;
+/// Firmware's filter of accesses to the control BAR. In that BAR.
+pub const CR_FILTER: usize = 0xf_3f04;
+/// The bit of [`CR_FILTER`] that turns it off.
+pub const CR_FILTER_BYPASS: u32 = 1 << 6;
 /// The [`SendDoorbell`], in a UAR page.
 pub const SEND_DOORBELL: usize = 0x14;
 /// The first [`EqDoorbell`], in a UAR page.

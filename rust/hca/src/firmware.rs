@@ -234,8 +234,14 @@ layout! {
         reports_autoneg, with_reports_autoneg: bool = 0x9c[0];
         /// Arbel and ConnectX.
         max_icm_size, with_max_icm_size: u64 = 0xa0;
+        /// ConnectX: the first QPN that device-managed steering may reach without a rule.
+        high_rate_qpn, with_high_rate_qpn: u32 = 0xa8[23:0];
+        /// ConnectX: how many of those there are.
+        high_rate_qps, with_high_rate_qps: u32 = 0xac[23:0];
         /// ConnectX: firmware has the command MAD_DEMUX.
         mad_demux, with_mad_demux: bool = 0xb0[0];
+        /// ConnectX: the health buffer's offset in the control BAR, if that BAR can be dumped.
+        health_buffer, with_health_buffer: u32 = 0xe4;
         /// ConnectX: the page of the [`Clock`](crate::connectx::Clock) may be shown to user space.
         user_clock, with_user_clock: bool = 0xc0[23];
     }

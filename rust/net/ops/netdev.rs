@@ -95,7 +95,7 @@ impl<T: Driver> Callbacks<T> {
             let Some(queue) = queues.get(usize::from((*skb).queue_mapping)) else {
                 cold_path();
                 bindings::dev_kfree_skb_any(skb);
-                return bindings::NETDEV_TX_OK;
+                return bindings::netdev_tx::NETDEV_TX_OK;
             };
             queue.transmit(skb)
         }

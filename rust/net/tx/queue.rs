@@ -274,7 +274,7 @@ impl<R: Ring> Queue<R> {
                 bindings::dev_core_stats_tx_dropped_inc(self.device.as_raw());
                 bindings::dev_kfree_skb_any(skb);
             }
-            return bindings::NETDEV_TX_OK;
+            return bindings::netdev_tx::NETDEV_TX_OK;
         };
         // SAFETY: By the invariant it belongs to the holder of the transmit lock.
         let (sender, is_full) = unsafe { &mut *parts.sender.get() };
@@ -282,7 +282,7 @@ impl<R: Ring> Queue<R> {
             cold_path();
             if !parts.in_flight.has_room(Self::LIMITS.needed) {
                 outgoing::stop(&parts.in_flight, Self::LIMITS.needed);
-                return bindings::NETDEV_TX_BUSY;
+                return bindings::netdev_tx::NETDEV_TX_BUSY;
             }
             *is_full = false;
         }
@@ -297,7 +297,7 @@ impl<R: Ring> Queue<R> {
             cold_path();
             parts.ring.flush(sender);
         }
-        bindings::NETDEV_TX_OK
+        bindings::netdev_tx::NETDEV_TX_OK
     }
 
     /// # Safety

@@ -138,18 +138,21 @@ pub(super) unsafe extern "C" fn req_notify_cq<T: Provider>(
 ) -> c_int {
     // SAFETY: The CQ is initialised.
     let (provider, data) = unsafe { object::borrow::<T, _>(cq) };
-    match flags {
+    match flags.0 {
         // The usual flags get a copy of `arm` in which they are constant.
-        bindings::IB_CQ_NEXT_COMP => arm(provider, data, bindings::IB_CQ_NEXT_COMP),
-        _ => arm_slow(provider, data, flags),
+        NEXT_COMP => arm(provider, data, NEXT_COMP),
+        flags => arm_slow(provider, data, flags),
     }
 }
 
+const NEXT_COMP: u32 = bindings::ib_cq_notify_flags::IB_CQ_NEXT_COMP.0;
+const REPORT_MISSED: u32 = bindings::ib_cq_notify_flags::IB_CQ_REPORT_MISSED_EVENTS.0;
+
 #[inline(always)]
-fn arm<T: Provider>(provider: &T, cq: &T::Cq, flags: bindings::ib_cq_notify_flags) -> c_int {
+fn arm<T: Provider>(provider: &T, cq: &T::Cq, flags: u32) -> c_int {
     let notify = Notify {
-        solicited_only: flags & bindings::IB_CQ_NEXT_COMP == 0,
-        report_missed: flags & bindings::IB_CQ_REPORT_MISSED_EVENTS != 0,
+        solicited_only: flags & NEXT_COMP == 0,
+        report_missed: flags & REPORT_MISSED != 0,
     };
     match provider.arm_cq(cq, notify) {
         Ok(missed) => missed.into(),
@@ -158,7 +161,7 @@ fn arm<T: Provider>(provider: &T, cq: &T::Cq, flags: bindings::ib_cq_notify_flag
 }
 
 #[inline(never)]
-fn arm_slow<T: Provider>(provider: &T, cq: &T::Cq, flags: bindings::ib_cq_notify_flags) -> c_int {
+fn arm_slow<T: Provider>(provider: &T, cq: &T::Cq, flags: u32) -> c_int {
     arm(provider, cq, flags)
 }
 

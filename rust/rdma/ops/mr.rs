@@ -121,7 +121,7 @@ pub(super) unsafe extern "C" fn alloc_mr<T: Provider>(
     // SAFETY: The PD is initialised.
     let (provider, domain) = unsafe { object::borrow::<T, _>(pd) };
     create(|keys| {
-        if mr_type != bindings::IB_MR_TYPE_MEM_REG {
+        if mr_type != bindings::ib_mr_type::IB_MR_TYPE_MEM_REG {
             return Err(EINVAL);
         }
         let data = provider.alloc_mr(domain, max_pages, keys);

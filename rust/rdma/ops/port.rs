@@ -83,8 +83,8 @@ pub(super) unsafe extern "C" fn get_link_layer<T: Provider>(
 ) -> bindings::rdma_link_layer {
     // SAFETY: The device is initialised.
     match unsafe { resolve::<T>(device, port) } {
-        Ok((provider, port)) => provider.link_layer(port) as u32,
-        Err(_) => bindings::IB_LINK_LAYER_UNSPECIFIED,
+        Ok((provider, port)) => bindings::rdma_link_layer(provider.link_layer(port) as u32),
+        Err(_) => bindings::rdma_link_layer::IB_LINK_LAYER_UNSPECIFIED,
     }
 }
 

@@ -89,14 +89,17 @@ pub(super) unsafe extern "C" fn modify_srq<T: Provider>(
     mask: bindings::ib_srq_attr_mask,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    if mask & !(bindings::IB_SRQ_MAX_WR | bindings::IB_SRQ_LIMIT) != 0 {
+    const MAX_WR: u32 = bindings::ib_srq_attr_mask::IB_SRQ_MAX_WR.0;
+    const LIMIT: u32 = bindings::ib_srq_attr_mask::IB_SRQ_LIMIT.0;
+
+    if mask.0 & !(MAX_WR | LIMIT) != 0 {
         return EINVAL.to_errno();
     }
     // SAFETY: The SRQ is initialised, and so are the fields that the mask names.
     let ((provider, data), change) = unsafe {
         let change = SrqChange {
-            max_wr: (mask & bindings::IB_SRQ_MAX_WR != 0).then(|| (*attr).max_wr),
-            limit: (mask & bindings::IB_SRQ_LIMIT != 0).then(|| (*attr).srq_limit),
+            max_wr: (mask.0 & MAX_WR != 0).then(|| (*attr).max_wr),
+            limit: (mask.0 & LIMIT != 0).then(|| (*attr).srq_limit),
         };
         (object::borrow::<T, _>(srq), change)
     };

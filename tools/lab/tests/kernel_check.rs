@@ -64,7 +64,6 @@ fn each_cause_is_named_with_its_cure() {
             "lacks CONFIG_INFINIBAND.",
             "Turn it on",
         ),
-        ("CONFIG_SMP=y", "CONFIG_CFI=y", "CONFIG_CFI", "Turn it off"),
         ("=\"rustc 1.", "=\"rustc 9.", "built by rustc 9.", "RUSTC"),
         ("libkernel", "other", "no Rust metadata", "make deb"),
         ("begin_del", "del", "Module.symvers", "latest release"),

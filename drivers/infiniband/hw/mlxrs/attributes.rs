@@ -17,7 +17,10 @@ use kernel::{
     }, //
 };
 use mlxrs_core::{
-    caps::power,
+    caps::{
+        power,
+        Protocol, //
+    },
     hca::Hca, //
 };
 use rdma::device::{
@@ -97,7 +100,10 @@ pub(crate) fn device(hca: &Hca, node: &NodeInfo, members: u32) -> DeviceAttr {
         caps: always
             .with(DeviceCap::BadPkeyCounter, caps.bad_pkey_counter())
             .with(DeviceCap::BadQkeyCounter, caps.bad_qkey_counter())
-            .with(DeviceCap::AutoPathMigration, caps.path_migration())
+            .with(
+                DeviceCap::AutoPathMigration,
+                caps.path_migration() && hca.caps.runs(Protocol::InfiniBand),
+            )
             .with(
                 DeviceCap::UdPortEnforcement,
                 caps.address_vector_port_check(),

@@ -26,6 +26,8 @@ use support::debugfs::DeviceDir;
 
 /// An adapter whose interrupts work, as a probe hands it to this crate.
 pub struct Parts {
+    /// The name of its RDMA device, with `%d` for the lowest number that is free.
+    pub name: &'static CStr,
     /// Ports 1 and 2, if they carry verbs over Ethernet.
     pub roce: [Option<Roce>; 2],
     /// The objects that its events can name.

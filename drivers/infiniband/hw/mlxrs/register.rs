@@ -17,8 +17,10 @@ use hca::mad::{
     NodeInfo, //
 };
 use kernel::{
+    device,
     prelude::*,
-    str::CString, //
+    str::CString,
+    sync::aref::ARef, //
 };
 use mlxrs_core::{
     hal::{
@@ -60,12 +62,19 @@ pub fn register_arbel(parts: Parts, debugfs: &DeviceDir) -> Result<KBox<dyn IbDe
 pub trait IbDevice: Send + Sync {
     /// Removes ib_core's clients. They may keep some objects, which go on working as far as they can.
     fn unregister(&mut self, function: &Function);
+
+    /// The device as the driver core knows it.
+    fn device(&self, function: &Function) -> Option<ARef<device::Device>>;
 }
 
 impl<C: Chip> IbDevice for Registration<Verbs<C>> {
     fn unregister(&mut self, function: &Function) {
         // This only fails for a function that is not the device's.
         let _ = Registration::unregister(self, function.as_ref());
+    }
+
+    fn device(&self, function: &Function) -> Option<ARef<device::Device>> {
+        Registration::device(self, function.as_ref()).ok()
     }
 }
 
@@ -82,7 +91,7 @@ fn register<C: Chip>(parts: Parts, debugfs: &DeviceDir) -> Result<KBox<dyn IbDev
         None => CString::try_from_fmt(fmt!("MT{}", function.device_id())),
     }?;
     let info = DeviceInfo {
-        name: c"mlxrs_%d",
+        name: parts.name,
         uverbs_abi_version: C::Abi::version(&hca),
         node_guid: node.node_guid(),
         node_desc: description,

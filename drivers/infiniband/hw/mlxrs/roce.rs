@@ -46,9 +46,9 @@ pub(crate) const DEFAULT_PKEY: u16 = 0xffff;
 /// The lanes and the speed of each, coded as in [`PortAttr`], of links with at least so many Mb/s.
 const LINKS: [(u32, (u8, u16)); 4] = [
     (56_000, (2, 16)),
-    (40_000, (2, 8)),
+    (40_000, (2, 4)),
     (20_000, (2, 2)),
-    (10_000, (1, 8)),
+    (10_000, (1, 4)),
 ];
 const SLOWEST_LINK: (u8, u16) = (1, 1);
 

@@ -45,6 +45,8 @@ use support::pci::Function;
 pub struct Model {
     /// The part number that sysfs shows, unless it is made from the device ID.
     pub name: Option<&'static str>,
+    /// The name that the in-tree driver gives its RDMA devices, with `%d` for their number.
+    pub in_tree_name: &'static CStr,
     /// The last firmware that was released for it, if earlier ones are known to have faults.
     pub(crate) final_firmware: [u16; 3],
     /// Its ports may run Ethernet.
@@ -77,6 +79,12 @@ pub struct Options {
     pub flow_steering: bool,
     /// What is to run on each port.
     pub port_types: [PortType; 2],
+    /// The largest MTU that each is to offer on InfiniBand, coded as in PortInfo.
+    pub port_mtus: [u8; 2],
+    /// The most entries to use of a port's MAC table, a power of two.
+    pub max_macs: u16,
+    /// CQEs and EQEs are to have 64 bytes, if firmware offers that.
+    pub large_entries: bool,
 }
 
 /// How a chip is brought up. The methods are in the order of their use.

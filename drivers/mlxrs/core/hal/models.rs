@@ -12,6 +12,7 @@ use crate::reset::Quirks;
 const fn connectx(chip: &'static ConnectX) -> Model {
     Model {
         name: None,
+        in_tree_name: c"mlx4_%d",
         final_firmware: [0; 3],
         has_port_types: true,
         quirks: Quirks {
@@ -38,6 +39,7 @@ const fn infinihost(
 ) -> Model {
     Model {
         name: Some(name),
+        in_tree_name: c"mthca%d",
         final_firmware,
         has_port_types: false,
         quirks: Quirks {

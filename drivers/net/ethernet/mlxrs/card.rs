@@ -18,7 +18,6 @@ use kernel::{
     }, //
 };
 use mlxrs_core::{
-    caps::Protocol,
     clock::ClockRegister,
     ethernet::{
         adapter::Adapter,
@@ -30,8 +29,7 @@ use net::{
     address::MacAddress,
     devlink::{
         self,
-        Devlink,
-        PortType, //
+        Devlink, //
     },
     ptp, //
 };
@@ -67,31 +65,6 @@ pub struct Interfaces {
     devlink: Option<Arc<Devlink>>,
 }
 
-/// The ports of a PCI function, if any of them can run Ethernet.
-pub struct DevlinkPorts(Option<Arc<Devlink>>);
-
-impl DevlinkPorts {
-    /// Shows them to devlink. `set_type` is given the index of a port, and the protocol that it is to
-    /// run unless it is to follow its cable. Hold no lock here that `set_type` takes.
-    pub fn register(
-        &self,
-        set_type: impl Fn(usize, Option<Protocol>) -> Result + Send + Sync + 'static,
-    ) -> Result<Option<devlink::Registration>> {
-        let Some(devlink) = &self.0 else {
-            return Ok(None);
-        };
-        let translate = move |number: u32, wanted| {
-            let protocol = match wanted {
-                PortType::Auto => None,
-                PortType::Ethernet => Some(Protocol::Ethernet),
-                PortType::InfiniBand => Some(Protocol::InfiniBand),
-            };
-            set_type((number as usize).wrapping_sub(1), protocol)
-        };
-        devlink::Registration::new(devlink, KBox::new(translate, GFP_KERNEL)?).map(Some)
-    }
-}
-
 /// Keeps an adapter under the interfaces. Drop it before the adapter's interrupts.
 pub struct Attachment {
     ports: [Option<Arc<Port>>; 2],
@@ -114,7 +87,7 @@ impl Interfaces {
         adapter: Option<Arc<Adapter>>,
     ) -> Result<Option<Attachment>> {
         let ports = &hca.caps.ports;
-        if !ports.iter().any(|port| port.ethernet || port.is_dual) {
+        if !hca.model.has_port_types {
             return Ok(None);
         }
         let devlink = match &self.devlink {
@@ -125,7 +98,7 @@ impl Interfaces {
         for ((number, port), registered) in (1..).zip(ports).zip(&mut self.ports) {
             if port.infiniband {
                 *registered = None;
-                devlink.claim(number)?.set_infiniband();
+                devlink::Port::claim(&devlink, number)?.set_infiniband(None);
             }
         }
         let Some(adapter) = adapter else {
@@ -135,6 +108,15 @@ impl Interfaces {
         self.attach_ethernet(&adapter, &devlink).map(Some)
     }
 
+    /// Has devlink name `rdma` as the device of each InfiniBand port of `hca`.
+    pub fn show_rdma_device(&self, hca: &Hca, rdma: Option<&Device>) {
+        let Some(devlink) = &self.devlink else { return };
+        let claims = hca
+            .ports()
+            .map(|port| devlink::Port::claim(devlink, port.number.into()));
+        claims.flatten().for_each(|port| port.set_infiniband(rdma));
+    }
+
     /// The port of the adapter that is under the interface with this index, and that interface.
     pub fn port(&self, index: usize) -> Option<(HwPort, ARef<Device>)> {
         let Registered(registration) = self.ports.get(index)?.as_ref()?;
@@ -142,9 +124,15 @@ impl Interfaces {
         Some((hardware, registration.device().into()))
     }
 
-    /// The ports as devlink will know them.
-    pub fn devlink_ports(&self) -> DevlinkPorts {
-        DevlinkPorts(self.devlink.clone())
+    /// The instance that has the ports, unless the chip has only InfiniBand.
+    pub fn devlink(&self) -> Option<Arc<Devlink>> {
+        self.devlink.clone()
+    }
+
+    /// Removes the interfaces, which have no adapter, and so frees their ports. It takes the RTNL.
+    pub fn remove(&mut self) {
+        self.ports = [None, None];
+        self.clock = None;
     }
 
     fn attach_ethernet(
@@ -182,7 +170,7 @@ impl Interfaces {
                 Some(Registered(known)) => known.driver().clone(),
                 None => Port::new(
                     &hardware,
-                    devlink.claim(number.into())?,
+                    devlink::Port::claim(devlink, number.into())?,
                     &attachment.clock,
                     clock_index,
                 )?,

@@ -29,8 +29,6 @@ mod worker;
 
 pub use card::{
     Attachment,
-    DevlinkPorts,
     Interfaces, //
 };
-pub use net::devlink::Registration as DevlinkRegistration;
 pub use support::LocalModule;

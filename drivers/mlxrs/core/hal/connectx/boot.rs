@@ -52,6 +52,7 @@ use hca::{
         Group,
         Member, //
     },
+    registers::CONTROL_SIZE,
     wqe::{
         RemoteSegment,
         UNIT, //
@@ -80,6 +81,12 @@ const REVISION_A0: u8 = 0xa0;
 /// The least bytes in an entry of the table of device-managed rules.
 const MIN_RULE_ENTRY_SIZE: u32 = 128;
 
+/// The QPNs kept for QP0 and QP1 of each port, and the alignment of the first.
+const SPECIAL_QPS: u32 = 8;
+
+/// The QPNs after firmware's that steering may reach without a rule, unless firmware says otherwise.
+const HIGH_RATE_QPS: u32 = 256;
+
 const PROFILE: Profile = Profile {
     qps: 18,
     cqs: 16,
@@ -89,8 +96,18 @@ const PROFILE: Profile = Profile {
     mcg_entry_size: 10,
 };
 
+/// The first QPN that is neither firmware's nor open to steering without a rule.
+fn first_special_qp(dev: &DeviceCaps, reserved: u32) -> u32 {
+    let end = match dev.high_rate_qps() {
+        count @ 1.. if dev.managed_steering() => dev.high_rate_qpn().max(reserved) + count,
+        _ => reserved + HIGH_RATE_QPS,
+    };
+    (end + 1).next_power_of_two().max(SPECIAL_QPS)
+}
+
 fn limits(dev: &DeviceCaps) -> Limits {
     let mut limits = Limits::new(dev, &PROFILE, PAGE_SHIFT);
+    limits.place_special_qps(first_special_qp(dev, limits.qps.start), SPECIAL_QPS);
     let kept = u32::from(dev.reserved_uars());
     limits.eqs = match dev.system_eqs() {
         // An EQ's doorbell lies in one of the first UARs, which firmware may have kept.
@@ -163,6 +180,9 @@ fn features(Caps { dev, fw, .. }: &Caps, function: &Function, options: &Options)
             | event(EventType::RECOVERABLE_ERROR, dev.recoverable_error_events()),
         error_buffer_bar: u32::from(fw.error_buffer_bar()) * 2,
         error_in_first_word: true,
+        health_buffer: Some(dev.health_buffer() as usize).filter(|&at| {
+            at % 4 == 0 && (1..CONTROL_SIZE - wire::HEALTH_BUFFER_SIZE).contains(&at)
+        }),
         ..Features::default()
     }
 }
@@ -231,6 +251,9 @@ impl BootHal for ConnectX {
     }
 
     fn decode_caps(&self, caps: &mut Caps, function: &Function, options: &Options) {
+        if !options.large_entries {
+            caps.dev = caps.dev.with_cqe_64(false).with_eqe_64(false);
+        }
         caps.limits = limits(&caps.dev);
         caps.features = features(caps, function, options);
     }

@@ -84,6 +84,7 @@ impl PortHal for ConnectX {
             gids: PortCaps::table_size(port.log_max_gids()),
             pkeys: PortCaps::table_size(port.log_max_pkeys()),
             max_mtu: port.max_mtu(),
+            mtu: port.max_mtu(),
             max_vls: port.max_vls(),
             widths: port.widths(),
         })
@@ -112,7 +113,7 @@ impl PortHal for ConnectX {
         let command = Command::on(Opcode::SET_PORT, port.number.into()).expecting(Status::BAD_SIZE);
         let settings = SetPort::zeroed()
             .with_change_mtu(true)
-            .with_mtu(port.caps.max_mtu)
+            .with_mtu(port.caps.mtu)
             .with_change_vls(true)
             .with_capabilities(capabilities);
         // The lanes share the port's buffer, which may not hold all eight at the largest MTU.

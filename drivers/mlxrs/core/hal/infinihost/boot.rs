@@ -61,6 +61,8 @@ use support::pci::Function;
 
 /// The registers that arm and report EQs have a bit for this many.
 const MAX_EQS: u32 = 32;
+/// QP0 and QP1 of two ports.
+const SPECIAL_QPS: u32 = 4;
 const MTT_ENTRIES: u32 = 1 << 23;
 /// The bytes of doorbell records that each UAR of a mem-free chip has.
 const UAR_CONTEXT_SIZE: u32 = 256 << 10;
@@ -105,6 +107,7 @@ fn start_mem_free(cmd: &Arc<Cmd>) -> Result<Firmware> {
 
 fn limits(dev: &DeviceCaps, mem_free: bool) -> Limits {
     let mut limits = Limits::new(dev, &PROFILE, PAGE_SHIFT);
+    limits.place_special_qps(limits.qps.start.next_multiple_of(2), SPECIAL_QPS);
     limits.eqs.end = limits.eqs.end.min(MAX_EQS);
     limits.mtts.end = MTT_ENTRIES;
     // Firmware reports one UAR fewer than it keeps.

@@ -66,6 +66,7 @@ impl PortHal for InfiniHost {
             gids: PortCaps::table_size(dev.log_max_gids()).min(64),
             pkeys: PortCaps::table_size(dev.log_max_pkeys()),
             max_mtu: dev.max_mtu(),
+            mtu: dev.max_mtu(),
             max_vls: dev.max_vls(),
             widths: dev.port_widths(),
             ..PortCaps::default()
@@ -86,7 +87,7 @@ impl PortHal for InfiniHost {
 
     fn open(&self, cmd: &Cmd, port: &Port) -> Result {
         let settings = InitPort::zeroed()
-            .with_mtu(port.caps.max_mtu)
+            .with_mtu(port.caps.mtu)
             .with_widths(port.caps.widths)
             .with_vls(port.caps.max_vls)
             .with_gids(port.caps.gids)
