@@ -164,6 +164,7 @@ impl Adapter {
         log::debug!("hca{}: reset", hca.device.monitor.index);
         hca.reset_while_open |= hca.firmware.stage == Stage::Open;
         hca.close();
+        (hca.filters_accesses, hca.guards_reads) = (false, false);
         hca.firmware = Firmware::default();
         hca.device.memory.icm = Icm::default();
         hca.device.monitor.violations.forget_garbled();

@@ -77,6 +77,7 @@ QUIRK is one of these. On any chip:
 On connectx3:
   blueflame-count         BlueFlame registers are reported as a count, not as its logarithm
   cable-events            Firmware can report a bad cable
+  health-buffer           Firmware can make the whole control BAR safe to read, for a crash dump
   late-clock-rate         The clock's frequency is wrong until a port has been opened
   no-clock-rate           Timestamps are offered with a frequency of 0
   old-commands            SET_NODE and MOD_STAT_CFG's query of a port's ID are refused

@@ -15,7 +15,7 @@ use crate::injection::Effect;
 /// The adapter's bit in the interrupt-clear register.
 pub(crate) const INTA_PIN: u8 = 24;
 pub(crate) const ERROR_BUFFER_SIZE: usize = 64;
-const ERROR_BUFFER: usize = 0x1_f020;
+pub(crate) const ERROR_BUFFER: usize = 0x1_f020;
 /// The clock rate that `quirk=late-clock-rate` reports until a port is open.
 const PROVISIONAL_CLOCK_MHZ: u16 = 250;
 

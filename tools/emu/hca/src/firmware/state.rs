@@ -64,6 +64,10 @@ pub(crate) struct Hca {
     pub(super) hal: Hal,
     /// The ownership semaphore, on a chip that has one. It outlives a software reset.
     pub(crate) claimed: bool,
+    /// Whether firmware filters accesses to the control BAR.
+    pub(crate) filters_accesses: bool,
+    /// Whether that filter is to keep reads from having side effects.
+    pub(crate) guards_reads: bool,
     /// Whether the adapter was reset while open, and has had no INIT_HCA since. Its users may not
     /// know that yet, so their doorbells are no mistake.
     pub(crate) reset_while_open: bool,
@@ -77,6 +81,8 @@ impl Hca {
             firmware: Firmware::default(),
             hal,
             claimed: false,
+            filters_accesses: false,
+            guards_reads: false,
             reset_while_open: false,
         }
     }

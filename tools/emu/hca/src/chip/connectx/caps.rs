@@ -10,6 +10,7 @@ use hca::PAGE_SHIFT;
 use super::uar::{LOG_BLUEFLAME_REGISTER, LOG_UAR_AREA_MIB};
 use crate::chip::caps::common_caps;
 use crate::config::{Config, Feature, Quirk, SteeringMode};
+use crate::firmware::query::ERROR_BUFFER;
 
 /// The MTU code for 4096 bytes.
 const MAX_MTU: u8 = 5;
@@ -72,6 +73,7 @@ pub(super) fn caps(config: &Config) -> DeviceCaps {
         } else {
             0
         })
+        .with_health_buffer(u32::from(quirk(Quirk::HealthBuffer)) * ERROR_BUFFER as u32)
         .with_mad_demux(quirk(Quirk::SecureHost))
         .with_sl_to_vl_event(quirk(Quirk::SlToVlEvent))
         .with_recoverable_error_events(quirk(Quirk::CableEvents))

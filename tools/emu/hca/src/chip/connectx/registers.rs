@@ -8,8 +8,8 @@ use hca::{connectx as cx, PAGE_SHIFT};
 use super::uar::{eq_at, first_user_page, LOG_BLUEFLAME_REGISTER, UAR_PAGES};
 use crate::chip::doorbell_record::arm_cq;
 use crate::chip::hal::{RegisterHal, ERROR_CODE};
-use crate::config::Config;
-use crate::firmware::query::ERROR_BUFFER_SIZE;
+use crate::config::{Config, Quirk};
+use crate::firmware::query::{ERROR_BUFFER, ERROR_BUFFER_SIZE};
 use crate::firmware::Hca;
 use crate::violation::Checked;
 
@@ -21,6 +21,11 @@ const BLUEFLAME_BUFFER: usize = 1 << (LOG_BLUEFLAME_REGISTER - 1);
 /// word, so a driver must not take the rest for an error.
 const OLD_ERROR: &[u8; ERROR_BUFFER_SIZE] =
     b"\0\0\0\0left over from an earlier failure of this adapter's firmware";
+
+/// The register after the health buffer of `quirk=health-buffer`, which is the error buffer.
+const READ_GUARD: usize = ERROR_BUFFER + cx::HEALTH_BUFFER_SIZE;
+/// What a guarded read gives in place of a register that the emulator lacks, or that a read would change.
+const BLOCKED: u32 = 0xbada_cce5;
 
 pub(super) struct Registers;
 
@@ -55,6 +60,10 @@ impl RegisterHal for Registers {
 
     fn read(&self, hca: &mut Hca, offset: usize) -> Option<u32> {
         match offset {
+            cx::CR_FILTER if hca.device.has_quirk(Quirk::HealthBuffer) => {
+                Some(u32::from(!hca.filters_accesses) * cx::CR_FILTER_BYPASS)
+            }
+            _ if hca.filters_accesses && hca.guards_reads => Some(BLOCKED),
             cx::OWNERSHIP => Some(std::mem::replace(&mut hca.claimed, true).into()),
             cx::FLASH_SEMAPHORE => Some(0),
             CLOCK => Some((hca.device.timestamp()? >> 32) as u32),
@@ -64,10 +73,16 @@ impl RegisterHal for Registers {
     }
 
     fn write(&self, hca: &mut Hca, offset: usize, value: u32) -> Option<Checked> {
-        ((offset, value) == (cx::OWNERSHIP, 0)).then(|| {
-            hca.claimed = false;
-            Ok(())
-        })
+        let can_dump = hca.device.has_quirk(Quirk::HealthBuffer);
+        match (offset, value) {
+            (cx::OWNERSHIP, 0) => hca.claimed = false,
+            (cx::CR_FILTER, 0 | cx::CR_FILTER_BYPASS) if can_dump => {
+                hca.filters_accesses = value == 0;
+            }
+            (READ_GUARD, 0 | 1) if can_dump => hca.guards_reads = value == 1,
+            _ => return None,
+        }
+        Some(Ok(()))
     }
 
     fn write_doorbell(
