@@ -86,14 +86,18 @@ configure_root() {
 	EOF
 }
 
-# mmdebstrap only unpacks, which needs no privilege; the root's own dpkg then installs.
-bootstrap_root() {
+# extract_root ARCHITECTURE DIRECTORY [OPTION...]: only unpacks, which needs no privilege.
+extract_root() {
 	local mode=chrootless
 	((EUID != 0)) || mode=root
-	rm -rf -- "$root"
-	mmdebstrap --verbose --mode="$mode" --variant=extract --architectures=amd64 \
-		--include='?essential' --include=apt,fakeroot,mawk --skip=cleanup/apt,essential/unlink \
-		"$suite" "$root" "deb [signed-by=$keyring] $mirror $suite main"
+	rm -rf -- "$2"
+	mmdebstrap --verbose --mode="$mode" --variant=extract --architectures="$1" --include='?essential' "${@:3}" \
+		"$suite" "$2" "deb [signed-by=$keyring] $mirror $suite main"
+}
+
+# The root's own dpkg installs what has been unpacked.
+bootstrap_root() {
+	extract_root amd64 "$root" --include=apt,fakeroot,mawk --skip=cleanup/apt,essential/unlink
 	configure_root
 	# shellcheck disable=SC2016 # Expanded inside the root.
 	administer sh -ec '

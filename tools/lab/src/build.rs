@@ -42,6 +42,30 @@ pub fn program(package: &str, binary: &str) -> Result<PathBuf> {
     artifact(package, &["--bin", binary], binary)
 }
 
+/// The same for a program that runs in guests with `kernel`.
+pub fn guest_program(kernel: Kernel, package: &str, binary: &str) -> Result<PathBuf> {
+    if kernel != Kernel::Arm64 {
+        return program(package, binary);
+    }
+    let mut cargo = Command::new(project()?.join("scripts/arm64"));
+    cargo.arg("cargo");
+    cargo_build(
+        cargo,
+        package,
+        &["--bin", binary],
+        &format!("aarch64-unknown-linux-gnu/release/{binary}"),
+    )
+}
+
+/// The Debian root of guests with `kernel`.
+pub(crate) fn guest_root(kernel: Kernel) -> Result<PathBuf> {
+    match kernel {
+        Kernel::Arm64 => printed_path(Command::new(project()?.join("scripts/arm64")).arg("root"))
+            .context("could not prepare Debian for arm64"),
+        _ => environment_path("MLXRS_ROOT"),
+    }
+}
+
 /// Builds our libibverbs provider. Returns its path, and the name under which libibverbs looks for it.
 pub(crate) fn provider() -> Result<(PathBuf, String)> {
     // The name holds the version of libibverbs' private interface, as that of a stock provider does.
@@ -62,15 +86,27 @@ fn artifact(package: &str, target: &[&str], binary: &str) -> Result<PathBuf> {
     if ready_made.exists() {
         return Ok(ready_made);
     }
-    let mut cargo = Command::new("cargo");
+    cargo_build(
+        Command::new("cargo"),
+        package,
+        target,
+        &format!("release/{binary}"),
+    )
+}
+
+/// Builds `product`, a path within cargo's target directory.
+fn cargo_build(
+    mut cargo: Command,
+    package: &str,
+    target: &[&str],
+    product: &str,
+) -> Result<PathBuf> {
     cargo
         .args(["build", "--quiet", "--release", "--package", package])
         .args(target)
         .current_dir(project()?);
-    build_once(binary, &mut cargo)?;
-    Ok(environment_path("CARGO_TARGET_DIR")?
-        .join("release")
-        .join(binary))
+    build_once(product.trim_start_matches("release/"), &mut cargo)?;
+    Ok(environment_path("CARGO_TARGET_DIR")?.join(product))
 }
 
 /// A kernel to boot, and to build modules for.
@@ -254,15 +290,13 @@ pub(crate) struct Image {
 
 /// Has `scripts/kernel` prepare `what`, and returns its path.
 fn prepare(kernel: Build<'_>, what: &str) -> Result<PathBuf> {
-    let output = kernel_script(kernel)?
-        .arg(what)
-        .stderr(Stdio::inherit())
-        .output()
-        .context("cannot run scripts/kernel")?;
-    ensure!(
-        output.status.success(),
-        "could not prepare the {kernel} kernel's {what}"
-    );
+    printed_path(kernel_script(kernel)?.arg(what))
+        .with_context(|| format!("could not prepare the {kernel} kernel's {what}"))
+}
+
+fn printed_path(script: &mut Command) -> Result<PathBuf> {
+    let output = script.stderr(Stdio::inherit()).output()?;
+    ensure!(output.status.success(), "its script failed");
     Ok(std::str::from_utf8(&output.stdout)?.trim_end().into())
 }
 
@@ -292,7 +326,7 @@ pub(crate) fn kernel_script(kernel: Build<'_>) -> Result<Command> {
 pub fn inputs(kernel: Kernel) -> Result<Vec<PathBuf>> {
     Ok(vec![
         crate::emulator::program()?,
-        program("mlxrs-lab-agent", "mlxrs-lab-agent")?,
+        guest_program(kernel, "mlxrs-lab-agent", "mlxrs-lab-agent")?,
         image(Build::Lab(kernel))?.vmlinux,
         // It has the versions of QEMU and of the guests' programs.
         environment_path("DPKG_ADMINDIR")?.join("status"),

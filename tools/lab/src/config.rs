@@ -70,6 +70,10 @@ pub enum Kernel {
     Stock,
     /// Built from .config.fragment, with KASAN, lockdep and kmemleak
     Debug,
+    /// With PREEMPT_RT, CFI and lockdep
+    RtCfi,
+    /// For arm64, with pages of 64 KiB
+    Arm64,
 }
 
 /// How far a lab is brought up.
@@ -270,6 +274,7 @@ impl Config {
             "guests without adapters have no fabric"
         );
         self.validate_links()?;
+        self.validate_architecture()?;
         let directories = [
             ("share", &self.share),
             ("share", &self.share_rw),
@@ -363,6 +368,25 @@ impl Config {
             ensure!(
                 self.guests_with_adapters().next().is_some(),
                 "at least one guest must have an adapter"
+            );
+        }
+        Ok(())
+    }
+
+    fn validate_architecture(&self) -> Result<()> {
+        let has_our_provider = self.guests.iter().any(|it| it.provider == Provider::Rust);
+        for (option, is_given) in [
+            ("--provider rust", has_our_provider),
+            ("--package", !self.packages.is_empty()),
+            ("--icount", self.icount),
+            ("--iommu", self.iommu),
+            ("--high-memory", self.high_memory),
+            ("--gdb", self.gdb),
+            ("--passthrough", self.passthrough.is_some()),
+        ] {
+            ensure!(
+                !is_given || self.kernel != Kernel::Arm64,
+                "{option} is only for x86-64 guests"
             );
         }
         Ok(())

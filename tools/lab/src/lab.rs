@@ -59,6 +59,7 @@ impl Lab {
         crate::check(config)?;
         build::named_packages(&config.packages)?;
         let image = build::image(Build::of(config))?;
+        let root = build::guest_root(config.kernel)?;
         let run = RunDir::create(&build::project()?.join("build/lab"))?;
         let path = run.path.clone();
         let logs = format!("logs: {}", path.display());
@@ -66,10 +67,10 @@ impl Lab {
         let (lab, modules) = thread::scope(|scope| {
             let modules = scope.spawn(|| run_dir::stage_builds(config, &path, ""));
             let launch = || {
-                run.stage_tools()?;
-                run.make_initramfs(&image)?;
+                run.stage_tools(config.kernel)?;
+                run.make_initramfs(&image, &root)?;
                 let emulator = config.hca.then(emulator::program).transpose()?;
-                Self::launch(config, &image, emulator.as_deref(), run)
+                Self::launch(config, &image, &root, emulator.as_deref(), run)
                     .map_err(|error| anyhow!("{error:#}\n{logs}"))
             };
             anyhow::Ok((launch()?, modules.join().unwrap()?))
@@ -80,7 +81,13 @@ impl Lab {
         }
     }
 
-    fn launch(config: &Config, image: &Image, program: Option<&Path>, run: RunDir) -> Result<Self> {
+    fn launch(
+        config: &Config,
+        image: &Image,
+        debian_root: &Path,
+        program: Option<&Path>,
+        run: RunDir,
+    ) -> Result<Self> {
         let health = Health::default();
         let wiring = &Wiring::of(config)?;
         let start = |program| Emulator::start(program, config, wiring, &run.path, health.clone());
@@ -100,11 +107,11 @@ impl Lab {
         let machine = Machine {
             config,
             image,
-            debian_root: &build::environment_path("MLXRS_ROOT")?,
+            debian_root,
             wiring,
             share: share.as_deref(),
             share_rw: share_rw.as_deref(),
-            kvm: qemu::kvm_is_usable(),
+            kvm: config.kernel != Kernel::Arm64 && qemu::kvm_is_usable(),
             host_tsc_khz: clock::host_tsc_khz(),
         };
         let (mut qemus, mut started, mut tails) = (Vec::new(), Vec::new(), Vec::new());
@@ -121,7 +128,7 @@ impl Lab {
             };
             let transcript = File::create(run.path.join(format!("guest{guest}.output.log")))?;
             let launch = Launch {
-                program: qemu::PROGRAM.as_ref(),
+                program: machine.program().as_ref(),
                 arguments: machine.arguments(guest, start),
                 directory: &run.path,
                 log: &run.path.join(format!("guest{guest}.qemu.log")),

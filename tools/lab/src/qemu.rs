@@ -5,14 +5,12 @@
 use crate::build::Image;
 use crate::run_dir::{GUEST_FILES, INITRAMFS};
 use crate::wiring::Wiring;
-use crate::{clock, debugger, emulator, monitor, Config, Stage};
+use crate::{clock, debugger, emulator, monitor, Config, Kernel, Stage};
 use anyhow::{ensure, Result};
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
-
-pub(crate) const PROGRAM: &str = "qemu-system-x86_64";
 
 /// Stands for `guestN` in the names of a template's files.
 pub(crate) const TEMPLATE: &str = "scratch/template";
@@ -29,9 +27,16 @@ const MAX_LOW_MEMORY_MIB: u32 = 2048;
 const EMULATED_PROCESSOR: &str =
     "-accel tcg,thread=multi -cpu max,la57=off,erms=off,fsrm=off,fsrs=off,fsrc=off,fzrm=off";
 
+const Q35: &str = "-machine q35,memory-backend=ram,sata=off,smbus=off,i8042=off \
+     -global ICH9-LPC.acpi-pci-hotplug-with-bridge-support=off";
+/// The ITS of a GICv3 takes MSI-X.
+const VIRT: &str = "-machine virt,memory-backend=ram,gic-version=3";
+/// It lacks pointer authentication, which is slow under TCG.
+const EMULATED_ARM: &str = "-accel tcg,thread=multi -cpu neoverse-n1";
+
 const KERNEL_OPTIONS: &[&str] = &[
     // The whole log reaches the console, where the lab judges it.
-    "console=ttyS0 ignore_loglevel printk.devkmsg=on",
+    "ignore_loglevel printk.devkmsg=on",
     // A crash ends QEMU at once.
     "panic=-1 oops=panic",
     // A busy host upsets the kernel's checks of its timers. The lab checks the clock instead.
@@ -77,6 +82,13 @@ pub(crate) enum Start<'a> {
 }
 
 impl Machine<'_> {
+    pub fn program(&self) -> &'static str {
+        match self.config.kernel {
+            Kernel::Arm64 => "qemu-system-aarch64",
+            _ => "qemu-system-x86_64",
+        }
+    }
+
     /// The properties of each of a guest's emulated adapters, as JSON.
     pub fn adapters(&self, guest: usize) -> Vec<String> {
         let properties = |(slot, adapter)| {
@@ -97,16 +109,20 @@ impl Machine<'_> {
             _ => format!("guest{guest}"),
         };
         let config = self.config;
+        let is_arm64 = config.kernel == Kernel::Arm64;
+        let (board, kernel) = match is_arm64 {
+            true => (VIRT, self.image.vmlinux.with_file_name("Image")),
+            false => (Q35, self.image.vmlinux.clone()),
+        };
         let (processor, cpus) = match (config.icount, self.kvm) {
+            _ if is_arm64 => (EMULATED_ARM, config.cpus),
             (true, _) => ("-accel tcg -icount shift=0 -cpu max,la57=off", 1),
             (false, true) => ("-accel kvm -cpu host", config.cpus),
             (false, false) => (EMULATED_PROCESSOR, config.cpus),
         };
         let mut words = format!(
-            "-nodefaults -no-user-config -display none -no-reboot {processor} -smp {cpus} \
-             -machine q35,memory-backend=ram,sata=off,smbus=off,i8042=off \
+            "-nodefaults -no-user-config -display none -no-reboot {processor} -smp {cpus} {board} \
              -object memory-backend-memfd,id=ram,size={memory}M,share=on \
-             -global ICH9-LPC.acpi-pci-hotplug-with-bridge-support=off \
              -chardev file,id=console,path={name}.kernel.log,append=on -serial chardev:console \
              -initrd {INITRAMFS} \
              -chardev stdio,id=agent,signal=off -device virtio-serial-pci,max_ports=2 \
@@ -155,7 +171,7 @@ impl Machine<'_> {
             words += &format!(" -gdb unix:{},server=on,wait=off", debugger::socket());
         }
         let mut arguments: Vec<_> = words.split_whitespace().map(OsString::from).collect();
-        arguments.extend(["-kernel".into(), self.image.vmlinux.clone().into()]);
+        arguments.extend(["-kernel".into(), kernel.into()]);
         let mut command_line = kernel_command_line(config, guest, self.host_tsc_khz);
         if !matches!(start, Start::Cold) {
             command_line += " lab.template";
@@ -204,6 +220,10 @@ pub(crate) fn check_kernel_command_lines(config: &Config) -> Result<()> {
 fn kernel_command_line(config: &Config, index: usize, host_tsc_khz: u64) -> String {
     let guest = config.guests[index];
     let mut words: Vec<_> = KERNEL_OPTIONS.iter().map(|&it| it.to_owned()).collect();
+    words.push(match config.kernel {
+        Kernel::Arm64 => "console=ttyAMA0".into(),
+        _ => "console=ttyS0".into(),
+    });
     let tsc_khz = match config.icount {
         true => clock::ICOUNT_TSC_KHZ,
         false => host_tsc_khz,

@@ -3,7 +3,7 @@
 //! The directory that holds one lab's logs, sockets and guest files.
 
 use crate::build::{self, Build, Image};
-use crate::{BadOption, Config, Provider};
+use crate::{BadOption, Config, Kernel, Provider};
 use anyhow::{anyhow, ensure, Context, Result};
 use rustix::fs::{flock, FlockOperation};
 use std::ffi::OsString;
@@ -79,9 +79,9 @@ impl RunDir {
     }
 
     /// Puts the lab's own programs into `/lab`.
-    pub fn stage_tools(&self) -> Result<()> {
+    pub fn stage_tools(&self, kernel: Kernel) -> Result<()> {
         let lab = self.path.join(GUEST_FILES);
-        let agent = build::program("mlxrs-lab-agent", "mlxrs-lab-agent")?;
+        let agent = build::guest_program(kernel, "mlxrs-lab-agent", "mlxrs-lab-agent")?;
         copy(&agent, &lab.join("lab-agent"))?;
         for name in ["lab-barrier", "lab-exec", "lab-rsh", "lab-fabric"] {
             symlink("lab-agent", lab.join(name))?;
@@ -110,10 +110,10 @@ impl RunDir {
         Ok((name, modules))
     }
 
-    pub fn make_initramfs(&self, image: &Image) -> Result<()> {
+    pub fn make_initramfs(&self, image: &Image, debian_root: &Path) -> Result<()> {
         let tree = self.path.join(SCRATCH).join("initramfs");
         fs::create_dir_all(tree.join("modules"))?;
-        copy(Path::new("/usr/bin/busybox"), &tree.join("busybox"))?;
+        copy(&debian_root.join("usr/bin/busybox"), &tree.join("busybox"))?;
         write_script(&tree.join("init"), INIT)?;
         for (order, module) in BOOT_MODULES.iter().enumerate() {
             let module = image.modules.join("kernel").join(module);
@@ -163,7 +163,10 @@ pub(crate) fn stage_builds(config: &Config, run: &Path, directory: &str) -> Resu
         let name = "mlxrs.ko";
         build::driver_then(kernel, |it| copy(&it.join(name), &symbols.join(name)))?;
         // The kernel would read the debug information too, which is nine tenths of the file.
-        let mut strip = Command::new("objcopy");
+        let mut strip = Command::new(match config.kernel {
+            Kernel::Arm64 => "llvm-objcopy",
+            _ => "objcopy",
+        });
         strip.arg("--strip-debug").arg(symbols.join(name));
         let stripped = strip.arg(lab.join(name)).status()?;
         ensure!(stripped.success(), "cannot strip {name}");

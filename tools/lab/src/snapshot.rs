@@ -7,7 +7,7 @@
 
 use crate::monitor::Monitor;
 use crate::process::{Health, Launch, STEP_TIMEOUT};
-use crate::qemu::{self, Machine, Start, TEMPLATE};
+use crate::qemu::{Machine, Start, TEMPLATE};
 use crate::run_dir::{INIT, LAB_UP};
 use crate::tail::{last_lines, Tail};
 use crate::{build, Kernel, Stage};
@@ -102,7 +102,7 @@ fn save(machine: &Machine<'_>, guest: usize, run: &Path, log: &Path, file: &Path
     }
     let mut console = Tail::create(log)?;
     let launch = Launch {
-        program: qemu::PROGRAM.as_ref(),
+        program: machine.program().as_ref(),
         arguments: machine.arguments(guest, Start::Template),
         directory: run,
         log: &run.join(format!("{TEMPLATE}.qemu.log")),

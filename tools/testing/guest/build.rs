@@ -31,7 +31,13 @@ fn main() {
         "--output=verbs.rs",
     ];
     run(&out, "bindgen", &bindgen);
-    run(&out, "gcc", &["-O1", "-fPIC", "-c", "inline.c"]);
+    // `scripts/arm64` names a cross compiler, with its options.
+    let compiler = env::var("GUEST_CC")
+        .ok()
+        .filter(|_| env::var("TARGET") != env::var("HOST"));
+    let mut words: Vec<_> = compiler.as_deref().unwrap_or("gcc").split(' ').collect();
+    words.extend(["-O1", "-fPIC", "-c", "inline.c"]);
+    run(&out, words[0], &words[1..]);
     run(&out, "ar", &["rcs", "libinline.a", "inline.o"]);
     println!("cargo::rerun-if-changed={HEADER}");
     println!("cargo::rustc-link-search={}", out.to_string_lossy());

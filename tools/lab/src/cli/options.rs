@@ -361,6 +361,7 @@ mod tests {
             ("--memory 9999999G", "too large"),
             ("--timeout 0", "--timeout"),
             ("--icount --cpus 2", "cannot be used with"),
+            ("--kernel arm64 --iommu", "--iommu is only for x86-64"),
             ("--no-hca --until fabric", "no fabric"),
             ("--share /no/such", "/no/such: no such directory"),
             ("--module-param debug", "NAME=VALUE"),

@@ -31,7 +31,7 @@ fn expect_none(findings: Vec<Finding>) -> Result<()> {
 pub fn test_programs(kernel: Kernel) -> Result<Vec<PathBuf>> {
     let modules = build::module(kernel, "tools/testing/ulp")?;
     Ok(vec![
-        build::program("mlxrs-guest-tests", "verbs-check")?,
+        build::guest_program(kernel, "mlxrs-guest-tests", "verbs-check")?,
         modules.join("mlxrs_test_ulp.ko"),
         modules.join("mlxrs_test_clock.ko"),
     ])

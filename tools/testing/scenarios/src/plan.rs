@@ -4,7 +4,7 @@
 
 use mlxrs_lab::Chip::{self, Arbel, Connectx3, Tavor};
 use mlxrs_lab::Driver::{Rust, C};
-use mlxrs_lab::Kernel::{self, Debug, Stock};
+use mlxrs_lab::Kernel::{self, Arm64, Debug, RtCfi, Stock};
 
 use mlxrs_lab::Provider;
 
@@ -104,6 +104,7 @@ const CARDS: &[(Chip, &[&str])] = &[
             "quirk=cable-events",
             "quirk=blueflame-count",
             "quirk=boot-rom",
+            "quirk=health-buffer",
             "quirk=late-clock-rate",
             "quirk=prefetch",
             "quirk=short-reads",
@@ -317,6 +318,20 @@ pub fn setups() -> Vec<Setup> {
     }));
     setups.extend(provider_setups());
     setups.extend(ethernet_setups());
+    setups.extend(platform_setups());
+    setups
+}
+
+/// The kernels that only `make soak` boots. The C drivers judge the emulator on large pages.
+fn platform_setups() -> Vec<Setup> {
+    let mut setups = Vec::new();
+    for (driver, kernel) in [(Rust, RtCfi), (Rust, Arm64), (C, Arm64)] {
+        setups.extend(CHIPS.map(|chip| Setup::new(&[chip], &[driver], kernel)));
+        setups.extend([&[ETHERNET], WITH_FLOWS].map(|options| Setup {
+            options,
+            ..Setup::new(&[Connectx3], &[driver], kernel)
+        }));
+    }
     setups
 }
 
@@ -383,13 +398,28 @@ pub fn runs(tier: Tier, setup: &Setup, scenario: &Scenario) -> bool {
         && in_matrix(setup, scenario)
         && match tier {
             Tier::Quick => in_quick_list(setup, scenario),
-            Tier::Full => has_its_turn(setup, scenario),
+            Tier::Full => (setup.is_stock() || setup.is_debug()) && has_its_turn(setup, scenario),
             Tier::Soak => true,
         }
 }
 
 fn in_matrix(setup: &Setup, scenario: &Scenario) -> bool {
     if setup.has_our_provider() && !scenario.uses_provider {
+        return false;
+    }
+    // CFI only checks a callback that is called, so it gets more than the core list on one chip.
+    let is_wanted = match setup.kernel {
+        Stock | Debug => true,
+        _ if scenario.tier == Tier::Soak => false,
+        RtCfi => {
+            scenario.core
+                || setup.is_connectx()
+                    && !scenario.sweeps
+                    && (scenario.tier == Tier::Quick || setup.has_interfaces())
+        }
+        Arm64 => scenario.core || setup.has_roce(),
+    };
+    if !is_wanted {
         return false;
     }
     if setup.has_roce() {

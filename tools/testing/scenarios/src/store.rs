@@ -2,6 +2,7 @@
 
 //! Results that are kept for as long as the files on which they depend stay the same.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::{env, io};
@@ -23,10 +24,9 @@ pub struct Store {
 
 /// All that a lab with the C drivers depends on. This program holds the lab and the scenarios.
 fn inputs(kernels: &[Kernel]) -> Result<Vec<PathBuf>> {
-    let mut files = suite::guest_files()?;
-    files.sort();
-    files.push(env::current_exe()?);
+    let mut files = vec![env::current_exe()?];
     for &kernel in kernels {
+        files.extend(BTreeSet::from_iter(suite::guest_files(kernel)?));
         files.extend(build::inputs(kernel)?);
         files.extend(fabric::test_programs(kernel)?);
     }
@@ -59,8 +59,8 @@ impl Store {
         for &kernel in kernels {
             files.push(build::module(kernel, "")?.join("mlxrs.ko"));
         }
-        // A scenario runs its commands.
-        files.push(project.join("README.md"));
+        // Scenarios read these.
+        files.extend(["README.md", "Documentation/parity.md"].map(|it| project.join(it)));
         Self::open(project.join("build/test/journal"), &files)
     }
 

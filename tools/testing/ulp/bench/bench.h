@@ -2,7 +2,7 @@
 #ifndef MLXRS_BENCH_H
 #define MLXRS_BENCH_H
 
-#include <asm/tsc.h>
+#include <linux/timex.h>
 
 #include "../ulp.h"
 
@@ -41,8 +41,13 @@ void bench_report(struct ulp_test *t, const char *name, const struct bench_serie
 /* The instructions that have run, other than in waiting. Under icount each is a tick of the TSC. */
 static __always_inline u64 bench_clock(void)
 {
+#ifdef CONFIG_X86
 	/* bench_spin()'s loop has three. */
 	return rdtsc() - 3 * READ_ONCE(bench_spins);
+#else
+	WARN_ONCE(1, "only an x86-64 guest counts instructions\n");
+	return 0;
+#endif
 }
 
 /*

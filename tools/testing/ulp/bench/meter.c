@@ -33,11 +33,13 @@ void bench_add_activity(struct device *function, struct bench_cost *cost, int si
 static int spin(void *unused)
 {
 	while (!kthread_should_stop()) {
+#ifdef CONFIG_X86
 		asm volatile("1: incq %0; testq %2, %1; jz 1b"
 			     : "+m"(bench_spins)
 			     : "m"(current_thread_info()->flags),
 			       "i"(_TIF_NEED_RESCHED | _TIF_NEED_RESCHED_LAZY)
 			     : "cc");
+#endif
 		schedule();
 	}
 	return 0;

@@ -4,7 +4,6 @@
 //!
 //! Each call goes through the provider's function pointer, as libibverbs' inline functions make it.
 
-use std::arch::x86_64::_rdtsc;
 use std::{hint::black_box, ptr};
 
 use nix::errno::Errno;
@@ -12,10 +11,20 @@ use nix::errno::Errno;
 use super::request::receive_request;
 use super::{check, sys, Cq, Operation, Qp, Result, Sge, Srq};
 
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn read() -> u64 {
+    // SAFETY: Every x86-64 CPU has the counter.
+    unsafe { std::arch::x86_64::_rdtsc() }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn read() -> u64 {
+    panic!("only an x86-64 guest counts instructions")
+}
+
 #[inline(always)]
 fn span(body: impl FnOnce() -> i32) -> (u64, i32) {
-    // SAFETY: Every x86-64 CPU has the counter.
-    let read = || unsafe { _rdtsc() };
     let start = read() as u32;
     let status = body();
     (u64::from((read() as u32).wrapping_sub(start)), status)

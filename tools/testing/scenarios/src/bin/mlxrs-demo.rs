@@ -187,7 +187,7 @@ fn run(Options { chip, link }: Options) -> Result<&'static str> {
             )
         }
     };
-    let fabric = Fabric::boot_with(&setup, true, suite::guest_files()?)?;
+    let fabric = Fabric::boot_with(&setup, true, suite::guest_files(setup.kernel)?)?;
     let logs = fabric.logs();
     let outcome = show(&fabric);
     // A kernel warning explains a failure better than its symptom does.

@@ -10,6 +10,7 @@ use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 
 use anyhow::Result;
+use clap::ValueEnum;
 use mlxrs_lab::{build, Driver, Kernel};
 use rayon::iter::{ParallelBridge, ParallelIterator};
 
@@ -82,7 +83,7 @@ pub fn run(batches: &[Batch<'_>], jobs: Jobs, reuse: bool) -> Result<Report> {
     let scenarios = batches.iter().flat_map(|batch| &batch.scenarios);
     let packages: BTreeSet<_> = scenarios.flat_map(|it| &it.packages).copied().collect();
     build::packages(&Vec::from_iter(packages))?;
-    let mut kernels = vec![Kernel::Stock, Kernel::Debug];
+    let mut kernels = Kernel::value_variants().to_vec();
     kernels.retain(|&kernel| batches.iter().any(|batch| batch.setup.kernel == kernel));
     let memory = Memory {
         journal: Store::journal(&kernels)?,

@@ -35,7 +35,8 @@ impl Session<'_> {
             return Ok(fabric);
         }
         let setup = self.setup;
-        let booted = self.timed(|| Fabric::boot_with(setup, false, suite::guest_files()?));
+        let booted =
+            self.timed(|| Fabric::boot_with(setup, false, suite::guest_files(setup.kernel)?));
         self.boot_failed = booted.is_err();
         booted
     }

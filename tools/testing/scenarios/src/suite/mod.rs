@@ -7,6 +7,7 @@ mod admin;
 mod cards;
 mod debugfs;
 mod defects;
+mod devlink;
 mod ethernet;
 mod exhaustion;
 mod fabric_faults;
@@ -18,6 +19,7 @@ mod kernel;
 mod lifecycle;
 mod links;
 mod network;
+mod operator_view;
 mod overlap;
 mod ports;
 mod programs;
@@ -34,7 +36,7 @@ mod wire;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use mlxrs_lab::build;
+use mlxrs_lab::{build, Kernel};
 
 use crate::fabric::Fabric;
 use crate::setup::Setup;
@@ -207,8 +209,12 @@ impl Scenario {
 }
 
 /// The programs and scripts that only scenarios need in the guests.
-pub fn guest_files() -> Result<Vec<PathBuf>> {
-    let mut files = vec![build::program("mlxrs-socket-check", "socket-check")?];
+pub fn guest_files(kernel: Kernel) -> Result<Vec<PathBuf>> {
+    let mut files = vec![build::guest_program(
+        kernel,
+        "mlxrs-socket-check",
+        "socket-check",
+    )?];
     let scripts = build::project()?.join("tools/testing/scenarios/guest");
     for script in scripts.read_dir()? {
         files.push(script?.path());
@@ -239,6 +245,8 @@ pub fn all() -> Vec<Scenario> {
         exhaustion::scenarios(),
         host::scenarios(),
         lifecycle::scenarios(),
+        devlink::scenarios(),
+        operator_view::scenarios(),
         admin::scenarios(),
         links::scenarios(),
         fabric_faults::scenarios(),

@@ -164,7 +164,7 @@ fn unload(fabric: &Fabric) -> Result<()> {
 }
 
 pub fn record(subject: Subject, driver: Driver) -> Result<String> {
-    let (setup, files) = (subject.setup(driver), suite::guest_files()?);
+    let (setup, files) = (subject.setup(driver), suite::guest_files(Kernel::Stock)?);
     let fabric = Fabric::boot_as(&setup, |config| {
         config.files.extend(files);
         if setup.has_interfaces() {

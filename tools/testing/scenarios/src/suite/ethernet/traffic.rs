@@ -119,7 +119,7 @@ fn beside_infiniband(fabric: &Fabric) -> Result<()> {
 
 /// virtio-net has no offloads here, so Linux's own stack judges each checksum and segment.
 fn against_virtio(shared: &Fabric) -> Result<()> {
-    let files = crate::suite::guest_files()?;
+    let files = crate::suite::guest_files(shared.setup.kernel)?;
     let fabric = Fabric::boot_as(&shared.setup, |config| {
         config.rxe_guests = vec![1];
         config.files.extend(files);
