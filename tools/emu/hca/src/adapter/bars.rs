@@ -159,7 +159,8 @@ impl Adapter {
     }
 
     fn write_doorbell(&mut self, offset: usize, word: u32) -> Checked {
-        let (page, offset) = (offset / PAGE_SIZE, offset % PAGE_SIZE);
+        let size = PAGE_SIZE << self.hca.device.params.init.log_uar_page_size();
+        let (page, offset) = (offset / size, offset % size);
         let reserved = usize::from(self.hca.device.params.caps.reserved_uars())
             + usize::from(self.hca.device.has_quirk(Quirk::ExtraUar));
         require!(page >= reserved, BadDoorbell, "UAR {page} is firmware's");

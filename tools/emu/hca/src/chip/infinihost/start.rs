@@ -59,12 +59,8 @@ impl StartHal for Start {
     }
 
     fn extend_layout(&self, caps: &DeviceCaps, init: &InitHca, layout: &mut IcmLayout) -> Checked {
-        require!(
-            init.log_uar_page_size() == 0,
-            BadParameter,
-            "UAR pages other than 4 KiB are not emulated"
-        );
-        let records_fit = init.log_uars() <= 20 + LOG_UAR_AREA_MIB - PAGE_SHIFT
+        let log_uar_pages = init.log_uars().saturating_add(init.log_uar_page_size());
+        let records_fit = log_uar_pages <= 20 + LOG_UAR_AREA_MIB - PAGE_SHIFT
             && init.log_uar_context_pages() <= 7;
         require!(
             records_fit,
