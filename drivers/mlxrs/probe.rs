@@ -225,7 +225,7 @@ fn start_interrupts<E: EqHal>(
 ) -> Result<Interrupting> {
     let ports = u32::from(hca.caps.dev.ports());
     let vectors = (ports * system::online_cpus()).min(E::MAX_COMPLETION_EQS);
-    let listeners = Listeners::new(&hca.caps, vectors)?;
+    let listeners = Listeners::new(&hca, vectors)?;
     let (interrupts, eqs) =
         Interrupts::<E, _>::new(&hca, &listeners, allow_msix).inspect_err(|&error| {
             if error != ENOLINK {

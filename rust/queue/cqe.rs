@@ -36,6 +36,20 @@ pub fn read(slot: impl Slot, wanted: u8) -> Entry {
     ]
 }
 
+#[inline(always)]
+fn set_tag<S: Slot>(slot: S, tag: u8) {
+    S::dma_release();
+    slot.write(1, 3, u32::from(tag).to_be());
+}
+
+/// Gives an entry that has been read back to the adapter, on a chip that expects that.
+#[inline(always)]
+pub fn release<P: ring::Protocol>(slot: impl Slot) {
+    if let Some(tag) = P::RELEASED {
+        set_tag(slot, tag);
+    }
+}
+
 /// The memory of a CQ or an EQ.
 pub struct Entries<R>(pub R);
 
@@ -65,8 +79,7 @@ impl<R: Ring> ring::Slots for Entries<R> {
 
     #[inline(always)]
     fn set_tag(&mut self, counter: u32, tag: u8) {
-        R::Slot::dma_release();
-        self.0.slot(counter).write(1, 3, u32::from(tag).to_be());
+        set_tag(self.0.slot(counter), tag);
     }
 
     #[inline(always)]

@@ -49,6 +49,13 @@ impl SgList for &[Sge] {
     }
 }
 
+impl SgList for Sge {
+    #[inline(always)]
+    fn entries(self) -> impl DoubleEndedIterator<Item = Sge> + ExactSizeIterator {
+        core::iter::once(self)
+    }
+}
+
 /// Room for the longest packet headers, which have a VLAN tag and IPv6, and for two inline segment
 /// headers among them.
 const MAX_HEADER_WORDS: usize = 5 + Grh::WORDS + UdpHeader::WORDS + Bth::WORDS + Deth::WORDS + 2;
@@ -103,7 +110,7 @@ fn nonempty(sges: impl SgList) -> impl DoubleEndedIterator<Item = Sge> {
 
 /// The entry of a list that has exactly one, as most do, unless it is empty.
 #[inline(always)]
-fn only_entry(sges: impl SgList) -> Option<Sge> {
+pub fn only_entry(sges: impl SgList) -> Option<Sge> {
     let mut entries = sges.entries();
     let is_single = entries.len() == 1;
     entries.next().filter(|sge| is_single && sge.length != 0)
@@ -136,20 +143,28 @@ pub(crate) fn gather(slot: impl Slot, first: usize, sges: impl SgList, reads_ahe
 /// fill the slot is ended by a segment with a special key.
 #[inline(always)]
 pub(crate) fn scatter(slot: impl Slot, first: usize, sges: impl SgList) -> usize {
+    let Some(only) = only_entry(sges) else {
+        return scatter_any(slot, first, sges);
+    };
+    slot.write_unit(first, only.segment());
+    end_list(slot, first.wrapping_add(1));
+    1
+}
+
+#[inline(always)]
+fn end_list(slot: impl Slot, unit: usize) {
+    let last = DataSegment::zeroed().with_key(END_OF_LIST_KEY);
+    slot.write_unit(unit, *last.words());
+}
+
+#[cold]
+#[inline(never)]
+fn scatter_any(slot: impl Slot, first: usize, sges: impl SgList) -> usize {
     let mut unit = first;
-    if let Some(only) = only_entry(sges) {
-        slot.write_unit(unit, only.segment());
+    for sge in nonempty(sges) {
+        slot.write_unit(unit, sge.segment());
         unit = unit.wrapping_add(1);
-    } else {
-        cold_path();
-        for sge in nonempty(sges) {
-            slot.write_unit(unit, sge.segment());
-            unit = unit.wrapping_add(1);
-        }
     }
-    slot.write_unit(
-        unit,
-        *DataSegment::zeroed().with_key(END_OF_LIST_KEY).words(),
-    );
+    end_list(slot, unit);
     unit.wrapping_sub(first)
 }

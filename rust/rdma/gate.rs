@@ -6,17 +6,22 @@
 //! and a process may exit with many thousands of queues. This waits only for actual users.
 
 use crate::bindings;
-use core::ptr::NonNull;
+// The `kernel` crate's atomics are calls into C. Those of `core` will do, as C never sees a gate.
+use core::{
+    ptr::NonNull,
+    sync::atomic::{
+        AtomicU32,
+        Ordering::{
+            AcqRel,
+            Acquire,
+            Relaxed,
+            Release, //
+        }, //
+    }, //
+};
 use kernel::{
     prelude::*,
     sync::{
-        atomic::{
-            Acquire,
-            Atomic,
-            Full,
-            Relaxed,
-            Release, //
-        },
         Arc,
         Completion, //
     }, //
@@ -34,7 +39,7 @@ const AGAIN: u32 = 1 << 28;
 #[pin_data]
 struct Gate {
     /// The flags above, plus the number of calls of [`WeakRef::enter`] in progress.
-    state: Atomic<u32>,
+    state: AtomicU32,
     /// Completed by the last user to leave after revocation.
     #[pin]
     idle: Completion,
@@ -46,7 +51,7 @@ pub(crate) struct Revoker(Arc<Gate>);
 impl Revoker {
     pub(crate) fn new() -> Result<Self> {
         let gate = pin_init!(Gate {
-            state: Atomic::new(EVENTS_OFF),
+            state: AtomicU32::new(EVENTS_OFF),
             idle <- Completion::new(),
         });
         Ok(Self(Arc::pin_init(gate, GFP_KERNEL)?))
@@ -68,12 +73,8 @@ impl Revoker {
 
     /// Lets events through from now on.
     pub(crate) fn enable_events(&self) {
-        let mut state = self.0.state.load(Relaxed);
-        while state & EVENTS_OFF != 0 {
-            match self.0.state.cmpxchg(state, state & !EVENTS_OFF, Release) {
-                Ok(_) => break,
-                Err(current) => state = current,
-            }
+        if self.0.state.load(Relaxed) & EVENTS_OFF != 0 {
+            self.0.state.fetch_and(!EVENTS_OFF, Release);
         }
     }
 
@@ -83,7 +84,7 @@ impl Revoker {
     pub(crate) fn revoke(&self) {
         let gate = &*self.0;
         if gate.state.load(Relaxed) & REVOKED == 0
-            && gate.state.fetch_add(REVOKED, Full) & !EVENTS_OFF != 0
+            && gate.state.fetch_add(REVOKED, AcqRel) & !EVENTS_OFF != 0
         {
             gate.idle.wait_for_completion();
         }
@@ -128,8 +129,8 @@ impl<K> WeakRef<K> {
         let gate = &*self.gate;
         let admitted = gate.state.fetch_add(1, Acquire) & blocked_by == 0;
         let result = admitted.then(|| f(self.raw.as_ptr()));
-        // Fully ordered, so that the last to leave passes on the others' accesses as well.
-        if gate.state.fetch_sub(1, Full) & !EVENTS_OFF == REVOKED | 1 {
+        // It acquires too, so that the last to leave passes on the others' accesses as well.
+        if gate.state.fetch_sub(1, AcqRel) & !EVENTS_OFF == REVOKED | 1 {
             gate.idle.complete_all();
         }
         result
@@ -153,43 +154,43 @@ impl<K> WeakRef<K> {
     /// object must pass the same `f`.
     #[inline(always)]
     pub(crate) fn dispatch_serially(&self, f: impl Fn(*mut K)) {
-        let gate = &*self.gate;
-
-        // Each loop guesses the uncontended state, which saves a load before the `cmpxchg`.
-        let mut state = 0;
-        loop {
-            let flag = if state & RUNNING == 0 { RUNNING } else { AGAIN };
-            match gate.state.cmpxchg(state, state | flag, Full) {
-                Ok(_) if flag == RUNNING => break,
-                Err(current) if current & (REVOKED | EVENTS_OFF) == 0 => state = current,
-                _ => return,
-            }
-        }
-        f(self.raw.as_ptr());
-
-        state = RUNNING;
-        loop {
-            let again = state & (AGAIN | REVOKED) == AGAIN;
-            let next = state & !if again { AGAIN } else { AGAIN | RUNNING };
-            state = match gate.state.cmpxchg(state, next, Full) {
-                Err(current) => current,
-                Ok(_) if again => {
-                    f(self.raw.as_ptr());
-                    next
+        let state = &self.gate.state;
+        let swap = |from, to| state.compare_exchange(from, to, AcqRel, Relaxed).is_ok();
+        if swap(0, RUNNING) || self.start_running() {
+            loop {
+                f(self.raw.as_ptr());
+                if swap(RUNNING, 0) || self.stop_running() {
+                    break;
                 }
-                Ok(_) if next == REVOKED => return gate.idle.complete_all(),
-                Ok(_) => return,
-            };
+            }
         }
     }
 
-    /// Returns the object's address unless it has been revoked, without keeping it valid.
-    #[inline]
-    pub(crate) fn peek(&self) -> Option<NonNull<K>> {
-        // SAFETY: The pointer is valid and aligned, so this is `READ_ONCE()`. `Atomic::load`
-        // would call a C helper for each completion.
-        let state = unsafe { self.gate.state.as_ptr().read_volatile() };
-        (state & REVOKED == 0).then_some(self.raw)
+    /// Returns whether this has set [`RUNNING`]. If another call has, it sets [`AGAIN`].
+    #[cold]
+    #[inline(never)]
+    fn start_running(&self) -> bool {
+        let before = self.gate.state.fetch_update(AcqRel, Relaxed, |state| {
+            let flag = if state & RUNNING == 0 { RUNNING } else { AGAIN };
+            (state & (REVOKED | EVENTS_OFF) == 0).then_some(state | flag)
+        });
+        before.is_ok_and(|state| state & RUNNING == 0)
+    }
+
+    /// Returns whether this has cleared [`RUNNING`]. If another run is due, it clears only [`AGAIN`].
+    #[cold]
+    #[inline(never)]
+    fn stop_running(&self) -> bool {
+        let next = |state: u32| match state & (AGAIN | REVOKED) {
+            AGAIN => state & !AGAIN,
+            _ => state & !(AGAIN | RUNNING),
+        };
+        let update = |state| Some(next(state));
+        let (Ok(before) | Err(before)) = self.gate.state.fetch_update(AcqRel, Relaxed, update);
+        if next(before) == REVOKED {
+            self.gate.idle.complete_all();
+        }
+        next(before) & RUNNING == 0
     }
 }
 

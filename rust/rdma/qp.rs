@@ -18,15 +18,12 @@ use crate::{
         Direction,
         Poster,
         QueueKey,
+        WorkQueues,
         WqParams, //
-        WrIdRing,
     }, //
 };
 use core::cell::Cell;
-use kernel::{
-    prelude::*,
-    sync::Arc, //
-};
+use kernel::prelude::*;
 
 mod attr;
 
@@ -93,13 +90,8 @@ pub struct QpInit<'a, T: ObjectTypes> {
     pub qp_num: u32,
     /// The parameters of each work queue, indexed by [`Direction`].
     wq_params: [WqParams; 2],
-    /// The QP that completions will name. `handle` cannot serve, as the provider can replace it.
-    qp: WeakRef<bindings::ib_qp>,
     pub(crate) queues: Cell<WorkQueues>,
 }
-
-/// The rings that the provider has made for a QP.
-pub(crate) type WorkQueues = [Option<Arc<WrIdRing>>; 4];
 
 /// Raises a queue pair's events. See [Handles](crate#handles).
 #[derive(Clone)]
@@ -131,12 +123,10 @@ impl<T: ObjectTypes> QpInit<'_, T> {
     ) -> Result<(Poster, Completer)> {
         // PANIC: Both arrays have an entry for each direction.
         let params = self.wq_params[direction as usize];
-        let (poster, completer) = WrIdRing::new_pair(self.qp.clone(), params, slots, capacity)?;
         let mut queues = self.queues.take();
-        let free = queues.iter_mut().find(|place| place.is_none());
-        let listed = free.map(|place| *place = Some(poster.ring.clone()));
+        let ends = queues.add(params, slots, capacity);
         self.queues.set(queues);
-        listed.map(|()| (poster, completer)).ok_or(EBUSY)
+        ends
     }
 
     /// # Safety
@@ -174,13 +164,13 @@ impl<T: ObjectTypes> QpInit<'_, T> {
             srq: None,
             indirection_table,
             xrcd: None,
-            qp: weak_ref.clone(),
             handle: QpHandle(weak_ref),
             // SAFETY: `udata` is null or this system call's.
             user: unsafe { User::from_raw(udata) }?,
             cap: QpCap::from_raw(&attr.cap),
             qp_num: 0,
             wq_params: [Direction::Send, Direction::Receive].map(|direction| WqParams {
+                qp,
                 key: QueueKey::new(qp, direction),
                 cq: core::ptr::null_mut(),
                 srq: None,

@@ -3,10 +3,7 @@
 //! Work completions.
 
 use crate::bindings;
-use core::{
-    marker::PhantomData,
-    ptr::NonNull, //
-};
+use core::marker::PhantomData;
 use kernel::prelude::*;
 
 c_enum! {
@@ -124,7 +121,7 @@ pub struct Wc {
     pub flags: WcFlags,
     /// The immediate data, in the CPU's byte order.
     pub immediate: u32,
-    /// The key that a message has invalidated. Either this or `immediate` must be zero.
+    /// The key that a message has invalidated. With [`WcFlag::WithInvalidate`] it replaces `immediate`.
     pub invalidated_key: u32,
     /// The sender's QP number.
     pub src_qp: u32,
@@ -214,7 +211,7 @@ impl Slot<'_, '_> {
     pub(crate) fn fill(
         self,
         cq: *mut bindings::ib_cq,
-        qp: NonNull<bindings::ib_qp>,
+        qp: impl FnOnce() -> *mut bindings::ib_qp,
         wr_id: u64,
         wc: Wc,
     ) {
@@ -231,8 +228,11 @@ impl Slot<'_, '_> {
             (*raw).opcode = wc.opcode as u32;
             (*raw).vendor_err = wc.vendor_err;
             (*raw).byte_len = wc.byte_len;
-            (*raw).qp = qp.as_ptr();
-            (*raw).ex.imm_data = wc.immediate.to_be() | wc.invalidated_key;
+            (*raw).qp = qp();
+            (*raw).ex.imm_data = match wc.flags.contains(WcFlag::WithInvalidate) {
+                true => wc.invalidated_key,
+                false => wc.immediate.to_be(),
+            };
             (*raw).src_qp = wc.src_qp;
             (*raw).slid = wc.slid.into();
             (*raw).wc_flags = u32::from(wc.flags) as c_int;

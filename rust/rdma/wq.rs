@@ -8,7 +8,6 @@
 
 use crate::{
     bindings,
-    gate::WeakRef,
     wc::{
         Slot,
         Wc, //
@@ -66,6 +65,7 @@ pub(crate) type SrqSerial = NonZeroU64;
 /// Where the requests of a queue come from, and where they complete.
 #[derive(Clone, Copy)]
 pub(crate) struct WqParams {
+    pub(crate) qp: *mut bindings::ib_qp,
     pub(crate) key: QueueKey,
     pub(crate) cq: *mut bindings::ib_cq,
     pub(crate) srq: Option<SrqSerial>,
@@ -76,34 +76,35 @@ pub(crate) struct WqParams {
 /// # Invariants
 ///
 /// `ids` has `mask + 1` entries, and `capacity` is no more. The entries from `tail` up to `head`
-/// are of requests that were posted to this queue of `qp`, and have not been reported.
+/// are of requests that were posted to this queue of `qp`, and have not been reported. `cq` is null
+/// once that QP is being destroyed.
+// Posting and polling use one cache line of it, which no other queue shares.
+#[repr(C, align(64))]
 pub(crate) struct WrIdRing {
     ids: KVVec<AtomicU64>,
     mask: u32,
     capacity: u32,
     head: AtomicU32,
     tail: AtomicU32,
-    /// The number of times that the ring has been cleared.
-    clears: AtomicU32,
     /// The CQ whose polls may report the requests, or null for none. Never dereferenced.
     cq: AtomicPtr<bindings::ib_cq>,
+    /// Never dereferenced either.
+    qp: AtomicPtr<bindings::ib_qp>,
     srq: Option<SrqSerial>,
-    qp: WeakRef<bindings::ib_qp>,
+    /// The number of times that the ring has been cleared.
+    clears: AtomicU32,
 }
 
 impl WrIdRing {
-    /// Creates an empty queue, and returns its two ends.
-    pub(crate) fn new_pair(
-        qp: WeakRef<bindings::ib_qp>,
-        params: WqParams,
-        slots: u32,
-        capacity: u32,
-    ) -> Result<(Poster, Completer)> {
+    /// Creates an empty queue, and returns its two ends. They must not be used until it is in the
+    /// QP's [`WorkQueues`].
+    fn new_pair(params: WqParams, slots: u32, capacity: u32) -> Result<(Poster, Completer)> {
         let slots = slots.max(1);
         if !slots.is_power_of_two() || capacity > slots {
             return Err(EINVAL);
         }
-        let mut ids = KVVec::with_capacity(slots as usize, GFP_KERNEL | __GFP_NOWARN)?;
+        // Eight fill a cache line.
+        let mut ids = KVVec::with_capacity(slots.max(8) as usize, GFP_KERNEL | __GFP_NOWARN)?;
         for _ in 0..slots {
             ids.push_within_capacity(AtomicU64::new(0))?;
         }
@@ -117,7 +118,7 @@ impl WrIdRing {
             clears: AtomicU32::new(0),
             cq: AtomicPtr::new(params.cq),
             srq: params.srq,
-            qp,
+            qp: AtomicPtr::new(params.qp),
         };
         let ring = Arc::new(ring, GFP_KERNEL)?;
         let poster = Poster {
@@ -136,10 +137,7 @@ impl WrIdRing {
 
     #[inline(always)]
     fn report(&self, slot: Slot<'_, '_>, wr_id: u64, wc: Wc) {
-        // A QP's consumer expects no completions once it has begun to destroy it.
-        if let Some(qp) = self.qp.peek() {
-            slot.fill(self.cq.load(Relaxed), qp, wr_id, wc);
-        }
+        slot.fill(self.cq.load(Relaxed), || self.qp.load(Relaxed), wr_id, wc);
     }
 
     /// Returns a number that each clearing of the ring changes, or `None` if the ring is empty.
@@ -154,13 +152,53 @@ impl WrIdRing {
     }
 }
 
+/// The rings that the provider has made for a QP. They report nothing once this is dropped, as the
+/// consumer expects no completions when it has begun to destroy the QP.
+#[derive(Default)]
+pub(crate) struct WorkQueues(Option<KBox<Rings>>);
+
+/// Boxed, so that a QP fits an allocation of half the size.
+pub(crate) type Rings = [Option<Arc<WrIdRing>>; 4];
+
+impl WorkQueues {
+    /// Adds an empty queue, and returns its two ends. `EBUSY` if there is no room for another.
+    pub(crate) fn add(
+        &mut self,
+        params: WqParams,
+        slots: u32,
+        capacity: u32,
+    ) -> Result<(Poster, Completer)> {
+        let rings = match &mut self.0 {
+            Some(rings) => rings,
+            none => none.insert(KBox::new(Rings::default(), GFP_KERNEL)?),
+        };
+        let free = rings.iter_mut().find(|place| place.is_none());
+        let free = free.ok_or(EBUSY)?;
+        let (poster, completer) = WrIdRing::new_pair(params, slots, capacity)?;
+        *free = Some(poster.ring.clone());
+        Ok((poster, completer))
+    }
+
+    pub(crate) fn rings(&self) -> &Rings {
+        self.0.as_deref().unwrap_or(const { &[const { None }; 4] })
+    }
+}
+
+impl Drop for WorkQueues {
+    fn drop(&mut self) {
+        for ring in self.rings().iter().flatten() {
+            ring.disable_completions();
+        }
+    }
+}
+
 /// The end of a work queue at which requests go in, from [`QpInit::work_queue`].
 ///
 /// A request has a *counter*, which starts at zero and wraps, and whose low bits select its slot.
 ///
 /// [`QpInit::work_queue`]: crate::qp::QpInit::work_queue
 pub struct Poster {
-    pub(crate) ring: Arc<WrIdRing>,
+    ring: Arc<WrIdRing>,
     key: QueueKey,
     /// Cached from `ring.head`, which only the poster changes, to save a load when posting.
     head: u32,
@@ -182,7 +220,9 @@ impl Poster {
         let outstanding = counter.wrapping_sub(ring.tail.load(Acquire));
         // INVARIANT: There is room.
         (outstanding < ring.capacity).then_some(Place {
-            poster: self,
+            ring,
+            key: &self.key,
+            head: &mut self.head,
             counter,
         })
     }
@@ -210,8 +250,10 @@ impl Poster {
 /// [`SendWrs::post`]: crate::wr::SendWrs::post
 /// [`RecvWrs::post`]: crate::wr::RecvWrs::post
 pub struct Place<'a> {
-    poster: &'a mut Poster,
-    /// A copy of the poster's head, which the compiler would otherwise load after each write to a WQE.
+    // The poster comes in parts, or the compiler would load them again after each write to a WQE.
+    ring: &'a WrIdRing,
+    key: &'a QueueKey,
+    head: &'a mut u32,
     counter: u32,
 }
 
@@ -225,13 +267,12 @@ impl Place<'_> {
     /// Adds the request whose `wr_id` is returned by `take`, which is passed this queue's key.
     #[inline(always)]
     pub(crate) fn fill(self, take: impl FnOnce(QueueKey) -> Option<u64>) -> Result {
-        let Self { poster, counter } = self;
-        let wr_id = take(poster.key).ok_or(EINVAL)?;
+        let wr_id = take(*self.key).ok_or(EINVAL)?;
+        let head = self.counter.wrapping_add(1);
         // INVARIANT: There is room, and the request is this queue's.
-        let (ring, head) = (&*poster.ring, counter.wrapping_add(1));
-        ring.id(counter).store(wr_id, Relaxed);
-        ring.head.store(head, Release);
-        poster.head = head;
+        self.ring.id(self.counter).store(wr_id, Relaxed);
+        self.ring.head.store(head, Release);
+        *self.head = head;
         Ok(())
     }
 }
@@ -250,6 +291,7 @@ impl Completer {
         (skipped < head.wrapping_sub(tail)).then(|| Outstanding {
             ring,
             counter: tail.wrapping_add(skipped),
+            index: index.unwrap_or(tail),
         })
     }
 
@@ -272,6 +314,8 @@ impl Completer {
 pub struct Outstanding<'a> {
     ring: &'a WrIdRing,
     counter: u32,
+    /// It has the same low bits, and is known sooner.
+    index: u32,
 }
 
 impl Outstanding<'_> {
@@ -297,7 +341,7 @@ impl Outstanding<'_> {
     /// is not from a poll of this queue's CQ.
     #[inline(always)]
     pub fn report(self, slot: Slot<'_, '_>, wc: Wc) {
-        let (ring, wr_id) = (self.ring, self.ring.id(self.counter).load(Relaxed));
+        let (ring, wr_id) = (self.ring, self.ring.id(self.index).load(Relaxed));
         self.retire();
         ring.report(slot, wr_id, wc);
     }

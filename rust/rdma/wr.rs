@@ -9,6 +9,7 @@ use crate::{
         ObjectTypes, //
     },
     mr::Access,
+    qp::QpType,
     wq::{
         Direction,
         Place,
@@ -129,7 +130,7 @@ impl RecvWrs<'_> {
     /// # Safety
     ///
     /// The chain at `first` is being posted to `qp` for as long as the result lives. `single` is
-    /// set only if that is one request with one entry.
+    /// set only if that is one request with one entry, which in a receive is not empty.
     #[inline(always)]
     pub(crate) unsafe fn for_qp(
         qp: *mut bindings::ib_qp,
@@ -169,12 +170,14 @@ impl RecvWrs<'_> {
     pub fn first(&self) -> Option<&[Sge]> {
         let wr = NonNull::new(self.cursor.first.cast_mut())?.as_ptr();
         // SAFETY: By the cursor's invariant the request is valid, and so is its list.
-        Some(unsafe {
-            sges(
-                (*wr).sg_list,
-                if self.cursor.single { 1 } else { (*wr).num_sge },
-            )
-        })
+        unsafe {
+            if !self.cursor.single {
+                return Some(sges((*wr).sg_list, (*wr).num_sge));
+            }
+            // The constructors require it, and a provider's test for an empty entry then goes.
+            core::hint::assert_unchecked((*(*wr).sg_list).length != 0);
+            Some(sges((*wr).sg_list, 1))
+        }
     }
 
     #[inline(always)]
@@ -487,8 +490,11 @@ impl<'a, T: ObjectTypes> SendWr<'a, T> {
         // SAFETY: By the invariant the request heads this structure, and its address handle is of
         // this device. The P_Key index is set for QP1.
         unsafe {
+            let ah = layout::data_ptr::<T, _>(NonNull::new((*wr).ah)?.as_ptr());
+            // The compiler would test it again.
+            core::hint::assert_unchecked(!ah.is_null());
             Some(Datagram {
-                ah: &*layout::data_ptr::<T, _>(NonNull::new((*wr).ah)?.as_ptr()),
+                ah: &*ah,
                 remote_qpn: (*wr).remote_qpn,
                 remote_qkey: (*wr).remote_qkey,
                 pkey_index: match qp_type {
@@ -529,6 +535,12 @@ impl<T: ObjectTypes> SendWrs<'_, T> {
             qp_type: unsafe { (*qp).qp_type },
             _chain: PhantomData,
         }
+    }
+
+    /// Returns whether the chain is for that type of QP.
+    #[inline(always)]
+    pub fn is_for(&self, qp_type: QpType) -> bool {
+        self.qp_type == qp_type as bindings::ib_qp_type
     }
 
     /// Returns the first request.

@@ -80,6 +80,17 @@ pub struct Report {
     pub had_pending: bool,
 }
 
+/// What one look at the consumer's slot shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Look {
+    /// The next completion.
+    Completion,
+    /// The end of the stream.
+    Empty,
+    /// Perhaps a seam or a gap, so only [`CompletionRing::peek`] can tell.
+    Unsettled,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Stage {
     /// Nothing is known of the seam.
@@ -113,11 +124,13 @@ enum Cleaning {
 ///
 /// After any call that takes `&mut self`, pass [`CompletionRing::take_progress`] on to the device
 /// before dropping the lock that guards this value.
+// In this order, what each poll reads lies together.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[repr(C)]
 pub struct CompletionRing<P, S> {
     live: Consumer<P, S>,
-    resize: Option<Resize<S>>,
     cleaning: Option<Cleaning>,
+    resize: Option<Resize<S>>,
 }
 
 impl<P: Protocol, S: Slots> CompletionRing<P, S> {
@@ -136,29 +149,44 @@ impl<P: Protocol, S: Slots> CompletionRing<P, S> {
         self.live.slots()
     }
 
+    /// The counter of the consumer's slot.
+    #[inline(always)]
+    pub fn counter(&self) -> u32 {
+        self.live.counter
+    }
+
     /// The next entry's counter in [`CompletionRing::slots`], crossing a seam or a gap if need be.
     ///
     /// A marker that no resize accounts for is returned like any other entry.
     #[inline]
     pub fn peek(&mut self) -> Option<u32> {
+        match self.look() {
+            Look::Completion => Some(self.live.counter),
+            Look::Empty => None,
+            Look::Unsettled => self.peek_across_seam(),
+        }
+    }
+
+    /// Reads the tag of the consumer's slot, once.
+    #[inline(always)]
+    pub fn look(&self) -> Look {
         match self.live.ready_tag(self.live.counter) {
-            Some(tag) if !P::is_marker(tag) => Some(self.live.counter),
-            None if self.ends_where_empty() => None,
-            _ => self.peek_across_seam(),
+            Some(tag) if !P::is_marker(tag) => Look::Completion,
+            None if self.ends_where_empty() => Look::Empty,
+            _ => Look::Unsettled,
         }
     }
 
     /// Like [`CompletionRing::peek`], but finds only a completion on this side of any seam or gap.
     #[inline(always)]
     pub fn peek_near(&self) -> Option<u32> {
-        let counter = self.live.counter;
-        self.live.holds_completion(counter).then_some(counter)
+        (self.look() == Look::Completion).then_some(self.live.counter)
     }
 
     /// Whether [`CompletionRing::peek`] would find nothing, as far as one look can tell.
     #[inline(always)]
     pub fn is_settled_empty(&self) -> bool {
-        self.live.peek().is_none() && self.ends_where_empty()
+        self.look() == Look::Empty
     }
 
     /// Whether an empty slot is sure to be the end of the stream, and not a seam or a gap.
@@ -171,6 +199,14 @@ impl<P: Protocol, S: Slots> CompletionRing<P, S> {
     #[inline]
     pub fn consume(&mut self) {
         self.live.consume();
+    }
+
+    /// The same, if the caller has given the slot any [`Protocol::RELEASED`] tag itself.
+    ///
+    /// That spares one who holds the slot from finding it again, which takes nine instructions.
+    #[inline(always)]
+    pub fn step_past_released(&mut self) {
+        self.live.counter = self.live.counter.wrapping_add(1);
     }
 
     /// Returns what the caller must now tell the device, if anything.

@@ -67,25 +67,25 @@ impl<P: Protocol, S: Slots> Consumer<P, S> {
     }
 
     /// The ring being read.
-    #[inline]
+    #[inline(always)]
     pub fn slots(&self) -> &S {
         &self.slots
     }
 
     /// The counter of the next entry to be read.
-    #[inline]
+    #[inline(always)]
     pub fn counter(&self) -> u32 {
         self.counter
     }
 
     /// The next entry's counter, if the device has written it.
-    #[inline]
+    #[inline(always)]
     pub fn peek(&self) -> Option<u32> {
         self.ready_tag(self.counter).map(|_| self.counter)
     }
 
     /// Steps past the entry that was just peeked at.
-    #[inline]
+    #[inline(always)]
     pub fn consume(&mut self) {
         if let Some(released) = P::RELEASED {
             self.slots.set_tag(self.counter, released);
@@ -94,7 +94,7 @@ impl<P: Protocol, S: Slots> Consumer<P, S> {
     }
 
     /// Returns what the caller must now tell the device, if anything.
-    #[inline]
+    #[inline(always)]
     #[must_use]
     pub fn take_progress(&mut self) -> Option<Progress> {
         let freed = self.counter.wrapping_sub(self.reported);
@@ -105,14 +105,14 @@ impl<P: Protocol, S: Slots> Consumer<P, S> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn ready_tag(&self, counter: u32) -> Option<u8> {
         let tag = self.slots.tag(counter);
         P::is_ready(tag, counter, self.slots.count()).then_some(tag)
     }
 
     /// Whether the slot for `counter` holds a completion, as opposed to nothing or the marker.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn holds_completion(&self, counter: u32) -> bool {
         self.ready_tag(counter)
             .is_some_and(|tag| !P::is_marker(tag))

@@ -19,6 +19,7 @@ pub mod table;
 pub use completion::{
     Carry,
     CompletionRing,
+    Look,
     Refusal,
     Report,
     Switcher,

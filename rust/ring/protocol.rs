@@ -47,7 +47,8 @@ impl Protocol for ConnectX {
 
     #[inline]
     fn is_ready(tag: u8, counter: u32, slots: u32) -> bool {
-        (tag & OWNER != 0) == (counter & slots != 0)
+        // Negating puts the lap in the top bit, which saves two instructions on a comparison of flags.
+        ((counter & slots).wrapping_neg() ^ (u32::from(tag) << 24)) >> 31 == 0
     }
 
     #[inline]

@@ -11,6 +11,8 @@
 //!
 //! C header: [`include/linux/debugfs.h`](srctree/include/linux/debugfs.h)
 
+pub mod lazy;
+
 use crate::pci::Function;
 use core::{
     fmt::Write as _,
@@ -40,7 +42,6 @@ pub type Store<T> = fn(&T, &str) -> Result;
 ///
 /// `dentry` came from debugfs, and may be an error pointer or null. It has not been removed.
 struct Entry {
-    #[cfg_attr(not(CONFIG_DEBUG_FS), expect(dead_code))]
     dentry: *mut bindings::dentry,
     /// Removing a directory removes what is in it, so it has to stay.
     _parent: Option<Dir>,

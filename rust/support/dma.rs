@@ -5,10 +5,12 @@
 //! It is seen as [`Word`]s, which are only accessed with volatile reads and writes. Their bytes are
 //! never swapped. All of it starts zeroed, and keeps its [`Function`] bound.
 
+mod entries;
 mod memory;
 mod pool;
 mod slots;
 
+pub use entries::Entries;
 pub use memory::{
     join,
     load,

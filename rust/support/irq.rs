@@ -7,7 +7,10 @@
 //!
 //! C header: [`include/linux/interrupt.h`](srctree/include/linux/interrupt.h)
 
-use crate::pci::Function;
+use crate::{
+    pci::Function,
+    rcu::Reading, //
+};
 use core::cell::UnsafeCell;
 use kernel::{
     bindings,
@@ -96,7 +99,7 @@ impl Drop for Vectors {
 /// What an interrupt does. It never runs twice at once, and so needs no lock for its own state.
 pub trait Handler: Send + 'static {
     /// Handles an interrupt, in a context that may not sleep.
-    fn handle(&mut self) -> IrqReturn;
+    fn handle(&mut self, reading: Reading<'_>) -> IrqReturn;
 }
 
 /// A handler attached to a vector. Dropping it waits for a running call.
@@ -146,9 +149,12 @@ impl<T: Handler> Registration<T> {
     ///
     /// The IRQ core calls it, with the cookie of a `Registration<T>`.
     unsafe extern "C" fn call(_irq: c_int, cookie: *mut c_void) -> module_bindings::irqreturn {
+        // SAFETY: A handler runs with interrupts off, or in a forced thread with bottom halves off.
+        // Either is a read-side critical section.
+        let reading = unsafe { Reading::new() };
         // SAFETY: The IRQ core marks a line as in progress, and runs its actions one at a time.
         // Only per-CPU lines are exempt, and a PCI vector is none.
-        let result = unsafe { &mut *cookie.cast::<T>() }.handle();
+        let result = unsafe { &mut *cookie.cast::<T>() }.handle(reading);
         module_bindings::irqreturn(result as u32)
     }
 }

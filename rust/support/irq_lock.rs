@@ -31,7 +31,9 @@ macro_rules! new_irq_lock {
 /// # Invariants
 ///
 /// `lock` is initialised, and `value` is only used while it is held.
+// The lock shares a cache line with the start of the value.
 #[pin_data]
+#[repr(C)]
 pub struct IrqLock<T> {
     #[pin]
     lock: Opaque<bindings::spinlock_t>,

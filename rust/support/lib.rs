@@ -18,6 +18,7 @@ pub mod pci;
 pub mod periodic;
 mod ranges;
 mod rate_limit;
+pub mod rcu;
 pub mod sysfs;
 pub mod system;
 mod volatile;

@@ -16,7 +16,6 @@ use crate::{
         Listeners, //
     },
     hca::Hca,
-    registry::Registry,
     rings::{
         self,
         EntryRing, //
@@ -39,7 +38,10 @@ use kernel::{
     pci::IrqType,
     prelude::*,
     str::CString,
-    sync::Arc, //
+    sync::{
+        rcu,
+        Arc, //
+    }, //
 };
 use queue::{
     cqe::{
@@ -57,7 +59,11 @@ use ring::{
 use support::{
     barrier::dma_release,
     cold_path,
-    irq, //
+    irq,
+    rcu::{
+        Reading,
+        Table, //
+    }, //
 };
 
 /// The EQEs that are read before the adapter is told, and so the room that an EQ has to spare.
@@ -106,8 +112,8 @@ struct Eq<E: EqHal, H> {
     eqn: u8,
     /// Its completion vector.
     vector: usize,
-    /// The CQs whose completion events come here.
-    cqs: Arc<Registry<CqListener<H>>>,
+    /// Those of `listeners`, one load nearer.
+    cqs: Arc<Table<CqListener<H>>>,
     listeners: Arc<Listeners<H>>,
     hal: Arc<E>,
     hca: Arc<Hca>,
@@ -118,20 +124,22 @@ impl<E: EqHal, H: CqEvents> Eq<E, H> {
     ///
     /// It stops after one lap. Arming an EQ that is not empty interrupts again at once.
     #[inline(always)]
-    fn drain(&mut self) -> bool {
+    fn drain(&mut self, reading: Reading<'_>) -> bool {
         let mut read = 0u32;
-        while let Some(counter) = self.consumer.peek() {
-            let start = Eqe::from_words(cqe::read(self.consumer.slots().0.slot(counter), 0b11));
+        loop {
+            // Found before the look, whose barrier would have the compiler find it again.
+            let slot = self.consumer.slots().0.slot(self.consumer.counter());
+            let Some(counter) = self.consumer.peek() else {
+                break;
+            };
+            let start = Eqe::from_words(cqe::read(slot, 0b11));
             if start.kind() == EventType::COMPLETION {
                 let cqn = start.object();
                 self.consumer.consume();
                 self.hal.completion_seen(self.eqn, cqn);
-                let listed = self.cqs.with(
-                    cqn,
-                    #[inline(always)]
-                    |cq| cq.fire(),
-                );
-                if listed.is_none() {
+                if let Some(cq) = self.cqs.get(cqn, reading).filter(|cq| cq.eqn == self.eqn) {
+                    cq.fire();
+                } else {
                     cold_path();
                     self.listeners.fire_ethernet(self.vector, cqn);
                 }
@@ -140,7 +148,7 @@ impl<E: EqHal, H: CqEvents> Eq<E, H> {
             } else {
                 let eqe = Eqe::from_words(self.consumer.slots().load(counter));
                 self.consumer.consume();
-                self.listeners.dispatch(&self.hca, eqe);
+                self.listeners.dispatch(&self.hca, eqe, reading);
             }
 
             read = read.wrapping_add(1);
@@ -157,8 +165,8 @@ impl<E: EqHal, H: CqEvents> Eq<E, H> {
 
     /// The same as [`Self::drain`], for callers that do not need a copy of their own.
     #[inline(never)]
-    fn drain_outlined(&mut self) -> bool {
-        self.drain()
+    fn drain_outlined(&mut self, reading: Reading<'_>) -> bool {
+        self.drain(reading)
     }
 
     /// The caller is an interrupt handler or in `while_running`, either of which holds off a reset.
@@ -176,8 +184,8 @@ impl<E: EqHal, H: CqEvents> Eq<E, H> {
 /// An MSI-X vector serves one EQ.
 impl<E: EqHal, H: CqEvents> irq::Handler for Eq<E, H> {
     #[inline(always)]
-    fn handle(&mut self) -> IrqReturn {
-        self.drain();
+    fn handle(&mut self, reading: Reading<'_>) -> IrqReturn {
+        self.drain(reading);
         IrqReturn::Handled
     }
 }
@@ -186,7 +194,7 @@ impl<E: EqHal, H: CqEvents> irq::Handler for Eq<E, H> {
 struct Line<E: EqHal, H>(KVec<Eq<E, H>>);
 
 impl<E: EqHal, H: CqEvents> irq::Handler for Line<E, H> {
-    fn handle(&mut self) -> IrqReturn {
+    fn handle(&mut self, reading: Reading<'_>) -> IrqReturn {
         // The line of an adapter that is not running is masked, so another device has raised it.
         let Some(eq) = self.0.first().filter(|eq| eq.hca.cmd.is_running()) else {
             return IrqReturn::None;
@@ -195,7 +203,7 @@ impl<E: EqHal, H: CqEvents> irq::Handler for Line<E, H> {
         match self
             .0
             .iter_mut()
-            .fold(raised, |ours, eq| eq.drain_outlined() | ours)
+            .fold(raised, |ours, eq| eq.drain_outlined(reading) | ours)
         {
             true => IrqReturn::Handled,
             false => IrqReturn::None,
@@ -247,8 +255,7 @@ impl<E: EqHal, H: CqEvents> Interrupts<E, H> {
         let (function, cmd, eqns) = (hca.function(), &hca.cmd, &hca.limits().eqs);
         let hal = Arc::new(E::new(hca)?, GFP_KERNEL)?;
         let least = Self::CONTROL_EQS + 1;
-        let most =
-            (Self::CONTROL_EQS + u32::try_from(listeners.cqs.len())?).min(eqns.len().try_into()?);
+        let most = (Self::CONTROL_EQS + listeners.vectors).min(eqns.len().try_into()?);
         let vectors = allow_msix
             .then(|| irq::Vectors::new(function, IrqType::MsiX, least, most).ok())
             .flatten()
@@ -311,7 +318,6 @@ impl<E: EqHal, H: CqEvents> Interrupts<E, H> {
             _ => hca.tables.cqs.capacity(),
         };
         let completion_vector = index.saturating_sub(Self::CONTROL_EQS) as usize;
-        let cqs = listeners.cqs.get(completion_vector).ok_or(EINVAL)?;
         let (eqn, vector) = (
             (hca.limits().eqs.start + index).try_into()?,
             msix.then_some(index.try_into()?),
@@ -324,12 +330,13 @@ impl<E: EqHal, H: CqEvents> Interrupts<E, H> {
             consumer: Consumer::new(entries, 0),
             eqn,
             vector: completion_vector,
-            cqs: cqs.clone(),
+            cqs: listeners.cqs.clone(),
             listeners: listeners.clone(),
             hal: hal.clone(),
             hca: hca.clone(),
         };
-        hca.cmd.while_running(|| eq.drain_outlined());
+        hca.cmd
+            .while_running(|| eq.drain_outlined((&rcu::read_lock()).into()));
         Ok(eq)
     }
 

@@ -3,10 +3,7 @@
 //! Passing the adapter's events on to the objects that they name.
 
 use crate::{
-    caps::{
-        Caps,
-        Protocol, //
-    },
+    caps::Protocol,
     client::{
         CqEvents,
         LinkEvents,
@@ -31,9 +28,20 @@ use hca::event::{
 };
 use kernel::{
     prelude::*,
-    sync::Arc, //
+    sync::{
+        rcu,
+        Arc, //
+    }, //
 };
-use support::Volatile;
+use support::{
+    new_irq_lock,
+    rcu::{
+        Reading,
+        Table, //
+    },
+    IrqLock,
+    Volatile, //
+};
 
 const QP_EVENTS: [EventType; 8] = [
     EventType::PATH_MIGRATED,
@@ -95,6 +103,8 @@ pub(crate) fn trace(hca: &Hca, kind: EventType, object: u32) {
 pub struct CqListener<H> {
     /// Who hears of its events.
     pub handler: H,
+    /// The EQ of its completion events. One that comes by another is for an earlier CQ of that number.
+    pub(crate) eqn: u8,
     arm_sequence: Volatile<u32>,
     /// Whether the kernel has armed the CQ since its last event.
     armed: Volatile<u32>,
@@ -102,9 +112,10 @@ pub struct CqListener<H> {
 
 impl<H: CqEvents> CqListener<H> {
     /// Creates the listener of a CQ that has had no event yet.
-    pub fn new(handler: H) -> Self {
+    pub fn new(handler: H, eqn: u8) -> Self {
         Self {
             handler,
+            eqn,
             arm_sequence: Volatile::<u32>::new(1),
             armed: Volatile::default(),
         }
@@ -122,7 +133,7 @@ impl<H: CqEvents> CqListener<H> {
         self.arm_sequence.get()
     }
 
-    /// Delivers a completion event. The caller holds the registry's lock, which leaves one writer.
+    /// Delivers a completion event. While the adapter runs, only the CQ's own EQ does.
     #[inline(always)]
     pub(crate) fn fire(&self) {
         self.armed.set(0);
@@ -152,21 +163,27 @@ fn registries<T>(count: u32, vectors: u32) -> Result<KVec<Arc<Registry<T>>>> {
 }
 
 /// The objects that can have events. One that is not listed is being created or destroyed.
+#[pin_data]
 pub struct Listeners<H> {
-    /// The CQs of each completion vector that there may be, so that vectors share no lock.
-    pub cqs: KVec<Arc<Registry<CqListener<H>>>>,
+    /// The most completion vectors that there may be.
+    pub(crate) vectors: u32,
+    /// The CQs.
+    pub cqs: Arc<Table<CqListener<H>>>,
     /// The QPs, by their index in the QP table.
     pub qps: Arc<Registry<dyn QueueEvents>>,
     /// The SRQs.
     pub srqs: Arc<Registry<dyn QueueEvents>>,
     /// Those of Ethernet ports, if there are any.
     pub ethernet: Option<Arc<EthernetListeners>>,
+    /// Completion handlers expect interrupts to be off, even when no interrupt calls them.
+    #[pin]
+    waking: IrqLock<()>,
 }
 
 impl<H: CqEvents> Listeners<H> {
     /// Creates empty lists, for up to `vectors` completion vectors.
-    pub fn new(caps: &Caps, vectors: u32) -> Result<Arc<Self>> {
-        let limits = &caps.limits;
+    pub fn new(hca: &Hca, vectors: u32) -> Result<Arc<Self>> {
+        let (caps, limits) = (&hca.caps, hca.limits());
         let ethernet = || -> Result<_> {
             let listeners = EthernetListeners {
                 cqs: registries(limits.cqs.end, vectors)?,
@@ -174,24 +191,24 @@ impl<H: CqEvents> Listeners<H> {
             };
             Ok(Arc::new(listeners, GFP_KERNEL)?)
         };
-        let listeners = Self {
-            cqs: registries(limits.cqs.end, vectors)?,
+        let listeners = try_pin_init!(Self {
+            vectors,
+            cqs: Table::new(hca.function(), limits.cqs.end)?,
             ethernet: caps.runs(Protocol::Ethernet).then(ethernet).transpose()?,
             qps: Registry::new(limits.qps.end)?,
             srqs: Registry::new(limits.srqs.end)?,
-        };
-        Ok(Arc::new(listeners, GFP_KERNEL)?)
+            waking <- new_irq_lock!(()),
+        });
+        Arc::pin_init(listeners, GFP_KERNEL)
     }
 
     /// Raises a completion event on each kernel CQ that is armed, in place of a stopped adapter.
     pub fn wake_armed_cqs(&self) {
-        for cqs in &self.cqs {
-            for cqn in cqs.numbers() {
-                cqs.with(cqn, |cq| {
-                    if cq.armed.get() != 0 {
-                        cq.fire();
-                    }
-                });
+        for cqn in self.cqs.numbers() {
+            let guard = rcu::read_lock();
+            let cq = self.cqs.get(cqn, (&guard).into());
+            if let Some(cq) = cq.filter(|cq| cq.armed.get() != 0) {
+                self.waking.with(|()| cq.fire());
             }
         }
     }
@@ -206,7 +223,7 @@ impl<H: CqEvents> Listeners<H> {
 
     /// Passes on any event but a completion.
     #[inline(never)]
-    pub(crate) fn dispatch(&self, hca: &Hca, eqe: Eqe) {
+    pub(crate) fn dispatch(&self, hca: &Hca, eqe: Eqe, reading: Reading<'_>) {
         let (cmd, kind, object) = (&*hca.cmd, eqe.kind(), eqe.object());
         trace(hca, kind, object);
         let tell =
@@ -225,7 +242,7 @@ impl<H: CqEvents> Listeners<H> {
                     "cannot be written"
                 };
                 cmd.warn_ratelimited(fmt!("CQ {} {}", object, what));
-                if let Some(cq) = self.cqs.iter().find_map(|cqs| cqs.get(object)) {
+                if let Some(cq) = self.cqs.get(object, reading) {
                     cq.handler.error();
                 }
                 for cqs in self.ethernet.iter().flat_map(|all| &all.cqs) {

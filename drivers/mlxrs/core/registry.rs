@@ -67,18 +67,6 @@ impl<T: ?Sized> Registry<T> {
         self.with(number, Arc::clone)
     }
 
-    /// The numbers that may be listed, with no lock held between them.
-    pub(crate) fn numbers(&self) -> impl Iterator<Item = u32> + '_ {
-        let exists = |&leaf: &usize| {
-            self.leaves
-                .with(|all| all.get(leaf).is_some_and(Option::is_some))
-        };
-        (0..self.leaves.with(|all| all.len()))
-            .filter(exists)
-            .flat_map(|leaf| leaf * LEAF_ENTRIES..(leaf + 1) * LEAF_ENTRIES)
-            .filter_map(|number| number.try_into().ok())
-    }
-
     /// Lists `object` until the result is dropped. `EBUSY` if the number is listed already.
     pub fn insert(self: &Arc<Self>, number: u32, object: Arc<T>) -> Result<Listing<T>> {
         let (leaf, entry) = split(number);

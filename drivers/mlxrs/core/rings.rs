@@ -24,7 +24,6 @@ use kernel::{
 use queue::{
     cqe::{
         Entries,
-        ENTRY_SIZE,
         ENTRY_UNITS, //
     },
     layout::WqLayout,
@@ -99,36 +98,26 @@ impl Slot for DmaSlot<'_> {
 }
 
 /// A ring whose slots have at least `N` units, so that accesses to those need no check.
-///
-/// `M` lets the adapter reach the slots, if they have a mapping to themselves.
-pub struct DmaRing<const N: usize, M = ()> {
-    /// The mapping, which is dropped before the memory.
-    pub map: M,
-    slots: dma::Slots<N>,
-}
+pub struct DmaRing<const N: usize>(dma::Slots<N>);
 
 impl<const N: usize> DmaRing<N> {
     /// Finds the slots in `pages`, which the caller maps.
     pub(crate) fn new(pages: &Arc<dma::Pages>, placement: dma::Placement) -> Result<Self> {
-        let slots = dma::Slots::new(pages, placement)?;
-        Ok(Self { map: (), slots })
+        dma::Slots::new(pages, placement).map(Self)
     }
 }
 
-impl<const N: usize, M> Ring for DmaRing<N, M> {
-    type Slot<'a>
-        = DmaSlot<'a>
-    where
-        M: 'a;
+impl<const N: usize> Ring for DmaRing<N> {
+    type Slot<'a> = DmaSlot<'a>;
 
     #[inline(always)]
     fn count(&self) -> u32 {
-        self.slots.mask().wrapping_add(1)
+        self.0.count()
     }
 
     #[inline(always)]
     fn slot(&self, counter: u32) -> DmaSlot<'_> {
-        DmaSlot(self.slots.get(counter))
+        DmaSlot(self.0.get(counter))
     }
 }
 
@@ -155,7 +144,25 @@ pub fn work_queue<const N: usize>(
 }
 
 /// The ring of a kernel CQ or an EQ.
-pub type EntryRing = DmaRing<ENTRY_UNITS, RingMap>;
+pub struct EntryRing {
+    /// The mapping, which is dropped before the memory.
+    pub map: RingMap,
+    entries: dma::Entries<ENTRY_UNITS>,
+}
+
+impl Ring for EntryRing {
+    type Slot<'a> = DmaSlot<'a>;
+
+    #[inline(always)]
+    fn count(&self) -> u32 {
+        self.entries.count()
+    }
+
+    #[inline(always)]
+    fn slot(&self, counter: u32) -> DmaSlot<'_> {
+        DmaSlot(self.entries.get(counter))
+    }
+}
 
 /// Allocates `count` slots of `slot_size` bytes, both powers of two, ready for the adapter to fill.
 pub fn entries<P: ring::Protocol>(
@@ -163,16 +170,9 @@ pub fn entries<P: ring::Protocol>(
     count: u32,
     slot_size: u32,
 ) -> Result<Entries<EntryRing>> {
-    let stride = slot_size as usize;
-    let pages = dma::Pages::new(hca.function(), count as usize * stride)?;
-    let placement = dma::Placement {
-        first: stride - ENTRY_SIZE as usize,
-        stride,
-        units: ENTRY_UNITS,
-        count,
-    };
-    let mut entries = Entries(DmaRing {
-        slots: dma::Slots::new(&pages, placement)?,
+    let pages = dma::Pages::new(hca.function(), count as usize * slot_size as usize)?;
+    let mut entries = Entries(EntryRing {
+        entries: dma::Entries::new(&pages, count, slot_size)?,
         map: RingMap::new(hca, &pages, None)?,
     });
     ring::Consumer::<P, _>::prepare(&mut entries);

@@ -7,6 +7,7 @@
 
 use super::{roce, ConnectX, LSO_ROOM};
 use crate::{
+    error::cold_path,
     layout::Transport,
     memory::{Records, Ring, Slot, Uar},
     segment::{self, HeaderWords, SgList, MAX_WQE_UNITS},
@@ -30,10 +31,15 @@ const BLOCK_UNITS: usize = PREFETCH_SIZE / UNIT;
 /// Marks the blocks of `slot` after the first, up to unit `used`, as holding nothing.
 #[inline(always)]
 fn stamp(slot: impl Slot, used: usize) {
-    let mut unit = BLOCK_UNITS;
-    while unit < slot.units() && unit < used {
-        slot.write(unit, 0, STAMP);
-        unit = unit.wrapping_add(BLOCK_UNITS);
+    // Most WQEs have one block or two, for which the loop costs more than the stamp.
+    if used > BLOCK_UNITS {
+        slot.write(BLOCK_UNITS, 0, STAMP);
+    }
+    if used > 2 * BLOCK_UNITS {
+        cold_path();
+        for unit in (2 * BLOCK_UNITS..used.min(slot.units())).step_by(BLOCK_UNITS) {
+            slot.write(unit, 0, STAMP);
+        }
     }
 }
 

@@ -92,6 +92,7 @@ impl Events {
 /// # Safety
 ///
 /// `cq` is valid.
+#[inline]
 pub(crate) unsafe fn is_user(cq: *mut bindings::ib_cq) -> bool {
     // SAFETY: The CQ is valid, and the field never changes.
     !unsafe { (*cq).uobject }.is_null()

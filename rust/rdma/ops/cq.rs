@@ -114,7 +114,7 @@ pub(super) unsafe extern "C" fn poll_cq<T: Provider>(
     entries: c_int,
     array: *mut bindings::ib_wc,
 ) -> c_int {
-    let Ok(room) = u32::try_from(entries) else {
+    let Ok(room @ 1..) = u32::try_from(entries) else {
         return 0;
     };
     // SAFETY: The CQ is initialised.
@@ -122,10 +122,21 @@ pub(super) unsafe extern "C" fn poll_cq<T: Provider>(
     // SAFETY: The array is this poll's output, and has that many entries.
     let mut out = unsafe { Completions::new(cq, array, room) };
     let result = provider.poll_cq(data, &mut out);
-    match (result, room.wrapping_sub(out.room())) {
-        (Err(error), 0) => error.to_errno(),
-        // CAST: It is at most `entries`.
-        (_, filled) => filled as c_int,
+    // CAST: It is at most `entries`.
+    let filled = room.wrapping_sub(out.room()) as c_int;
+    match result {
+        Ok(()) => filled,
+        Err(error) => failed_poll(error, filled),
+    }
+}
+
+/// The completions before an error must not be lost.
+#[cold]
+#[inline(never)]
+fn failed_poll(error: Error, filled: c_int) -> c_int {
+    match filled {
+        0 => error.to_errno(),
+        _ => filled,
     }
 }
 
@@ -139,14 +150,16 @@ pub(super) unsafe extern "C" fn req_notify_cq<T: Provider>(
     // SAFETY: The CQ is initialised.
     let (provider, data) = unsafe { object::borrow::<T, _>(cq) };
     match flags.0 {
-        // The usual flags get a copy of `arm` in which they are constant.
+        // The usual flags get copies of `arm` in which they are constant.
         NEXT_COMP => arm(provider, data, NEXT_COMP),
+        FLAGGED => arm_flagged(provider, data),
         flags => arm_slow(provider, data, flags),
     }
 }
 
 const NEXT_COMP: u32 = bindings::ib_cq_notify_flags::IB_CQ_NEXT_COMP.0;
 const REPORT_MISSED: u32 = bindings::ib_cq_notify_flags::IB_CQ_REPORT_MISSED_EVENTS.0;
+const FLAGGED: u32 = NEXT_COMP | REPORT_MISSED;
 
 #[inline(always)]
 fn arm<T: Provider>(provider: &T, cq: &T::Cq, flags: u32) -> c_int {
@@ -158,6 +171,11 @@ fn arm<T: Provider>(provider: &T, cq: &T::Cq, flags: u32) -> c_int {
         Ok(missed) => missed.into(),
         Err(error) => error.to_errno(),
     }
+}
+
+#[inline(never)]
+fn arm_flagged<T: Provider>(provider: &T, cq: &T::Cq) -> c_int {
+    arm(provider, cq, FLAGGED)
 }
 
 #[inline(never)]

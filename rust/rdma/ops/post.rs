@@ -10,8 +10,10 @@ use crate::wr::{
 use core::hint;
 
 /// Defines the callback `$verb`, which wraps a chain of `$wr` with `$chain` for the provider.
+///
+/// With `$filled`, a request counts as single only if its entry is not empty.
 macro_rules! posting_verb {
-    ($verb:ident, $object:ident, $wr:ident, $chain:path) => {
+    ($verb:ident, $object:ident, $wr:ident, $chain:path, $filled:literal) => {
         /// # Safety
         ///
         /// The [callback contract](super::object#callback-contract) holds.
@@ -22,7 +24,7 @@ macro_rules! posting_verb {
         ) -> c_int {
             /// # Safety
             ///
-            /// These are the verb's arguments. With `SINGLE`, they are one request with one entry.
+            /// These are the verb's arguments. With `SINGLE`, they are one such request.
             #[inline(never)]
             unsafe fn post<T: Provider, const SINGLE: bool>(
                 object: *mut bindings::$object,
@@ -42,9 +44,13 @@ macro_rules! posting_verb {
                 unsafe { wrs.cursor.finish(result, bad_wr) }
             }
 
-            // SAFETY: `first` is null or valid, and these are the verb's arguments.
+            // SAFETY: `first` is null or valid, as is its list, and these are the verb's arguments.
             unsafe {
-                if !first.is_null() && (*first).next.is_null() && (*first).num_sge == 1 {
+                if !first.is_null()
+                    && (*first).next.is_null()
+                    && (*first).num_sge == 1
+                    && (!$filled || (*(*first).sg_list).length != 0)
+                {
                     post::<T, true>(object, first, bad_wr)
                 } else {
                     post::<T, false>(object, first, bad_wr)
@@ -54,6 +60,6 @@ macro_rules! posting_verb {
     };
 }
 
-posting_verb!(post_send, ib_qp, ib_send_wr, SendWrs::for_qp);
-posting_verb!(post_recv, ib_qp, ib_recv_wr, RecvWrs::for_qp);
-posting_verb!(post_srq_recv, ib_srq, ib_recv_wr, RecvWrs::for_srq);
+posting_verb!(post_send, ib_qp, ib_send_wr, SendWrs::for_qp, false);
+posting_verb!(post_recv, ib_qp, ib_recv_wr, RecvWrs::for_qp, true);
+posting_verb!(post_srq_recv, ib_srq, ib_recv_wr, RecvWrs::for_srq, true);

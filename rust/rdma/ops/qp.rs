@@ -9,9 +9,9 @@ use crate::{
     qp::{
         QpChange,
         QpInit,
-        QpState,
-        WorkQueues, //
-    }, //
+        QpState, //
+    },
+    wq::WorkQueues, //
 };
 use core::ops::RangeInclusive;
 
@@ -19,8 +19,8 @@ const MULTICAST_LIDS: RangeInclusive<u16> = 0xc000..=0xfffe;
 
 /// This crate's part of a queue pair.
 pub(crate) struct Private {
-    revoker: Revoker,
     queues: WorkQueues,
+    revoker: Revoker,
 }
 
 layout::impl_kind!(ib_qp => Private, Qp);
@@ -47,7 +47,7 @@ pub(super) unsafe extern "C" fn create_qp<T: Provider>(
         // and the sizes are outputs.
         unsafe {
             let queues = WorkQueues::default();
-            object::init::<T, _>(qp, Private { revoker, queues }, data)?;
+            object::init::<T, _>(qp, Private { queues, revoker }, data)?;
             (*layout::private_ptr(qp)).queues = init.queues.take();
             (*qp).qp_num = init.qp_num;
             init.cap.store(&mut (*attr).cap);
@@ -80,7 +80,7 @@ pub(super) unsafe extern "C" fn modify_qp<T: Provider>(
 
         // After a reset the consumer frees what its `wr_id`s point to, so a ring that the provider
         // did not clear must never report again.
-        let rings = &private.queues;
+        let rings = private.queues.rings();
         let before = rings.each_ref().map(|ring| ring.as_ref()?.generation());
         provider.modify_qp(data, &change)?;
         let mut result = Ok(());

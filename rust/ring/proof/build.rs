@@ -53,13 +53,13 @@ const MUTATIONS: &[Mutation] = &[
     },
     Mutation {
         defect: "FastPathTakesTheMarker",
-        right: "self.live.holds_completion(counter).then_some(counter)",
-        wrong: "self.live.ready_tag(counter).map(|_| counter)",
+        right: "self.live.ready_tag(self.live.counter)",
+        wrong: "self.live.ready_tag(self.live.counter).map(|_| 0)",
     },
     Mutation {
         defect: "FastPathStopsAtTheSeam",
-        right: "self.live.peek().is_none() && self.ends_where_empty()",
-        wrong: "self.live.peek().is_none()",
+        right: "self.ends_where_empty()",
+        wrong: "true",
     },
     Mutation {
         defect: "CleanUpFollowsTraffic",

@@ -126,6 +126,7 @@ impl Buffer {
 /// # Invariants
 ///
 /// `pair` points into `_buffer`.
+#[derive(Clone)]
 pub struct Pair {
     pair: NonNull<Volatile<u64>>,
     _buffer: Arc<Buffer>,

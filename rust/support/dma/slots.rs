@@ -72,10 +72,10 @@ impl<const N: usize> Slots<N> {
         })
     }
 
-    /// One less than the number of slots.
+    /// The number of slots.
     #[inline(always)]
-    pub fn mask(&self) -> u32 {
-        self.mask
+    pub fn count(&self) -> u32 {
+        self.mask.wrapping_add(1)
     }
 
     /// The slot that the low bits of `counter` select. The compiler knows that it has `N` units.

@@ -20,7 +20,7 @@ use crate::{
     },
     debugfs::{
         parse_size,
-        queue_dir, //
+        QueueDir, //
     },
     device::Device,
     events::CqHandler,
@@ -45,7 +45,6 @@ use mlxrs_core::{
         self,
         QueueKind, //
     },
-    registry::Listing,
     rings,
     undo::HwOwned, //
 };
@@ -61,7 +60,13 @@ use rdma::{
     },
     Provider, //
 };
-use support::debugfs::File;
+use support::{
+    debugfs::{
+        DeviceDir,
+        File, //
+    },
+    rcu::Table, //
+};
 
 /// The fields are in the order of teardown.
 struct UserCq {
@@ -88,8 +93,8 @@ impl<C: Chip> Owner<C> {
 /// A CQ as a verbs object.
 pub(crate) struct Cq<C: Chip> {
     /// The debugfs files of a kernel CQ. Dropping them waits for reads and writes in progress.
-    files: Option<KBox<[File; 3]>>,
-    hw: HwOwned<(Listing<CqListener<CqHandler>>, Owner<C>)>,
+    files: Option<QueueDir>,
+    hw: HwOwned<Owner<C>>,
 }
 
 impl<C: Chip> Cq<C> {
@@ -108,15 +113,18 @@ impl<C: Chip> Cq<C> {
         }
         let (slots, cqe_size) = (hca.limits().cq_slots(init.cqe)?, hca.caps.cqe_size());
         let eqn = *device.eqs.completion.get(vector).ok_or(EINVAL)?;
-        let registry = device.listeners.cqs.get(vector).ok_or(EINVAL)?;
 
+        let id = hca.tables.cqs.alloc()?;
+        let cqn = id.get();
+        let listener = CqListener::new(CqHandler(init.handle.clone()), eqn);
+        let (listing, listener) = Table::insert(&device.listeners.cqs, cqn, listener)?;
         let common = CqCommon {
-            listener: Arc::new(CqListener::new(CqHandler(init.handle.clone())), GFP_KERNEL)?,
+            listener,
             totals: device.resizes.clone(),
-            cqn: hca.tables.cqs.alloc()?,
+            _listing: listing,
+            cqn: id,
             hca: hca.clone(),
         };
-        let cqn = common.cqn.get();
         let (ring, doorbells, owner) = match init.user {
             None => {
                 let entries =
@@ -149,7 +157,6 @@ impl<C: Chip> Cq<C> {
             }
         };
 
-        let listing = registry.insert(cqn, owner.common().listener.clone())?;
         let params = CqParams {
             cqn,
             ring,
@@ -161,30 +168,34 @@ impl<C: Chip> Cq<C> {
         };
         let mut cq = Self {
             files: None,
-            hw: mlxrs_core::cq::create(hca, &params, (listing, owner))?,
+            hw: mlxrs_core::cq::create(hca, &params, owner)?,
         };
         init.handle.set_cqe(slots - 1)?;
         match init.user {
             Some(user) => abi::respond_with_number(user.udata, cqn)?,
-            None => cq.files = Some(files(device, cq.kernel()?, init.owner)?),
+            None => {
+                let kernel = cq.kernel()?.clone();
+                let make = move |dir: &DeviceDir| files(dir, &kernel);
+                cq.files = Some(device.files.cqs.add(cqn, init.owner, make)?);
+            }
         }
         Ok(cq)
     }
 
     pub(crate) fn number(&self) -> u32 {
-        self.hw.1.common().cqn.get()
+        self.hw.common().cqn.get()
     }
 
     #[inline]
     pub(crate) fn kernel(&self) -> Result<&Arc<KernelCq<C>>> {
-        match &self.hw.1 {
+        match &*self.hw {
             Owner::Kernel(cq) => Ok(cq),
             Owner::User(_) => refuse_user_queue(),
         }
     }
 
     pub(crate) fn resize_user(&self, entries: u32, caller: &dyn Caller) -> Result {
-        match &self.hw.1 {
+        match &*self.hw {
             Owner::User(cq) => resize::user::<C::Abi>(&cq.common, &cq.ring, entries, caller),
             Owner::Kernel(_) => Err(EINVAL),
         }
@@ -195,18 +206,13 @@ impl<C: Chip> Drop for Cq<C> {
     fn drop(&mut self) {
         // Once the files are gone no resize can start, and the lock waits for one that has.
         self.files = None;
-        if let Owner::Kernel(cq) = &self.hw.1 {
+        if let Owner::Kernel(cq) = &*self.hw {
             drop(cq.requested.lock());
         }
     }
 }
 
-fn files<C: Chip>(
-    device: &Device<C>,
-    cq: &Arc<KernelCq<C>>,
-    owner: Option<&CStr>,
-) -> Result<KBox<[File; 3]>> {
-    let (dir, owner) = queue_dir(&device.files.cqs, cq.common.cqn.get(), owner)?;
+fn files<C: Chip>(dir: &DeviceDir, cq: &Arc<KernelCq<C>>) -> Result<KVec<File>> {
     let resizes = dir.file(c"resizes", cq.clone(), |cq, f| cq.statistics.show(f), None)?;
     let size = dir.file(
         c"size",
@@ -214,5 +220,5 @@ fn files<C: Chip>(
         |cq, f| writeln!(f, "{}", cq.capacity()),
         Some(|cq, text| resize::kernel(cq, parse_size(text)?, Requester::Operator)),
     )?;
-    Ok(KBox::new([owner, resizes, size], GFP_KERNEL)?)
+    Ok(kernel::kvec![resizes, size]?)
 }

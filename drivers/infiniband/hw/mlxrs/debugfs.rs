@@ -6,14 +6,26 @@ use crate::statistics::Statistics;
 use kernel::{
     fmt,
     prelude::*,
+    rbtree::{
+        RBTree,
+        RBTreeNode, //
+    },
     str::CString,
-    sync::Arc, //
+    sync::{
+        new_mutex,
+        Arc,
+        Mutex, //
+    }, //
 };
 use mlxrs_core::{
     caps::Limits,
     hca::Hca, //
 };
 use support::debugfs::{
+    lazy::{
+        Fill,
+        LazyDir, //
+    },
     DeviceDir,
     File, //
 };
@@ -21,8 +33,8 @@ use support::debugfs::{
 /// The files of one adapter. Each kernel CQ and SRQ adds its own.
 pub(crate) struct Files {
     _files: [File; 2],
-    pub(crate) cqs: DeviceDir,
-    pub(crate) srqs: DeviceDir,
+    pub(crate) cqs: QueueDirs,
+    pub(crate) srqs: QueueDirs,
 }
 
 impl Files {
@@ -37,8 +49,8 @@ impl Files {
                 )?,
                 dir.file(c"resizes", resizes.clone(), |all, f| all.show(f), None)?,
             ],
-            cqs: dir.subdir(c"cq")?,
-            srqs: dir.subdir(c"srq")?,
+            cqs: QueueDirs::new(dir, c"cq")?,
+            srqs: QueueDirs::new(dir, c"srq")?,
         })
     }
 }
@@ -71,20 +83,118 @@ fn show_limits(limits: &Limits, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     .try_for_each(|(name, value)| writeln!(f, "{name} {value}"))
 }
 
-/// Creates the directory of queue `number`, and the file in it that names its `owner`.
-pub(crate) fn queue_dir(
-    parent: &DeviceDir,
+/// Creates the files that are particular to a queue.
+type MakeFiles = dyn Fn(&DeviceDir) -> Result<KVec<File>> + Send;
+
+struct Queue {
+    /// Empty until somebody has looked.
+    files: KVec<File>,
+    make: KBox<MakeFiles>,
+    owner: CString,
+}
+
+impl Queue {
+    fn show(&mut self, parent: &DeviceDir, number: u32) -> Result {
+        if self.files.is_empty() {
+            let dir = parent.subdir(&CString::try_from_fmt(fmt!("{}", number))?)?;
+            let mut files = (self.make)(&dir)?;
+            let owner = dir.file(
+                c"owner",
+                CString::try_from(&*self.owner)?,
+                |owner, f| f.write_fmt(fmt!("{}\n", &**owner)),
+                None,
+            )?;
+            files.push(owner, GFP_KERNEL)?;
+            self.files = files;
+        }
+        Ok(())
+    }
+}
+
+struct State {
+    /// The parent of the queues' directories, once somebody has looked into it.
+    visited: Option<DeviceDir>,
+    queues: RBTree<u32, Queue>,
+}
+
+#[pin_data]
+struct Queues {
+    #[pin]
+    state: Mutex<State>,
+}
+
+impl Fill for Queues {
+    fn fill(&self, dir: &DeviceDir) -> Result {
+        let mut state = self.state.lock();
+        for (&number, queue) in &mut state.queues {
+            queue.show(dir, number)?;
+        }
+        state.visited = Some(dir.clone());
+        Ok(())
+    }
+}
+
+/// A directory with one for each kernel queue of a kind.
+///
+/// Those cost as much time and memory as a small queue, so none exists until somebody looks.
+pub(crate) struct QueueDirs {
+    _dir: LazyDir,
+    queues: Arc<Queues>,
+}
+
+impl QueueDirs {
+    fn new(parent: &DeviceDir, name: &CStr) -> Result<Self> {
+        let state = State {
+            visited: None,
+            queues: RBTree::new(),
+        };
+        let queues = Arc::pin_init(pin_init!(Queues { state <- new_mutex!(state) }), GFP_KERNEL)?;
+        Ok(Self {
+            _dir: LazyDir::new(parent, name, queues.clone())?,
+            queues,
+        })
+    }
+
+    /// Adds the directory of queue `number`, with the files that `make` gives and one for its `owner`.
+    pub(crate) fn add(
+        &self,
+        number: u32,
+        owner: Option<&CStr>,
+        make: impl Fn(&DeviceDir) -> Result<KVec<File>> + Send + 'static,
+    ) -> Result<QueueDir> {
+        let queue = Queue {
+            files: KVec::new(),
+            make: KBox::new(make, GFP_KERNEL)?,
+            owner: CString::try_from(owner.unwrap_or_default())?,
+        };
+        let node = RBTreeNode::new(number, queue, GFP_KERNEL)?;
+        // Made before the lock is taken, so that after an error it is dropped without that.
+        let dir = QueueDir {
+            queues: self.queues.clone(),
+            number,
+        };
+        let State { visited, queues } = &mut *self.queues.state.lock();
+        queues.insert(node);
+        if let Some(parent) = visited {
+            queues
+                .get_mut(&number)
+                .ok_or(EINVAL)?
+                .show(parent, number)?;
+        }
+        Ok(dir)
+    }
+}
+
+/// The directory of one queue. Dropping it waits for reads and writes in progress.
+pub(crate) struct QueueDir {
+    queues: Arc<Queues>,
     number: u32,
-    owner: Option<&CStr>,
-) -> Result<(DeviceDir, File)> {
-    let dir = parent.subdir(&CString::try_from_fmt(fmt!("{}", number))?)?;
-    let file = dir.file(
-        c"owner",
-        CString::try_from(owner.unwrap_or_default())?,
-        |owner, f| f.write_fmt(fmt!("{}\n", &**owner)),
-        None,
-    )?;
-    Ok((dir, file))
+}
+
+impl Drop for QueueDir {
+    fn drop(&mut self) {
+        let _removed_without_the_lock = self.queues.state.lock().queues.remove(&self.number);
+    }
 }
 
 /// Reads what was written to a queue's `size` file.

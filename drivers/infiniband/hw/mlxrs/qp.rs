@@ -150,13 +150,13 @@ struct Control {
     /// The state that was last set or seen. The adapter may have moved on to an error state since.
     state: QpState,
     flags: QpFlags,
+    _listing: Listing<dyn QueueEvents>,
 }
 
 /// A QP as a verbs object. The fields are in the order of teardown.
 pub(crate) struct Qp<C: Chip> {
     control: Pin<KBox<Mutex<Control>>>,
     owner: Owner<C>,
-    _listing: Listing<dyn QueueEvents>,
     /// QP0 and QP1 have fixed numbers, and so no ID.
     _id: Option<Id>,
 }
@@ -295,6 +295,7 @@ impl<C: Chip> Qp<C> {
             groups: 0,
             state: QpState::Reset,
             flags: init.flags,
+            _listing: listing,
         };
         let control = KBox::pin_init(new_mutex!(control), GFP_KERNEL)?;
         init.cap = qp_attr::cap(&layout);
@@ -302,7 +303,6 @@ impl<C: Chip> Qp<C> {
         Ok(Self {
             control,
             owner,
-            _listing: listing,
             _id: id,
         })
     }
@@ -325,20 +325,16 @@ impl<C: Chip> Qp<C> {
     }
 
     #[inline(always)]
-    pub(crate) fn post_send(
-        &self,
-        device: &Device<C>,
-        wrs: &mut SendWrs<'_, impl Sender>,
-    ) -> Result {
+    pub(crate) fn post_send(&self, wrs: &mut SendWrs<'_, impl Sender>) -> Result {
         if let Owner::Kernel(qp) = &self.owner {
-            return post::send(device, &qp.queues, wrs);
+            return post::send(&qp.queues, wrs);
         }
         cold_path();
         let Owner::Twinned(qp, twin) = &self.owner else {
             return refuse_user_queue();
         };
         let queues = [&*qp.queues, twin.queues()?];
-        wrs.lend(|wrs| post::send_by_version(device, queues, wrs))
+        wrs.lend(|wrs| post::send_by_version(queues, wrs))
     }
 
     pub(crate) fn attach(&self, device: &Device<C>, gid: Gid, lid: u16) -> Result {

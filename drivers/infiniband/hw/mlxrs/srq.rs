@@ -17,7 +17,7 @@ use crate::{
     datapath::srq::KernelSrq,
     debugfs::{
         parse_size,
-        queue_dir, //
+        QueueDir, //
     },
     device::Device,
     events::SrqHandler,
@@ -50,7 +50,6 @@ use rdma::{
     },
     Provider, //
 };
-use support::debugfs::File;
 
 enum Owner<C: Chip> {
     Kernel(Arc<KernelSrq<C>>),
@@ -67,7 +66,7 @@ struct Resources<C: Chip> {
 /// An SRQ as a verbs object. The fields are in the order of teardown.
 pub(crate) struct Srq<C: Chip> {
     /// The debugfs files of a kernel SRQ. Dropping them waits for reads and writes in progress.
-    files: Option<[File; 2]>,
+    files: Option<QueueDir>,
     hw: HwOwned<Resources<C>>,
 }
 
@@ -137,15 +136,17 @@ impl<C: Chip> Srq<C> {
         Ok(srq)
     }
 
-    fn add_files(&self, device: &Device<C>, owner: Option<&CStr>) -> Result<[File; 2]> {
-        let (dir, owner) = queue_dir(&device.files.srqs, self.number(), owner)?;
-        let size = dir.file(
-            c"size",
-            (self.kernel()?.clone(), device.hca.clone()),
-            |(srq, _), f| writeln!(f, "{}", srq.layout().capacity),
-            Some(|(srq, hca), text| srq.grow(hca, parse_size(text)?, None)),
-        )?;
-        Ok([owner, size])
+    fn add_files(&self, device: &Device<C>, owner: Option<&CStr>) -> Result<QueueDir> {
+        let data = (self.kernel()?.clone(), device.hca.clone());
+        device.files.srqs.add(self.number(), owner, move |dir| {
+            let size = dir.file(
+                c"size",
+                data.clone(),
+                |(srq, _), f| writeln!(f, "{}", srq.layout().capacity),
+                Some(|(srq, hca), text| srq.grow(hca, parse_size(text)?, None)),
+            )?;
+            Ok(kernel::kvec![size]?)
+        })
     }
 
     pub(crate) fn number(&self) -> u32 {

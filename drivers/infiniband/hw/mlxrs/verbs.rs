@@ -360,7 +360,7 @@ impl<C: Chip> Provider for Verbs<C> {
 
     #[inline(always)]
     fn post_send(&self, qp: &Qp<C>, wrs: &mut SendWrs<'_, Self>) -> Result {
-        qp.post_send(&self.device, wrs)
+        qp.post_send(wrs)
     }
 
     #[inline(always)]

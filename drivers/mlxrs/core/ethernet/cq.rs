@@ -60,7 +60,8 @@ impl Cq {
         let entries = rings::entries::<ring::ConnectX>(hca, slots, hca.caps.cqe_size())?;
         let (uar, record, doorbells) =
             records::alloc(hca, &adapter.records, QueueKind::Cq, cqn.get())?;
-        let listener = Arc::new(CqListener::new(handler), GFP_KERNEL)?;
+        let eqn = *adapter.eqs.completion.get(vector).ok_or(EINVAL)?;
+        let listener = Arc::new(CqListener::new(handler, eqn), GFP_KERNEL)?;
         let registry = adapter.listeners.cqs.get(vector).ok_or(EINVAL)?;
         let listing = registry.insert(cqn.get(), listener.clone())?;
         let params = CqParams {
@@ -68,7 +69,7 @@ impl Cq {
             ring: entries.0.map.address(),
             slots,
             doorbells,
-            eqn: *adapter.eqs.completion.get(vector).ok_or(EINVAL)?,
+            eqn,
             error_eqn: adapter.eqs.asynchronous,
             timestamps,
         };

@@ -45,18 +45,20 @@ use support::dma;
 /// The kernel's doorbell records.
 pub struct Queues(Arc<RecordTable>);
 
-/// The doorbell records of one queue. An SRQ has only the first.
+/// The doorbell records of one queue.
 pub struct QueueRecords {
-    counter: RecordEntry,
-    doorbell: Option<RecordEntry>,
+    /// By [`Record`]. An SRQ has only the first, so both are that.
+    memory: [dma::Pair; 2],
+    /// Boxed, to keep them out of the data path's cache lines.
+    _entries: KBox<(RecordEntry, Option<RecordEntry>)>,
 }
 
 impl QueueRecords {
     #[inline(always)]
-    fn get(&self, record: Record) -> Option<&dma::Pair> {
+    fn get(&self, record: Record) -> &dma::Pair {
         match record {
-            Record::Counter => Some(&self.counter.memory),
-            Record::Doorbell => self.doorbell.as_ref().map(|entry| &entry.memory),
+            Record::Counter => &self.memory[0],
+            Record::Doorbell => &self.memory[1],
         }
     }
 }
@@ -64,21 +66,17 @@ impl QueueRecords {
 impl Records for QueueRecords {
     #[inline(always)]
     fn counter(&self) -> u32 {
-        self.counter.memory.halves()[0].get()
+        self.get(Record::Counter).halves()[0].get()
     }
 
     #[inline(always)]
     fn write(&self, record: Record, word: usize, value: u32) {
-        if let Some(memory) = self.get(record) {
-            memory.halves()[word % 2].set(value);
-        }
+        self.get(record).halves()[word % 2].set(value);
     }
 
     #[inline(always)]
     fn write_both(&self, record: Record, [first, second]: [u32; 2]) {
-        if let Some(memory) = self.get(record) {
-            memory.set(dma::join(first, second));
-        }
+        self.get(record).set(dma::join(first, second));
     }
 }
 
@@ -110,7 +108,11 @@ impl QueueHal for Queues {
             counter.index(),
             doorbell.as_ref().map_or(0, RecordEntry::index),
         ];
-        Ok((QueueRecords { counter, doorbell }, names))
+        let records = QueueRecords {
+            memory: [&counter, doorbell.as_ref().unwrap_or(&counter)].map(|it| it.memory.clone()),
+            _entries: KBox::new((counter, doorbell), GFP_KERNEL)?,
+        };
+        Ok((records, names))
     }
 }
 

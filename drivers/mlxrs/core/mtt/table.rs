@@ -47,6 +47,9 @@ use support::{
     Ranges, //
 };
 
+/// The most entries that are written to the card while a reset is held off.
+const WRITES_AT_ONCE: usize = 512;
+
 /// Where the table is, and so how it is written.
 pub(crate) enum Place {
     Icm(IcmTable),
@@ -151,10 +154,14 @@ impl MttTable {
                 dma_wmb();
             }
             Place::Card(memory) => {
-                for (index, entry) in range.entries.clone().zip(entries) {
-                    let (offset, value) = (index as usize * Mtt::SIZE, in_memory(entry));
+                let mut numbered = range.entries.clone().zip(entries);
+                for _ in range.entries.clone().step_by(WRITES_AT_ONCE) {
+                    let write = |(index, entry): (u32, Mtt)| {
+                        memory.write64(index as usize * Mtt::SIZE, u64::from_be(in_memory(entry)));
+                    };
+                    let batch = numbered.by_ref().take(WRITES_AT_ONCE);
                     self.cmd
-                        .while_running(|| memory.write64(offset, u64::from_be(value)))
+                        .while_running(|| batch.for_each(write))
                         .ok_or(EIO)?;
                 }
             }

@@ -81,8 +81,8 @@ impl HwQp {
     ) -> Result<MadeBy> {
         let hal = hca.model.qp;
         let transition = Transition::new(&hca.caps, &self.setup, self.remembered, states, change)?;
-        let (mailbox, (opcode, object)) =
-            (transition.mailbox(hal, &hca.caps)?, transition.command()?);
+        let (opcode, object) = transition.command()?;
+        let mailbox = transition.mailbox(hal, &hca.caps)?;
         let made_by = match hca.cmd.send(Command::on(opcode, object), &mailbox) {
             // A consumer drains a QP by moving it to error, and that must not fail.
             Err(Failure::Dead) if states.1 == QpState::ERROR => MadeBy::Nobody,

@@ -64,6 +64,7 @@ use ring::{
 };
 use support::{
     new_irq_lock,
+    rcu,
     system,
     IrqLock, //
 };
@@ -71,29 +72,34 @@ use support::{
 /// The most CQEs that a resize or a clean handles at a time with interrupts off.
 pub(crate) const STEP_BUDGET: u32 = 16;
 
-/// What kernel and user CQs have alike.
+/// What kernel and user CQs have alike. The fields are in the order of teardown.
 pub(crate) struct CqCommon {
-    pub(crate) listener: Arc<CqListener<CqHandler>>,
+    pub(crate) listener: Arc<rcu::Entry<CqListener<CqHandler>>>,
     /// The resizes of all the adapter's CQs.
     pub(crate) totals: Arc<Statistics>,
+    pub(crate) _listing: rcu::Listing<CqListener<CqHandler>>,
     pub(crate) cqn: Id,
     pub(crate) hca: Arc<Hca>,
 }
 
+#[repr(C)]
 struct Locked<Q: QueueHal> {
-    ring: Consumer<Q>,
     qps: Members<Q>,
+    ring: Consumer<Q>,
 }
 
+// What polling and arming use comes first, in few cache lines.
 #[pin_data]
+#[repr(C)]
 pub(crate) struct KernelCq<Q: QueueHal> {
+    listener: Arc<rcu::Entry<CqListener<CqHandler>>>,
+    doorbell: CqDoorbell<Q::Format, KernelUar, Q::Records>,
     #[pin]
     locked: IrqLock<Locked<Q>>,
     /// The size that the owner last asked for. Its lock also serialises resizes and cleans.
     #[pin]
     pub(crate) requested: Mutex<u32>,
     pub(crate) statistics: Statistics,
-    doorbell: CqDoorbell<Q::Format, KernelUar, Q::Records>,
     pub(crate) common: CqCommon,
 }
 
@@ -109,6 +115,7 @@ impl<Q: QueueHal> KernelCq<Q> {
             qps: Members::with_room(0)?,
         };
         let cq = pin_init!(Self {
+            listener: common.listener.clone(),
             locked <- new_irq_lock!(locked),
             requested <- new_mutex!(requested),
             statistics: Statistics::new(),
@@ -121,11 +128,14 @@ impl<Q: QueueHal> KernelCq<Q> {
     /// Runs `step` under the CQ's lock, and tells the adapter of the slots that it freed.
     #[inline(always)]
     fn locked<R>(&self, step: impl FnOnce(&mut Consumer<Q>, &mut Members<Q>) -> R) -> R {
-        self.locked.with(|Locked { ring, qps }| {
-            let result = step(ring, qps);
-            self.doorbell.report(ring);
-            result
-        })
+        self.locked.with(
+            #[inline(always)]
+            |Locked { ring, qps }| {
+                let result = step(ring, qps);
+                self.doorbell.report(ring);
+                result
+            },
+        )
     }
 
     /// Runs one `step` of a resize.
@@ -143,18 +153,29 @@ impl<Q: QueueHal> KernelCq<Q> {
         if self.doorbell.uar.is_stopped() {
             return out.lend(|out| self.poll_stopped(out));
         }
-        self.locked(|ring, qps| {
-            while let Some(slot) = out.slot() {
-                if poll::take_success(ring, qps, slot).is_some() {
-                    continue;
+        self.locked(
+            #[inline(always)]
+            |ring, qps| {
+                let done = match qps.are_plain() {
+                    true => poll::take_successes::<Q, true>(ring, qps, out),
+                    false if ring.is_settled_empty() => Some(()),
+                    false => out.lend(|out| Self::take_mixed_successes(ring, qps, out)),
+                };
+                match done {
+                    Some(()) => Ok(()),
+                    None => out.lend(|out| self.take_any(ring, qps, out, |wc, _| wc)),
                 }
-                if ring.is_settled_empty() {
-                    break;
-                }
-                return out.lend(|out| self.take_any(ring, qps, out, |wc, _| wc));
-            }
-            Ok(())
-        })
+            },
+        )
+    }
+
+    #[inline(never)]
+    fn take_mixed_successes(
+        ring: &mut Consumer<Q>,
+        qps: &mut Members<Q>,
+        out: &mut Completions<'_>,
+    ) -> Option<()> {
+        poll::take_successes::<Q, false>(ring, qps, out)
     }
 
     /// Polls the CQ of an adapter that has been stopped.
@@ -216,7 +237,7 @@ impl<Q: QueueHal> KernelCq<Q> {
     /// Returns whether completions are waiting, if that was asked.
     #[inline(always)]
     pub(crate) fn arm(&self, notify: Notify) -> bool {
-        let listener = &*self.common.listener;
+        let listener = &**self.listener;
         listener.note_armed();
         // CAST: Only the low two bits are used.
         let sequence = if Q::Format::HAS_ARM_SEQUENCE {
@@ -225,7 +246,15 @@ impl<Q: QueueHal> KernelCq<Q> {
             0
         };
         self.doorbell.arm(sequence, notify.solicited_only);
-        notify.report_missed && self.locked(|ring, _| ring.peek().is_some())
+        notify.report_missed
+            && !self.locked.with(|locked| locked.ring.is_settled_empty())
+            && self.has_completions()
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn has_completions(&self) -> bool {
+        self.with_ring(|ring| ring.peek().is_some())
     }
 
     /// Lets the CQ complete the requests of `queues` through `ends`, until the result is dropped.
@@ -270,6 +299,12 @@ impl<Q: QueueHal> Attachment<Q> {
     /// Removes the CQEs of the QP, which is in reset.
     fn cq_clean(&self) {
         let (qpn, srq) = (self.queues.qpn(), self.queues.srq.as_ref());
+        // Each CQE is of a request that has not come out, so a QP that was drained has none.
+        let is_idle =
+            |_: &mut _, qps: &mut Members<Q>| qps.get(qpn).is_some_and(|it| it.ends.are_idle());
+        if srq.is_none() && self.cq.locked(is_idle) {
+            return;
+        }
         let free_receive = |position| {
             let _never_reported = srq.and_then(|srq| srq.complete(position));
         };

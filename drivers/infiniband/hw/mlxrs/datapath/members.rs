@@ -22,11 +22,19 @@ pub(super) struct Member<Q: QueueHal> {
     pub(super) ends: Completers,
 }
 
+impl<Q: QueueHal> Member<Q> {
+    fn is_plain(&self) -> bool {
+        self.queues.has_plain_receives || self.ends.receive.is_none()
+    }
+}
+
 /// A hash table from QPN to member. Only [`Members::with_room`] allocates, so the rest may run
 /// under a spinlock.
 pub(super) struct Members<Q: QueueHal> {
     slots: KVVec<Slot<Member<Q>>>,
-    count: usize,
+    count: u32,
+    /// How many of them receive datagrams here, or from an SRQ.
+    not_plain: u32,
 }
 
 impl<Q: QueueHal> Members<Q> {
@@ -35,12 +43,22 @@ impl<Q: QueueHal> Members<Q> {
         for _ in 0..2 * count {
             slots.push_within_capacity(None)?;
         }
-        Ok(Self { slots, count: 0 })
+        Ok(Self {
+            slots,
+            count: 0,
+            not_plain: 0,
+        })
     }
 
     #[inline(always)]
     pub(super) fn get(&mut self, qpn: u32) -> Option<&mut Member<Q>> {
         table::get(&mut self.slots, qpn)
+    }
+
+    /// Whether all that receive here have plain receives.
+    #[inline(always)]
+    pub(super) fn are_plain(&self) -> bool {
+        self.not_plain == 0
     }
 
     pub(super) fn iter(&mut self) -> impl Iterator<Item = &mut Member<Q>> {
@@ -59,7 +77,7 @@ impl<Q: QueueHal> Members<Q> {
         member: &mut Option<Member<Q>>,
         spare: &mut Self,
     ) -> Result<(), usize> {
-        let count = self.count + 1;
+        let count = self.count as usize + 1;
         if !self.has_room_for(count) {
             if !spare.has_room_for(count) {
                 return Err(2 * count);
@@ -71,13 +89,18 @@ impl<Q: QueueHal> Members<Q> {
             }
         }
         if let Some(new) = member.take() {
+            let is_plain = new.is_plain();
             *member = table::insert(&mut self.slots, new.queues.qpn(), new).err();
-            self.count += usize::from(member.is_none());
+            self.count += u32::from(member.is_none());
+            self.not_plain += u32::from(member.is_none() && !is_plain);
         }
         Ok(())
     }
 
     pub(super) fn remove(&mut self, qpn: u32) -> Option<Member<Q>> {
-        table::remove(&mut self.slots, qpn).inspect(|_| self.count -= 1)
+        let member = table::remove(&mut self.slots, qpn)?;
+        self.count -= 1;
+        self.not_plain -= u32::from(!member.is_plain());
+        Some(member)
     }
 }

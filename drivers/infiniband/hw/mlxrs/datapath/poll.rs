@@ -13,6 +13,7 @@ use mlxrs_core::{
     records::QueueHal,
     rings::{
         DmaRing,
+        DmaSlot,
         EntryRing, //
     }, //
 };
@@ -41,6 +42,7 @@ use rdma::{
         Outstanding, //
     }, //
 };
+use ring::Look;
 use support::cold_path;
 
 /// The consumer of a kernel CQ.
@@ -61,30 +63,73 @@ fn request<'a, E: Cqe>(
     completer.as_mut()?.find(index)
 }
 
-/// Moves the next completion to `out` if it is a success on this side of any seam, and otherwise
-/// changes nothing. It leaves all that is rare to [`complete`].
+/// Moves completions to `out` until it is full or the ring is empty. It gives `None` as soon as the
+/// next is not a success on this side of any seam, and so leaves all that is rare to [`complete`].
+///
+/// With `PLAIN`, every QP [has plain receives](super::qp::Queues::has_plain_receives).
 #[inline(always)]
-pub(super) fn take_success<Q: QueueHal>(
+pub(super) fn take_successes<Q: QueueHal, const PLAIN: bool>(
     ring: &mut Consumer<Q>,
     qps: &mut Members<Q>,
+    out: &mut Completions<'_>,
+) -> Option<()> {
+    // Gives the next CQE, and a copy of just its first word, or returns.
+    macro_rules! next {
+        () => {{
+            let entry = ring.slots().0.slot(ring.counter());
+            match ring.look() {
+                Look::Completion => (entry, cqe::read(entry, 1)),
+                Look::Empty => return Some(()),
+                Look::Unsettled => return None,
+            }
+        }};
+    }
+
+    let (mut entry, mut start) = next!();
+    loop {
+        // Completions of one QP tend to come together, and that word has the QPN.
+        let (member, [first, ..]) = (qps.get(CqeOf::<Q>::new(start).origin().qpn)?, start);
+        while start[0] == first {
+            report_success::<Q, PLAIN>(member, entry, out.slot()?)?;
+            cqe::release::<<Q::Format as CqFormat>::Protocol>(entry);
+            ring.step_past_released();
+            if out.room() == 0 {
+                return Some(());
+            }
+            (entry, start) = next!();
+        }
+    }
+}
+
+/// Reports the request that `entry` names if that has succeeded, and otherwise changes nothing.
+#[inline(always)]
+fn report_success<Q: QueueHal, const PLAIN: bool>(
+    Member { queues, ends }: &mut Member<Q>,
+    entry: DmaSlot<'_>,
     out: Slot<'_, '_>,
 ) -> Option<()> {
     // The compiler cannot drop or delay a read of a CQE, so each word is read only if it is needed.
-    let entry = ring.slots().0.slot(ring.peek_near()?);
-    let qpn = CqeOf::<Q>::new(cqe::read(entry, 1)).origin().qpn;
-    let Member { queues, ends } = qps.get(qpn)?;
     let cqe = CqeOf::<Q>::new(cqe::read(entry, CqeOf::<Q>::CONNECTED_WORDS));
-    let (receive, named) = (&queues.receive.wq.layout, CqeOf::<Q>::NAMES_RECEIVES);
+    let (send, receive) = (&queues.send.wq.layout, &queues.receive.wq.layout);
+    let named = CqeOf::<Q>::NAMES_RECEIVES;
 
     // Each branch has a `report` of its own, which writes constants for the fields that it lacks.
     if cqe.is_successful_send() {
-        let wc = wc::sent(&cqe)?;
-        request(&queues.send.wq.layout, &mut ends.send, &cqe, true)?.report(out, wc);
-    } else if queues.has_plain_receives {
+        if let Some(wc) = wc::sent_message(&cqe) {
+            request(send, &mut ends.send, &cqe, true)?.report(out, wc);
+        } else {
+            let wc = wc::sent(&cqe)?;
+            request(send, &mut ends.send, &cqe, true)?.report(out, wc);
+        }
+    } else if PLAIN || queues.has_plain_receives {
         let wc = wc::received(&cqe)?;
         request(receive, &mut ends.receive, &cqe, named)?.report(out, wc);
+    } else if queues.srq.is_none() && !wc::is_on_roce(queues) {
+        let cqe = CqeOf::<Q>::new(cqe::read(entry, u8::MAX));
+        let wc = wc::received_datagram::<Q>(&cqe)?;
+        request(receive, &mut ends.receive, &cqe, named)?.report(out, wc);
     } else {
-        // Datagrams and SRQs are not rare, but this gives the other two branches the registers.
+        // RoCE and SRQs are not rare, but this gives the other branches the registers.
         cold_path();
         let cqe = CqeOf::<Q>::new(cqe::read(entry, u8::MAX));
         let wc = wc::received_on(&cqe, queues)?;
@@ -96,7 +141,6 @@ pub(super) fn take_success<Q: QueueHal>(
             None => request(receive, &mut ends.receive, &cqe, named)?.report(out, wc),
         }
     }
-    ring.consume();
     Some(())
 }
 

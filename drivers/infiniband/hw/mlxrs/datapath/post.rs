@@ -15,7 +15,6 @@ use super::{
 };
 use crate::{
     ah::Ah,
-    device::Device,
     mr::Mr,
     region::rights, //
 };
@@ -33,6 +32,7 @@ use queue::{
     },
     segment::{
         self,
+        only_entry,
         Sge, //
     },
     send::{
@@ -52,6 +52,7 @@ use queue::{
     }, //
 };
 use rdma::{
+    qp::QpType,
     wq::{
         Place,
         Poster, //
@@ -104,37 +105,35 @@ fn admit<'a>(poster: &'a mut Poster, layout: &WqLayout, sges: usize) -> Result<P
 }
 
 #[inline(always)]
-pub(crate) fn send<Q: QueueHal>(
-    device: &Device<Q>,
-    queues: &Queues<Q>,
-    wrs: &mut SendWrs<'_, impl Sender>,
-) -> Result {
-    queues.send_lock.with(
-        #[inline(always)]
-        |state| match queues.send.transport {
-            Transport::Rc | Transport::Uc => {
-                send_chain(Kind::Connected, device, queues, state, wrs)
-            }
-            Transport::Ud => send_chain(Kind::Datagram, device, queues, state, wrs),
-            Transport::Smi | Transport::Gsi => send_chain(Kind::Packet, device, queues, state, wrs),
-            Transport::XrcInitiator | Transport::XrcTarget | Transport::RawPacket => Err(EINVAL),
-        },
-    )
+pub(crate) fn send<Q: QueueHal>(queues: &Queues<Q>, wrs: &mut SendWrs<'_, impl Sender>) -> Result {
+    if wrs.is_for(QpType::Rc) {
+        send_chain(Kind::Connected, queues, wrs)
+    } else if wrs.is_for(QpType::Ud) {
+        send_chain(Kind::Datagram, queues, wrs)
+    } else {
+        wrs.lend(|wrs| send_on_rarer_qp(queues, wrs))
+    }
+}
+
+#[inline(never)]
+fn send_on_rarer_qp<Q: QueueHal>(queues: &Queues<Q>, wrs: &mut SendWrs<'_, impl Sender>) -> Result {
+    match queues.send.transport {
+        Transport::Uc => send_chain(Kind::Connected, queues, wrs),
+        Transport::Smi | Transport::Gsi => send_chain(Kind::Packet, queues, wrs),
+        _ => Err(EINVAL),
+    }
 }
 
 /// Posts to a QP1 that has a send queue for each version of RoCE.
 #[inline(never)]
 pub(crate) fn send_by_version<Q: QueueHal>(
-    device: &Device<Q>,
     [v1, v2]: [&Queues<Q>; 2],
     wrs: &mut SendWrs<'_, impl Sender>,
 ) -> Result {
     while let Some(wr) = wrs.first() {
         let route = wr.datagram().and_then(|to| to.ah.attr.roce);
         let is_v2 = route.is_some_and(|route| route.source.is_v2);
-        let queues = if is_v2 { v2 } else { v1 };
-        let post = |state: &mut _| send_chain(Kind::OnePacket, device, queues, state, wrs);
-        queues.send_lock.with(post)?;
+        send_chain(Kind::OnePacket, if is_v2 { v2 } else { v1 }, wrs)?;
     }
     Ok(())
 }
@@ -142,22 +141,24 @@ pub(crate) fn send_by_version<Q: QueueHal>(
 #[inline(always)]
 fn send_chain<Q: QueueHal>(
     kind: Kind,
-    device: &Device<Q>,
     queues: &Queues<Q>,
-    state: &mut SendState,
     wrs: &mut SendWrs<'_, impl Sender>,
 ) -> Result {
-    let mut batch = Batch::new(state.poster.head());
-    let result = commit_sends(kind, device, queues, state, wrs, &mut batch);
-    queues.send.ring(&mut batch, &queues.doorbells);
-    result
+    queues.send_lock.with(
+        #[inline(always)]
+        |state| {
+            let mut batch = Batch::new(state.poster.head());
+            let result = commit_sends(kind, queues, state, wrs, &mut batch);
+            queues.send.ring(&mut batch, &queues.doorbells);
+            result
+        },
+    )
 }
 
 /// Adds requests to `batch`, up to the first that is refused.
 #[inline(always)]
 fn commit_sends<Q: QueueHal>(
     kind: Kind,
-    device: &Device<Q>,
     queues: &Queues<Q>,
     state: &mut SendState,
     wrs: &mut SendWrs<'_, impl Sender>,
@@ -168,15 +169,46 @@ fn commit_sends<Q: QueueHal>(
         let place = admit(&mut state.poster, &send.wq.layout, wr.sges().len())?;
         let counter = place.counter();
         let slot = send.wq.slot(counter);
-        let wqe = match kind {
-            Kind::Connected => connected(queues, slot, wr),
-            Kind::Datagram => datagram(queues, slot, wr),
-            Kind::Packet | Kind::OnePacket => {
-                packet(device, queues, &mut state.special, counter, wr)
+        // Each use has a copy of its own, in which most of the `Wqe` is constant.
+        macro_rules! commit {
+            ($wqe:expr) => {{
+                let wqe = $wqe;
+                wrs.post(place)?;
+                send.commit(batch, (counter, slot), wqe, &queues.doorbells);
+            }};
+        }
+
+        // The usual requests are built here. A call for the others leaves these the registers.
+        let usual =
+            || only_entry(Sges(wr.sges())).map(|sge| send.builder(slot, sge, wr.flags().into()));
+        match kind {
+            Kind::Connected => {
+                if let SendOp::Send = wr.op() {
+                    if let Some(wqe) = usual() {
+                        commit!(wqe.send(None));
+                        continue;
+                    }
+                } else if let SendOp::RdmaWrite(buffer) = wr.op() {
+                    if let Some(wqe) = usual() {
+                        commit!(wqe.write(remote(buffer), None));
+                        continue;
+                    }
+                }
+                commit!(in_registers(connected(queues, slot, wr)?));
             }
-        }?;
-        wrs.post(place)?;
-        send.commit(batch, (counter, slot), wqe, &queues.doorbells);
+            Kind::Datagram => {
+                if let SendOp::Send = wr.op() {
+                    if let Some(wqe) = usual() {
+                        commit!(wqe.send_to(destination(wr)?, None));
+                        continue;
+                    }
+                }
+                commit!(in_registers(datagram(queues, slot, wr)?));
+            }
+            Kind::Packet | Kind::OnePacket => {
+                commit!(packet(queues, &mut state.special, counter, wr)?);
+            }
+        }
         if matches!(kind, Kind::OnePacket) {
             break;
         }
@@ -230,8 +262,8 @@ fn in_registers(
     }
 }
 
-/// Builds a WQE of an RC or UC QP.
-#[inline(always)]
+/// Builds any WQE of an RC or UC QP.
+#[inline(never)]
 fn connected<Q: QueueHal>(
     queues: &Queues<Q>,
     slot: DmaSlot<'_>,
@@ -239,47 +271,24 @@ fn connected<Q: QueueHal>(
 ) -> Result<Wqe> {
     let wqe = builder(queues, slot, wr);
     Ok(match wr.op() {
-        SendOp::Send => wqe.send(None),
-        SendOp::SendWithImm(immediate) => wqe.send(Some(immediate)),
-        SendOp::RdmaWrite(buffer) => wqe.write(remote(buffer), None),
-        SendOp::RdmaWriteWithImm(buffer, immediate) => wqe.write(remote(buffer), Some(immediate)),
-        SendOp::RdmaRead(buffer) => wqe.read(remote(buffer))?,
-        SendOp::RegMr(_) => in_registers(fast_register(queues, slot, wr)?),
-        _ => in_registers(rarer_connected(queues, slot, wr)?),
-    })
-}
-
-/// Storage ULPs register for each I/O, so this is kept apart from the bulk of the rarer operations.
-#[inline(never)]
-fn fast_register<Q: QueueHal>(
-    queues: &Queues<Q>,
-    slot: DmaSlot<'_>,
-    wr: SendWr<'_, impl Sender>,
-) -> Result<Wqe> {
-    let SendOp::RegMr(request) = wr.op() else {
-        return Err(EINVAL);
-    };
-    let region = FastRegister {
-        key: request.key,
-        access: rights(request.access),
-        page_list: request.mr.page_list()?.address(),
-        iova: request.iova,
-        length: request.length,
-        page_shift: request.page_size.trailing_zeros(),
-    };
-    let wqe = builder(queues, slot, wr);
-    Ok(Q::Format::extended(wqe, Extended::FastRegister(region))?)
-}
-
-/// The other operations of a connection. They are not inlined, so the usual ones get the registers.
-#[inline(never)]
-fn rarer_connected<Q: QueueHal>(
-    queues: &Queues<Q>,
-    slot: DmaSlot<'_>,
-    wr: SendWr<'_, impl Sender>,
-) -> Result<Wqe> {
-    let wqe = builder(queues, slot, wr);
-    Ok(match wr.op() {
+        SendOp::Send => Ok(wqe.send(None)),
+        SendOp::SendWithImm(immediate) => Ok(wqe.send(Some(immediate))),
+        SendOp::RdmaWrite(buffer) => Ok(wqe.write(remote(buffer), None)),
+        SendOp::RdmaWriteWithImm(buffer, immediate) => {
+            Ok(wqe.write(remote(buffer), Some(immediate)))
+        }
+        SendOp::RdmaRead(buffer) => wqe.read(remote(buffer)),
+        SendOp::RegMr(request) => {
+            let region = FastRegister {
+                key: request.key,
+                access: rights(request.access),
+                page_list: request.mr.page_list()?.address(),
+                iova: request.iova,
+                length: request.length,
+                page_shift: request.page_size.trailing_zeros(),
+            };
+            Q::Format::extended(wqe, Extended::FastRegister(region))
+        }
         SendOp::CompareSwap {
             remote: word,
             compare,
@@ -321,38 +330,25 @@ fn destination<'a>(wr: SendWr<'a, impl Sender>) -> Result<Datagram<'a>> {
     })
 }
 
-/// Builds a WQE of a UD QP.
-#[inline(always)]
+/// Builds any WQE of a UD QP.
+#[inline(never)]
 fn datagram<Q: QueueHal>(
     queues: &Queues<Q>,
     slot: DmaSlot<'_>,
     wr: SendWr<'_, impl Sender>,
 ) -> Result<Wqe> {
-    let to = destination(wr)?;
-    Ok(match wr.op() {
-        SendOp::Send => builder(queues, slot, wr).send_to(to, None),
-        SendOp::SendWithImm(immediate) => builder(queues, slot, wr).send_to(to, Some(immediate)),
-        _ => in_registers(large_send(queues, slot, wr)?),
-    })
-}
-
-#[inline(never)]
-fn large_send<Q: QueueHal>(
-    queues: &Queues<Q>,
-    slot: DmaSlot<'_>,
-    wr: SendWr<'_, impl Sender>,
-) -> Result<Wqe> {
-    let SendOp::Lso { header, mss } = wr.op() else {
-        return Err(EINVAL);
-    };
-    let wqe = builder(queues, slot, wr);
-    Ok(Q::Format::lso(wqe, destination(wr)?, header, mss)?)
+    let (wqe, to) = (builder(queues, slot, wr), destination(wr)?);
+    match wr.op() {
+        SendOp::Send => Ok(wqe.send_to(to, None)),
+        SendOp::SendWithImm(immediate) => Ok(wqe.send_to(to, Some(immediate))),
+        SendOp::Lso { header, mss } => Ok(Q::Format::lso(wqe, to, header, mss)?),
+        _ => Err(EINVAL),
+    }
 }
 
 /// Builds the WQE for `counter` on QP0 or QP1, which holds a whole packet.
 #[inline(never)]
 fn packet<Q: QueueHal>(
-    device: &Device<Q>,
     queues: &Queues<Q>,
     special: &mut Special,
     counter: u32,
@@ -364,7 +360,7 @@ fn packet<Q: QueueHal>(
         return Err(EIO);
     }
     let is_smi = queues.send.transport == Transport::Smi;
-    let (headers, route) = special.headers(&device.hca, &device.client, is_smi, &wr)?;
+    let (headers, route) = special.headers(&queues.hca, &queues.client, is_smi, &wr)?;
     let headers = headers.words();
 
     let mut copy = Sge::default();
@@ -416,7 +412,9 @@ fn commit_receives<Q: QueueHal>(
     let receive = &queues.receive;
     while let Some(sges) = wrs.first() {
         let place = admit(poster, &receive.wq.layout, sges.len())?;
-        let segments = receive.write(place.counter(), Sges(sges));
+        // Asked for again, as the compiler forgets what it knew of the list while finding room.
+        let sges = Sges(wrs.first().ok_or(EINVAL)?);
+        let segments = receive.write(place.counter(), sges);
         wrs.post(place)?;
         receive.commit(batch, segments, &queues.doorbells);
     }

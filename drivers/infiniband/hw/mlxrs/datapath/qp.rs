@@ -6,13 +6,17 @@ use super::{
     packet::Special,
     srq::KernelSrq, //
 };
-use crate::device::Device;
+use crate::{
+    device::Device,
+    events::Client, //
+};
 use kernel::{
     prelude::*,
     sync::Arc, //
 };
 use mlxrs_core::{
     address::DoorbellAddress,
+    hca::Hca,
     pd::Pd,
     records::{
         self,
@@ -73,28 +77,41 @@ pub(crate) struct Completers {
     pub(crate) receive: Option<Completer>,
 }
 
+impl Completers {
+    /// Whether every request has come out.
+    pub(super) fn are_idle(&mut self) -> bool {
+        let mut ends = [&mut self.send, &mut self.receive].into_iter().flatten();
+        ends.all(|end| end.find(None).is_none())
+    }
+}
+
 /// The part of a kernel QP that posting and polling use. The fields are in the order of teardown.
+// That order also keeps what each side uses together, in few cache lines.
 #[pin_data]
+#[repr(C)]
 pub(crate) struct Queues<Q: QueueHal> {
+    #[pin]
+    pub(super) send_lock: IrqLock<SendState>,
+    pub(super) send: SendQueue<Q::Format, DmaRing<MIN_SEND_UNITS>>,
+    pub(super) doorbells: Doorbells<KernelUar, Q::Records>,
+    #[pin]
+    pub(super) receive_lock: IrqLock<Poster>,
+    pub(super) receive: ReceiveQueue<Q::Format, DmaRing<1>>,
     /// The QP is connected and has no SRQ, which is the case that polling is fastest for.
     pub(super) has_plain_receives: bool,
     /// Not zero if its port is an Ethernet port. That is settled before it can receive.
     pub(crate) is_on_roce: Volatile<u32>,
+    pub(crate) srq: Option<Arc<KernelSrq<Q>>>,
     /// The key that reaches all bus addresses in the QP's PD.
     pub(super) local_dma_lkey: u32,
     /// Copied from the QP's layout.
     pub(super) packet_headers: Option<u32>,
-    pub(super) send: SendQueue<Q::Format, DmaRing<MIN_SEND_UNITS>>,
-    pub(super) receive: ReceiveQueue<Q::Format, DmaRing<1>>,
-    pub(crate) srq: Option<Arc<KernelSrq<Q>>>,
     pub(crate) handle: QpHandle,
-    #[pin]
-    pub(super) send_lock: IrqLock<SendState>,
-    #[pin]
-    pub(super) receive_lock: IrqLock<Poster>,
-    pub(super) doorbells: Doorbells<KernelUar, Q::Records>,
     pub(crate) map: RingMap,
     pub(super) pages: Arc<dma::Pages>,
+    /// These two are for the packet headers of QP0 and QP1.
+    pub(super) client: Arc<Client>,
+    pub(super) hca: Arc<Hca>,
 }
 
 impl<Q: QueueHal> Queues<Q> {
@@ -131,6 +148,8 @@ impl<Q: QueueHal> Queues<Q> {
             receive_lock <- new_irq_lock!(receive_poster),
             doorbells: Doorbells { uar, records, number: qpn },
             map: RingMap::new(hca, pages, init.pd)?,
+            client: device.client.clone(),
+            hca: device.hca.clone(),
         });
         let queues = Arc::pin_init(queues, GFP_KERNEL)?;
         queues.reset_rings();

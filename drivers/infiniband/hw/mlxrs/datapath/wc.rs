@@ -141,45 +141,42 @@ pub(super) fn sent(cqe: &impl Cqe) -> Option<Wc> {
     })
 }
 
+/// The same for the two usual opcodes, or `None` for any other. It spares them the table's cache line.
+#[inline(always)]
+pub(super) fn sent_message(cqe: &impl Cqe) -> Option<Wc> {
+    const IMMEDIATE: u8 = SendOpcode::SEND_IMMEDIATE.0 ^ SendOpcode::SEND.0;
+    const { assert!(IMMEDIATE.is_power_of_two()) };
+    let code = cqe.send_code().0;
+    (code | IMMEDIATE == SendOpcode::SEND_IMMEDIATE.0).then(|| Wc {
+        flags: WcFlags::empty().with(WcFlag::WithImm, code & IMMEDIATE != 0),
+        ..Wc::default()
+    })
+}
+
 /// The completion of a receive that succeeded on a connection, unless its opcode is unknown.
 #[inline(always)]
 pub(super) fn received<E: Cqe>(cqe: &E) -> Option<Wc> {
     let meanings = const { &by_receive_code(E::RECEIVED) };
     let meaning = meanings.get(usize::from(cqe.receive_code()))?.as_ref()?;
-    let mut wc = Wc {
+    Some(Wc {
         opcode: meaning.opcode,
         flags: meaning.flags,
         byte_len: cqe.byte_count(),
+        immediate: cqe.immediate_or_key(),
+        invalidated_key: cqe.immediate_or_key(),
         ..Wc::default()
-    };
-    match E::HAS_INVALIDATE && wc.flags.contains(WcFlag::WithInvalidate) {
-        true => wc.invalidated_key = cqe.immediate_or_key(),
-        false => wc.immediate = cqe.immediate_or_key(),
-    }
-    Some(wc)
+    })
 }
 
-/// The same for any QP. A datagram's completion also says where it came from.
 #[inline(always)]
-pub(super) fn received_on<Q: QueueHal>(
-    cqe: &<Q::Format as CqFormat>::Cqe,
-    queues: &Queues<Q>,
-) -> Option<Wc> {
-    let wc = received(cqe)?;
-    if queues.send.transport.is_connected() {
-        return Some(wc);
-    }
-    let source = cqe.source();
-    if Q::Format::HAS_ROCE && queues.is_on_roce.get() != 0 {
-        return Some(Wc {
-            flags: wc.flags | WcFlag::Grh,
-            src_qp: source.qpn,
-            vlan: source.tag.map(|tag| tag & 0xfff),
-            // CAST: The priority has three bits.
-            sl: source.tag.map_or(0, |tag| (tag >> 13) as u8),
-            ..wc
-        });
-    }
+pub(super) fn is_on_roce<Q: QueueHal>(queues: &Queues<Q>) -> bool {
+    Q::Format::HAS_ROCE && queues.is_on_roce.get() != 0
+}
+
+/// The same for a datagram on InfiniBand, which also says where it came from.
+#[inline(always)]
+pub(super) fn received_datagram<Q: QueueHal>(cqe: &<Q::Format as CqFormat>::Cqe) -> Option<Wc> {
+    let (wc, source) = (received(cqe)?, cqe.source());
     let checksums_ok = Q::Format::VERIFIES_CHECKSUMS && source.checksums_ok;
     Some(Wc {
         flags: wc
@@ -191,6 +188,29 @@ pub(super) fn received_on<Q: QueueHal>(
         pkey_index: source.pkey_index,
         sl: source.service_level,
         dlid_path_bits: source.path_bits,
+        ..wc
+    })
+}
+
+/// The same for any QP.
+#[inline(always)]
+pub(super) fn received_on<Q: QueueHal>(
+    cqe: &<Q::Format as CqFormat>::Cqe,
+    queues: &Queues<Q>,
+) -> Option<Wc> {
+    if queues.send.transport.is_connected() {
+        return received(cqe);
+    }
+    if !is_on_roce(queues) {
+        return received_datagram::<Q>(cqe);
+    }
+    let (wc, source) = (received(cqe)?, cqe.source());
+    Some(Wc {
+        flags: wc.flags | WcFlag::Grh,
+        src_qp: source.qpn,
+        vlan: source.tag.map(|tag| tag & 0xfff),
+        // CAST: The priority has three bits.
+        sl: source.tag.map_or(0, |tag| (tag >> 13) as u8),
         ..wc
     })
 }

@@ -34,6 +34,16 @@ use support::dma;
 
 const RECORDS_PER_PAGE: usize = PAGE_SIZE / Record::SIZE;
 
+const RECORDS_PER_LINE: usize = 64 / Record::SIZE;
+
+/// The place of the record with that `ordinal`. Each cache line of a page gets one before any gets
+/// two, or CPUs that have no queue in common would take a line from each other.
+fn spread(ordinal: usize) -> usize {
+    const LINES: usize = RECORDS_PER_PAGE / RECORDS_PER_LINE;
+    let within = ordinal % RECORDS_PER_PAGE;
+    ordinal - within + within % LINES * RECORDS_PER_LINE + within / LINES
+}
+
 struct Page {
     _unmap: Undo,
     memory: Arc<dma::Buffer>,
@@ -83,8 +93,8 @@ impl RecordTable {
 
         let ordinal = end.taken.next_zero_bit(0).ok_or(ENOMEM)?;
         let index = match from_end {
-            true => self.pages * RECORDS_PER_PAGE - 1 - ordinal,
-            false => ordinal,
+            true => self.pages * RECORDS_PER_PAGE - 1 - spread(ordinal),
+            false => spread(ordinal),
         };
         if ordinal / RECORDS_PER_PAGE == end.pages.len() {
             // An unused page has to separate the two ends.

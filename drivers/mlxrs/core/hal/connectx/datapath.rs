@@ -43,8 +43,9 @@ use support::{
     pci::Registers, //
 };
 
-/// A CQ's record has two words and a receive queue's one, but a pool's blocks have at least four.
-const RECORD_WORDS: usize = 4;
+/// A CQ's record has two words and a receive queue's one. Each gets a cache line, or CPUs that have
+/// no queue in common would take it from each other.
+const RECORD_WORDS: usize = 16;
 
 /// The kernel's doorbell records.
 pub struct Queues(Arc<dma::Pool<RECORD_WORDS>>);

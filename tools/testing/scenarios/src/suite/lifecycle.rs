@@ -19,6 +19,10 @@ pub fn scenarios() -> Vec<Scenario> {
             .local()
             .disruptive(),
         Scenario::new("reload", reload).local().disruptive().core(),
+        Scenario::new("debugfs_first_visit", debugfs_first_visit)
+            .local()
+            .disruptive()
+            .ours(),
         Scenario::new("srq_resize_is_off_by_default", srq_resize_default)
             .slow()
             .disruptive()
@@ -80,6 +84,29 @@ pub fn reload(fabric: &Fabric) -> Result<()> {
     unload(guest, guest.driver())?;
     // mlx4_ib misses what the subnet manager does before its probe has ended. On a card the link
     // takes longer than that to train, but here it is up at once.
+    without_opensm(fabric, || guest.run("lab-up driver"))?;
+    rejoin(fabric)
+}
+
+/// The CQs' directories are made when somebody first looks, and only a new driver has had no look.
+fn debugfs_first_visit(fabric: &Fabric) -> Result<()> {
+    let guest = fabric.guest(1);
+    reload(fabric)?;
+    let listed = guest.run(&format!(
+        "set -e; cq={}/cq; rdma res show cq | wc -l
+         for visitor in 1 2 3 4; do ls $cq | wc -l & done; wait
+         cd $cq; echo 0x8001 >/sys/class/net/ib0/create_child; ls | wc -l
+         echo 0x8001 >/sys/class/net/ib0/delete_child; ls | wc -l
+         rmmod mlxrs; ls | wc -l",
+        guest.debugfs()?
+    ))?;
+    let counts: Result<Vec<u32>, _> = listed.lines().map(str::parse).collect();
+    let (counts, cqs) = (counts?, listed.lines().next().unwrap_or("").parse()?);
+    // An IPoIB interface has two.
+    ensure!(
+        cqs > 0 && counts == [cqs, cqs, cqs, cqs, cqs, cqs + 2, cqs, 0],
+        "the directories number {counts:?}"
+    );
     without_opensm(fabric, || guest.run("lab-up driver"))?;
     rejoin(fabric)
 }
