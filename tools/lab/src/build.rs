@@ -76,8 +76,14 @@ pub(crate) fn provider() -> Result<(PathBuf, String)> {
             file.file_name().to_str()?.strip_prefix("libmlx4")?
         ))
     });
-    let path = artifact("mlxrs-provider", &["--lib"], "libmlxrs_provider.so")?;
+    let path = library("mlxrs-provider")?;
     Ok((path, name.context("libmlx4 is not installed")?))
+}
+
+/// Builds the shared library of `package`, and returns its path.
+pub fn library(package: &str) -> Result<PathBuf> {
+    let file = format!("lib{}.so", package.replace('-', "_"));
+    artifact(package, &["--lib"], &file)
 }
 
 fn artifact(package: &str, target: &[&str], binary: &str) -> Result<PathBuf> {

@@ -184,6 +184,8 @@ pub struct Config {
     pub cold_boot: bool,
     /// Makes one guest nanosecond one instruction.
     pub icount: bool,
+    /// A TCG plugin for QEMU to load. It needs `icount`.
+    pub plugin: Option<PathBuf>,
     /// Appears read-only at `/share`.
     pub share: Option<PathBuf>,
     /// Appears at `/out`, and can be written there.
@@ -227,6 +229,7 @@ impl Default for Config {
             poison: false,
             cold_boot: false,
             icount: false,
+            plugin: None,
             share: None,
             share_rw: None,
             topology: None,

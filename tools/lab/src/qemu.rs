@@ -172,6 +172,10 @@ impl Machine<'_> {
         }
         let mut arguments: Vec<_> = words.split_whitespace().map(OsString::from).collect();
         arguments.extend(["-kernel".into(), kernel.into()]);
+        if let Some(plugin) = &config.plugin {
+            let file = plugin.to_string_lossy().replace(',', ",,");
+            arguments.extend(["-plugin".into(), format!("file={file}").into()]);
+        }
         let mut command_line = kernel_command_line(config, guest, self.host_tsc_khz);
         if !matches!(start, Start::Cold) {
             command_line += " lab.template";

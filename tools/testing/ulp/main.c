@@ -35,6 +35,7 @@ static const struct ulp_case *const ulp_benchmarks[] = {
 	bench_post_cases,
 	bench_poll_cases,
 	bench_cq_cases,
+	bench_workload_cases,
 };
 
 static struct dentry *ulp_root;

@@ -15,11 +15,13 @@ use crate::verbs::{Buffer, Cq, Mr, Pages, Pd, Qp, QpSpec};
 
 /// In the order of the meter's answer.
 const UNITS: [&str; 4] = ["instructions", "commands", "doorbells", "reads"];
-const SAMPLES: usize = 15;
+const SAMPLES: usize = 101;
 const LARGE_SAMPLES: usize = 3;
 const DEPTH: u32 = 15;
 /// An Arbel context has doorbell records for fewer than 10,000 QPs and CQs.
 const PER_CONTEXT: usize = 1000;
+/// Firmware has 65,536.
+const MOST_CQS: usize = 65_000;
 
 type Cost = [i64; UNITS.len()];
 
@@ -30,6 +32,9 @@ pub struct Bench {
     /// Also poll kernel CQs while the crowds of QPs and CQs are alive.
     #[arg(long)]
     poll: bool,
+    /// Only compare a crowd of 100,000 QPs with one of 1,000.
+    #[arg(long)]
+    scale: bool,
 }
 
 /// While it exists, firmware answers late, so that every command sleeps as it would on a card.
@@ -128,7 +133,7 @@ fn spec(pd: &Arc<Pd>) -> Result<QpSpec> {
     })
 }
 
-/// QPs and as many CQs, which only exist.
+/// QPs and CQs, which only exist.
 #[derive(Default)]
 struct Crowd {
     qps: Vec<Qp>,
@@ -146,8 +151,8 @@ impl Crowd {
         Ok(())
     }
 
-    fn add_qps(&mut self) -> Result<()> {
-        for spec in &self.specs[self.qps.len()..] {
+    fn add_qps(&mut self, total: usize) -> Result<()> {
+        for spec in self.specs.iter().cycle().take(total).skip(self.qps.len()) {
             self.qps.push(Qp::reliable(spec)?);
         }
         Ok(())
@@ -198,7 +203,15 @@ impl Bench {
     }
 
     pub fn run(&self) -> Result<()> {
-        let pd = rig::open()?;
+        let (pd, mut crowd, few) = (rig::open()?, Crowd::default(), 1000);
+        if self.scale {
+            for (cqs, qps) in [(few, few), (MOST_CQS, 100_000)] {
+                crowd.add_cqs(cqs)?;
+                crowd.add_qps(qps)?;
+                self.in_crowd(&pd, qps)?;
+            }
+            return Ok(());
+        }
         self.metered(|meter| {
             meter.queues(&pd, "")?;
             meter.region(&pd, "4k", 4 << 10, SAMPLES)?;
@@ -206,12 +219,12 @@ impl Bench {
             meter.resize(&pd)
         })?;
 
-        let (mut crowd, few, many) = (Crowd::default(), 1000, 10_000);
+        let many = 10_000;
         crowd.add_cqs(few)?;
-        crowd.add_qps()?;
+        crowd.add_qps(few)?;
         self.in_crowd(&pd, few)?;
         self.weigh("memory_per_cq", many - few, || crowd.add_cqs(many))?;
-        self.weigh("memory_per_qp", many - few, || crowd.add_qps())?;
+        self.weigh("memory_per_qp", many - few, || crowd.add_qps(many))?;
         self.in_crowd(&pd, many)
     }
 }

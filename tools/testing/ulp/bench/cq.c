@@ -38,6 +38,76 @@ static int kernel_cq_memory(struct ulp_test *t)
 	return 0;
 }
 
+/* Leaves @count completions of empty RDMA writes on @cq. */
+static int fill(struct ulp_test *t, struct ib_cq *cq, u32 count)
+{
+	const u32 depth = min(count, 2048), length = min(count, 128);
+	struct ib_rdma_wr *chain = ulp_alloc(t, length * sizeof(*chain));
+	struct ulp_link link;
+
+	ULP_CHECK(t, chain, "no memory");
+	for (u32 i = 0; i < length; i++)
+		chain[i].wr = (struct ib_send_wr){
+			.next = i + 1 < length ? &chain[i + 1].wr : NULL,
+			.opcode = IB_WR_RDMA_WRITE,
+			.send_flags = IB_SEND_SIGNALED,
+		};
+	for (u32 posted = 0; posted < count; posted += length) {
+		if (posted % depth == 0)
+			ULP_TRY(t, ulp_link_on(t, &link, cq, cq, depth));
+		ULP_TRY(t, ib_post_send(link.requester,
+					&chain[length - min(length, count - posted)].wr, NULL));
+	}
+	return 0;
+}
+
+/* Destroys QPs of @cq, each with a completion there if they are @busy, and reports the least cost. */
+static int destroy_qps(struct ulp_test *t, struct ib_cq *cq, bool busy, const char *name)
+{
+	struct ib_rdma_wr flushed = { .wr.opcode = IB_WR_RDMA_WRITE };
+	u64 least = U64_MAX;
+
+	for (int round = 0; round < 3; round++) {
+		struct ib_qp_init_attr attr = {
+			.send_cq = cq, .recv_cq = cq, .cap = { 1, 1, 1, 1 }, .qp_type = IB_QPT_RC,
+		};
+		struct ib_qp_attr init = { .qp_state = IB_QPS_INIT, .port_num = ULP_PORT };
+		struct ib_qp *qp = ib_create_qp(t->pd, &attr);
+		struct bench_cost cost = {};
+		int prepared;
+
+		ULP_TRY(t, PTR_ERR_OR_ZERO(qp));
+		prepared = ib_modify_qp(qp, &init, IB_QP_STATE | IB_QP_PKEY_INDEX | IB_QP_PORT |
+						   IB_QP_ACCESS_FLAGS) ?:
+			   ulp_move(qp, IB_QPS_ERR);
+		if (busy && !prepared)
+			prepared = ib_post_send(qp, &flushed.wr, NULL);
+		ULP_TRY(t, bench_span(t, &cost, ib_destroy_qp(qp)));
+		ULP_TRY(t, prepared);
+		least = min(least, cost.of[BENCH_INSTRUCTIONS]);
+	}
+	seq_printf(t->report, "%s.instructions %llu\n%s.operations 1\n", name, least, name);
+	return 0;
+}
+
+static int destroy_on_full_cq(struct ulp_test *t)
+{
+	struct ib_cq *cq;
+
+	ULP_TRY(t, ulp_open(t, 0));
+	ULP_TRY(t, ulp_create_cq(t, t->dev->attrs.max_cqe, NULL, &cq));
+	ULP_TRY(t, bench_spin(t));
+	ULP_TRY(t, destroy_qps(t, cq, false, "destroy_drained_qp_on_empty_cq"));
+	ULP_TRY(t, destroy_qps(t, cq, true, "destroy_busy_qp_on_empty_cq"));
+	ULP_TRY(t, fill(t, cq, cq->cqe - 1));
+	ULP_TRY(t, destroy_qps(t, cq, false, "destroy_drained_qp_on_full_cq"));
+	ULP_TRY(t, destroy_qps(t, cq, true, "destroy_busy_qp_on_full_cq"));
+	/* Or else each of the QPs that filled it would sweep it. */
+	while (ib_poll_cq(cq, 1, &(struct ib_wc){}) == 1)
+		cond_resched();
+	return 0;
+}
+
 #ifdef CONFIG_KPROBES
 /* Times each lock that the driver holds with interrupts off, in one task. */
 static struct {
@@ -76,29 +146,6 @@ static int add_probe(struct ulp_test *t, const char *function, kprobe_pre_handle
 	*probe = (struct kprobe){ .symbol_name = function, .pre_handler = handler };
 	ULP_TRY(t, register_kprobe(probe));
 	return ulp_defer(t, release_probe, probe);
-}
-
-/* Leaves @count completions of empty RDMA writes on @cq. */
-static int fill(struct ulp_test *t, struct ib_cq *cq, u32 count)
-{
-	const u32 depth = min(count, 2048), length = min(count, 128);
-	struct ib_rdma_wr *chain = ulp_alloc(t, length * sizeof(*chain));
-	struct ulp_link link;
-
-	ULP_CHECK(t, chain, "no memory");
-	for (u32 i = 0; i < length; i++)
-		chain[i].wr = (struct ib_send_wr){
-			.next = i + 1 < length ? &chain[i + 1].wr : NULL,
-			.opcode = IB_WR_RDMA_WRITE,
-			.send_flags = IB_SEND_SIGNALED,
-		};
-	for (u32 posted = 0; posted < count; posted += length) {
-		if (posted % depth == 0)
-			ULP_TRY(t, ulp_link_on(t, &link, cq, cq, depth));
-		ULP_TRY(t, ib_post_send(link.requester,
-					&chain[length - min(length, count - posted)].wr, NULL));
-	}
-	return 0;
 }
 
 /* The least of several resizes' longest spans, since a span may have met an interrupt first. */
@@ -153,6 +200,7 @@ static int resize_interrupts_off(struct ulp_test *t)
 const struct ulp_case bench_cq_cases[] = {
 	ULP_CASE(kernel_cq),
 	ULP_CASE(kernel_cq_memory),
+	ULP_CASE(destroy_on_full_cq),
 #ifdef CONFIG_KPROBES
 	ULP_RESIZE_CASE(resize_interrupts_off),
 #endif

@@ -11,19 +11,27 @@
 /* Where the emulator has its counts, in configuration space. */
 #define ACTIVITY 0x40
 
-static const char *const unit_names[] = { "instructions", "commands", "doorbells", "reads" };
+static const char *const unit_names[] = {
+	"instructions", "commands", "doorbells", "reads", "lines", "locked", "shared_lines",
+};
 
 u64 bench_spins;
 
 void bench_add_activity(struct device *function, struct bench_cost *cost, int sign)
 {
-	for (int unit = BENCH_COMMANDS; unit < BENCH_UNITS; unit++) {
+	for (int unit = BENCH_COMMANDS; unit <= BENCH_READS; unit++) {
 		u32 count;
 
 		pci_read_config_dword(to_pci_dev(function),
 				      ACTIVITY + 4 * (unit - BENCH_COMMANDS), &count);
 		cost->of[unit] = (u32)(cost->of[unit] + sign * count);
 	}
+}
+
+void bench_add_footprint(struct bench_cost *cost, const struct bench_footprint *footprint)
+{
+	for (int i = 0; i < ARRAY_SIZE(footprint->of); i++)
+		cost->of[BENCH_LINES + i] += footprint->of[i];
 }
 
 /*

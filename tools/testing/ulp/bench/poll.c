@@ -96,6 +96,14 @@ static int poll_10000_qps(struct ulp_test *t)
 	return poll(t, crowd, BATCH, "poll_cq_many_qps");
 }
 
+static int poll_100000_qps(struct ulp_test *t)
+{
+	struct crowd *crowd;
+
+	ULP_TRY(t, gather(t, &crowd, 100, 998));
+	return poll(t, crowd, BATCH, "poll_cq_many_qps");
+}
+
 static int arm(struct ulp_test *t, struct ib_cq *cq, enum ib_cq_notify_flags flags, const char *name)
 {
 	struct bench_series *series = ulp_alloc(t, sizeof(*series));
@@ -127,63 +135,126 @@ static void release_cq(void *cq)
 	ib_destroy_cq(cq);
 }
 
-/* Lets an interrupt in that is already waiting. Its doorbells count until it has returned. */
-static int interrupt_once(struct ulp_test *t, struct ulp_link *link, u64 *handled,
+/* A link whose receive CQ notes the time of its events. */
+struct interrupted {
+	struct ulp_link link;
+	u64 handled;
+	struct ib_wc wcs[BATCH];
+};
+
+/*
+ * Measures from the moment that it lets in an interrupt, which should be waiting. Returns 0 if
+ * that was so, 1 if it was not, or an error.
+ */
+typedef int (*on_interrupt)(struct ulp_test *t, struct interrupted *it, struct bench_cost *cost);
+
+/* Instructions count until the consumer's handler, and all else until the interrupt has returned. */
+static int until_handler(struct ulp_test *t, struct interrupted *it, struct bench_cost *cost)
+{
+	struct bench_footprint footprint = {};
+	u64 start, handled;
+
+	bench_add_activity(t->function, cost, -1);
+	bench_mark(BENCH_START, footprint);
+	start = bench_clock();
+	local_irq_enable();
+	bench_mark(0, footprint);
+	handled = READ_ONCE(it->handled);
+	bench_mark(BENCH_END, footprint);
+	bench_add_activity(t->function, cost, 1);
+	bench_add_footprint(cost, &footprint);
+	cost->of[BENCH_INSTRUCTIONS] = handled - start;
+	return !handled;
+}
+
+static __always_inline int run_napi(struct interrupted *it, struct ib_cq *cq)
+{
+	local_irq_enable();
+	/* The interrupt comes after one more instruction. */
+	nop();
+	barrier();
+	if (!READ_ONCE(it->handled))
+		return 1;
+	if (ib_poll_cq(cq, BATCH, it->wcs) != 1 ||
+	    ib_req_notify_cq(cq, IB_CQ_NEXT_COMP | IB_CQ_REPORT_MISSED_EVENTS) ||
+	    ib_poll_cq(cq, BATCH, it->wcs))
+		return -EPROTO;
+	it->link.consumed++;
+	return 0;
+}
+
+static int whole_cycle(struct ulp_test *t, struct interrupted *it, struct bench_cost *cost)
+{
+	return bench_span(t, cost, run_napi(it, it->link.recv_cq));
+}
+
+static int interrupt_once(struct ulp_test *t, struct interrupted *it, on_interrupt measure,
 			  struct bench_cost *cost)
 {
+	struct ulp_link *link = &it->link;
+	u32 number = link->produced;
 	struct bench_cost ignored;
-	int posted;
-	u64 start;
+	int posted, late;
 
 	*cost = (struct bench_cost){};
-	*handled = 0;
+	it->handled = 0;
 	ULP_TRY(t, ib_req_notify_cq(link->recv_cq, IB_CQ_NEXT_COMP));
 	local_irq_disable();
 	posted = ulp_post_message(t, link);
 	/* Each takes the host's time, and few instructions. */
 	for (int i = 0; i < 8; i++)
 		bench_add_activity(t->function, &ignored, 0);
-	bench_add_activity(t->function, cost, -1);
-	start = bench_clock();
-	local_irq_enable();
-	bench_add_activity(t->function, cost, 1);
+	late = measure(t, it, cost);
 
 	ULP_TRY(t, posted);
-	/* One that was not waiting yet is discarded. */
-	cost->of[BENCH_INSTRUCTIONS] = READ_ONCE(*handled) ? READ_ONCE(*handled) - start : 0;
-	ULP_CHECK(t, ulp_await(READ_ONCE(*handled)), "no completion event");
-	ULP_TRY(t, ulp_expect_wc(t, link->send_cq, link->consumed, IB_WC_SEND, &(struct ib_wc){}));
-	return ulp_drain(t, link);
+	ULP_CHECK(t, late >= 0, "the CQ did not hold just that message");
+	ULP_CHECK(t, ulp_await(READ_ONCE(it->handled)), "no completion event");
+	ULP_TRY(t, ulp_expect_wc(t, link->send_cq, number, IB_WC_SEND, it->wcs));
+	ULP_TRY(t, ulp_drain(t, link));
+	return late;
+}
+
+static int interrupts(struct ulp_test *t, on_interrupt measure, const char *name)
+{
+	struct bench_series *series = ulp_alloc(t, sizeof(*series));
+	struct interrupted *it = ulp_alloc(t, sizeof(*it));
+	struct ib_cq *send_cq, *recv_cq;
+
+	ULP_CHECK(t, series && it, "no memory");
+	ULP_TRY(t, ulp_open(t, 0));
+	ULP_TRY(t, ulp_create_cq(t, BATCH, NULL, &send_cq));
+	recv_cq = ib_create_cq(t->dev, note_time, NULL, &it->handled, &(struct ib_cq_init_attr){ BATCH });
+	ULP_TRY(t, PTR_ERR_OR_ZERO(recv_cq));
+	ULP_TRY(t, ulp_defer(t, release_cq, recv_cq));
+	ULP_TRY(t, ulp_link_on(t, &it->link, send_cq, recv_cq, BATCH));
+	for (int i = 0, tries = 0; i < BENCH_SAMPLES; tries++) {
+		int late = interrupt_once(t, it, measure, &series->samples[i]);
+
+		ULP_TRY(t, min(late, 0));
+		ULP_CHECK(t, tries < 100 * BENCH_SAMPLES, "the host is too busy to interrupt in time");
+		i += !late;
+	}
+	bench_report(t, name, series, 1);
+	return 0;
 }
 
 static int interrupt(struct ulp_test *t)
 {
-	struct bench_series *series = ulp_alloc(t, sizeof(*series));
-	u64 *handled = ulp_alloc(t, sizeof(*handled));
-	struct ib_cq *send_cq, *recv_cq;
-	struct ulp_link link;
+	return interrupts(t, until_handler, "interrupt");
+}
 
-	ULP_CHECK(t, series && handled, "no memory");
-	ULP_TRY(t, ulp_open(t, 0));
-	ULP_TRY(t, ulp_create_cq(t, BATCH, NULL, &send_cq));
-	recv_cq = ib_create_cq(t->dev, note_time, NULL, handled, &(struct ib_cq_init_attr){ BATCH });
-	ULP_TRY(t, PTR_ERR_OR_ZERO(recv_cq));
-	ULP_TRY(t, ulp_defer(t, release_cq, recv_cq));
-	ULP_TRY(t, ulp_link_on(t, &link, send_cq, recv_cq, BATCH));
-	for (int i = 0, tries = 0; i < BENCH_SAMPLES; tries++) {
-		ULP_CHECK(t, tries < 100 * BENCH_SAMPLES, "the host is too busy to interrupt in time");
-		ULP_TRY(t, interrupt_once(t, &link, handled, &series->samples[i]));
-		i += !!series->samples[i].of[BENCH_INSTRUCTIONS];
-	}
-	bench_report(t, "interrupt", series, 1);
-	return 0;
+static int napi_cycle(struct ulp_test *t)
+{
+	return interrupts(t, whole_cycle, "napi_cycle");
 }
 
 const struct ulp_case bench_poll_cases[] = {
 	ULP_CASE(poll_one_qp),
 	ULP_CASE(poll_1000_qps),
 	ULP_CASE(poll_10000_qps),
+	ULP_CASE(poll_100000_qps),
 	ULP_CASE(arm_cq),
 	ULP_CASE(interrupt),
+	ULP_CASE(napi_cycle),
 	{}
 };

@@ -109,33 +109,43 @@ static void release_mr(void *mr)
 	ib_dereg_mr(mr);
 }
 
-static int map_and_register(struct ib_qp *qp, struct ib_reg_wr *wr, struct scatterlist *sg)
+/* Prepares to register the first @size bytes of the case's buffer. */
+int bench_alloc_region(struct ulp_test *t, struct bench_region *region, u32 size)
 {
-	return ib_map_mr_sg(wr->mr, sg, 1, NULL, PAGE_SIZE) == 1 ? ib_post_send(qp, &wr->wr, NULL) :
-								    -EINVAL;
+	struct ib_mr *mr = ib_alloc_mr(t->pd, IB_MR_TYPE_MEM_REG, MR_PAGES);
+
+	ULP_TRY(t, PTR_ERR_OR_ZERO(mr));
+	*region = (struct bench_region){
+		.wr = { .wr.opcode = IB_WR_REG_MR, .mr = mr, .key = mr->rkey, .access = IB_ACCESS_LOCAL_WRITE },
+	};
+	sg_init_marker(&region->sg, 1);
+	sg_dma_address(&region->sg) = t->dma;
+	sg_dma_len(&region->sg) = size;
+	return ulp_defer(t, release_mr, mr);
+}
+
+int bench_register(struct ib_qp *qp, struct bench_region *region)
+{
+	if (ib_map_mr_sg(region->wr.mr, &region->sg, 1, NULL, PAGE_SIZE) != 1)
+		return -EINVAL;
+	return ib_post_send(qp, &region->wr.wr, NULL);
 }
 
 static int fast_reg(struct ulp_test *t)
 {
 	struct bench_series *series = ulp_alloc(t, sizeof(*series));
 	struct ib_send_wr invalidate = { .opcode = IB_WR_LOCAL_INV };
-	struct ib_reg_wr wr = { .wr.opcode = IB_WR_REG_MR, .access = IB_ACCESS_LOCAL_WRITE };
-	struct scatterlist sg = {};
+	struct bench_region region;
 	struct ulp_link link;
 
 	ULP_CHECK(t, series, "no memory");
 	ULP_TRY(t, ulp_open(t, 0));
 	ULP_TRY(t, create_link(t, &link, NULL));
-	wr.mr = ib_alloc_mr(t->pd, IB_MR_TYPE_MEM_REG, MR_PAGES);
-	ULP_TRY(t, PTR_ERR_OR_ZERO(wr.mr));
-	ULP_TRY(t, ulp_defer(t, release_mr, wr.mr));
-	wr.key = invalidate.ex.invalidate_rkey = wr.mr->rkey;
-	sg_init_marker(&sg, 1);
-	sg_dma_address(&sg) = t->dma;
-	sg_dma_len(&sg) = MR_PAGES * PAGE_SIZE;
+	ULP_TRY(t, bench_alloc_region(t, &region, MR_PAGES * PAGE_SIZE));
+	invalidate.ex.invalidate_rkey = region.wr.key;
 
 	for (int i = 0; i < BENCH_SAMPLES; i++) {
-		ULP_TRY(t, bench_span(t, &series->samples[i], map_and_register(link.requester, &wr, &sg)));
+		ULP_TRY(t, bench_span(t, &series->samples[i], bench_register(link.requester, &region)));
 		ULP_TRY(t, take(t, link.send_cq, 1, IB_WC_REG_MR));
 		ULP_TRY(t, ib_post_send(link.requester, &invalidate, NULL));
 		ULP_TRY(t, take(t, link.send_cq, 1, IB_WC_LOCAL_INV));

@@ -22,8 +22,7 @@ fn bar(x: f64, y: f64, width: f64, height: f64, colour: &str) -> String {
 }
 
 pub fn svg(rows: &[Row]) -> String {
-    let charted =
-        |row: &&Row| (row.unit, row.against) == ("instructions", "C") && row.target != Target::None;
+    let charted = |row: &&Row| (row.unit, row.against) == ("instructions", "C");
     let rows = Vec::from_iter(rows.iter().filter(charted));
     let (names, chips) = (
         distinct(&rows, |row| &row.name),

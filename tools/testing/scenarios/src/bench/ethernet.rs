@@ -5,13 +5,14 @@
 use anyhow::Result;
 use mlxrs_lab::{Chip, Driver, Kernel, Stage};
 
-use super::counted::{each, kernel_memory, run_case};
-use super::{Row, Target, FASTER, NO_WORSE};
+use super::meter::{each, kernel_memory, run_case};
+use super::{Row, Target, NO_WORSE};
 use crate::counts::Counts;
 use crate::ethernet::{under_xdp, xdp_attach, XDP_DROP};
 use crate::fabric::{Fabric, Guest, ULP_CASES};
 use crate::setup::{Setup, ETHERNET};
 
+const FASTER: Target = Target::AtMost(0.85);
 const ROWS: &[(&str, &str, Target)] = &[
     ("eth_tx", "instructions", FASTER),
     ("eth_tx_short", "instructions", FASTER),

@@ -4,7 +4,10 @@
 
 pub mod chart;
 pub mod counted;
+pub mod data_path;
 pub mod ethernet;
+mod meter;
+pub mod scale;
 pub mod table;
 pub mod timed;
 
@@ -13,13 +16,14 @@ use serde::Serialize;
 /// What `ours` should be, against `peer`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Target {
-    None,
     /// At most this many times.
     AtMost(f64),
     AtLeast(f64),
 }
 
-const FASTER: Target = Target::AtMost(0.85);
+const BETTER: Target = Target::AtMost(0.95);
+/// Of a cost that should not grow with scale.
+const FLAT: Target = Target::AtMost(1.2);
 const NO_WORSE: Target = Target::AtMost(1.0);
 
 /// One measurement on one chip.
@@ -40,7 +44,6 @@ pub struct Row {
 impl Row {
     pub fn misses(&self) -> bool {
         match self.target {
-            Target::None => false,
             Target::AtMost(factor) => self.ours > factor * self.peer,
             Target::AtLeast(factor) => self.ours < factor * self.peer,
         }
@@ -73,7 +76,6 @@ mod tests {
             (1.0, 0.0, Target::AtMost(1.0), true),
             (30.0, 10.0, Target::AtLeast(3.0), false),
             (29.0, 10.0, Target::AtLeast(3.0), true),
-            (99.0, 1.0, Target::None, false),
         ] {
             assert_eq!(example("tavor", ours, peer, target).misses(), missed);
         }
@@ -81,7 +83,7 @@ mod tests {
 
     #[test]
     fn json_has_the_five_documented_keys() {
-        let json = serde_json::to_string(&example("tavor", 1.0, 2.5, Target::None)).unwrap();
+        let json = serde_json::to_string(&example("tavor", 1.0, 2.5, NO_WORSE)).unwrap();
         let wanted =
             r#"{"name":"post_send","chip":"tavor","ours":1.0,"peer":2.5,"unit":"instructions"}"#;
         assert_eq!(json, wanted);

@@ -51,11 +51,12 @@ pub fn markdown(rows: &[Row]) -> String {
         if line.iter().all(|row| row.ours == 0.0 && row.peer == 0.0) {
             continue;
         }
-        let target = match line[0].target {
-            Target::None => "none".into(),
+        let mut targets = Vec::from_iter(line.iter().map(|row| match row.target {
             Target::AtMost(factor) => format!("≤ {factor}"),
             Target::AtLeast(factor) => format!("≥ {factor}"),
-        };
+        }));
+        targets.dedup();
+        let target = targets.join(", ");
         text += &format!(
             "| `{name}` | {} | {} | {target} |",
             line[0].unit, line[0].against

@@ -50,7 +50,7 @@ const PERFTESTS: [Perftest; 3] = [
         column: 4,
         scale: 1e6,
         unit: "messages/s",
-        target: Target::AtLeast(3.0),
+        target: Target::AtLeast(15.0),
     },
     Perftest {
         name: "send_lat",
@@ -60,7 +60,7 @@ const PERFTESTS: [Perftest; 3] = [
         column: 4,
         scale: 1.0,
         unit: "µs",
-        target: Target::AtMost(2.0),
+        target: Target::AtMost(0.4),
     },
 ];
 

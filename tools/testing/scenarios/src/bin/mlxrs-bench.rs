@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 use mlxrs_lab::{build, Chip};
-use mlxrs_scenarios::bench::{chart, counted, ethernet, table, timed};
+use mlxrs_scenarios::bench::{chart, counted, data_path, ethernet, scale, table, timed, Row};
 
 const PAGE: &str = "Documentation/performance.md";
 /// All that follows this line is replaced.
@@ -16,9 +16,13 @@ const MARK: &str = "<!-- `make bench PUBLISH=1` writes the rest of this page. --
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
-    /// Instructions, commands, doorbells and memory, against the C drivers
+    /// Instructions, cache lines and doorbells of the kernel's data path, against the C drivers
+    DataPath,
+    /// The same for the control path and the user library, with commands and memory
     Counted,
-    /// The same for Ethernet ports, against mlx4_en
+    /// 100,000 QPs and the largest CQ, against small ones
+    Scale,
+    /// Instructions and memory of Ethernet ports, against mlx4_en
     Ethernet,
     /// Wall time, against Soft-RoCE
     Timed,
@@ -36,7 +40,7 @@ struct Options {
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "counted,ethernet,timed,idle"
+        default_value = "data-path,counted,scale,ethernet,timed,idle"
     )]
     part: Vec<Part>,
     /// Also put the table and the chart in Documentation.
@@ -46,13 +50,15 @@ struct Options {
 
 fn run(options: &Options) -> Result<()> {
     let mut rows = Vec::new();
+    let on_each_chip = |run: fn(Chip) -> Result<Vec<Row>>| {
+        let rows = options.chip.iter().map(|&chip| run(chip).context(chip));
+        rows.collect::<Result<Vec<_>>>().map(|rows| rows.concat())
+    };
     for part in &options.part {
         match part {
-            Part::Counted => {
-                for &chip in &options.chip {
-                    rows.extend(counted::run(chip).context(chip)?);
-                }
-            }
+            Part::DataPath => rows.extend(on_each_chip(data_path::run)?),
+            Part::Counted => rows.extend(on_each_chip(counted::run)?),
+            Part::Scale => rows.extend(scale::run()?),
             Part::Ethernet => rows.extend(ethernet::run()?),
             Part::Timed => rows.extend(timed::against_rxe()?),
             Part::Idle => rows.extend(timed::at_rest()?),
