@@ -49,9 +49,7 @@ fn measure(guest: Guest<'_>, chip: Chip, driver: Driver) -> Result<Counts> {
     if driver == Driver::Rust {
         run("resize_interrupts_off")?;
     }
-    guest.run("lab-fault delay-reply:ms=1:count=all")?;
-    run("kernel_cq")?;
-    guest.run("lab-fault clear")?;
+    text += &meter::run_sleeping_case(guest, &directory, "kernel_cq")?;
 
     let crowds = if driver == Driver::Rust { "--poll" } else { "" };
     let provider = if driver == Driver::Rust {

@@ -46,6 +46,13 @@ pub(super) fn run_case(guest: Guest<'_>, directory: &str, case: &str) -> Result<
     ulp_verdict(&report).map(|()| report + "\n")
 }
 
+/// The same with firmware that answers late, so that every command sleeps as it would on a card.
+pub(super) fn run_sleeping_case(guest: Guest<'_>, directory: &str, case: &str) -> Result<String> {
+    guest.run("lab-fault delay-reply:ms=1:count=all")?;
+    let report = run_case(guest, directory, case)?;
+    guest.run("lab-fault clear").map(|_| report)
+}
+
 /// Loads the driver and opensm until the port is active, and reports what the driver took.
 pub(super) fn load(guest: Guest<'_>, driver: Driver) -> Result<String> {
     // Not by lab-up: IPoIB's queues would hide the drivers' own memory.

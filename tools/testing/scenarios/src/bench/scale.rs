@@ -5,7 +5,7 @@
 use anyhow::Result;
 use mlxrs_lab::{Chip, Driver};
 
-use super::meter::{self, run_case, STOCK_PROVIDER};
+use super::meter::{self, STOCK_PROVIDER};
 use super::{Row, FLAT};
 use crate::counts::Counts;
 
@@ -35,7 +35,7 @@ pub fn run() -> Result<Vec<Row>> {
     let guest = fabric.guest(0);
     meter::load(guest, Driver::Rust)?;
     let directory = meter::ulp_directory(guest)?;
-    let mut text = run_case(guest, &directory, "destroy_on_full_cq")?;
+    let mut text = meter::run_sleeping_case(guest, &directory, "destroy_on_full_cq")?;
     let user =
         format!("{STOCK_PROVIDER} chrt --fifo 1 verbs-check bench --scale --poll {directory}");
     text += &guest.spawn(&user)?.patient().finish()?;

@@ -156,7 +156,8 @@ fn use_roce(fabric: &Fabric) -> Result<()> {
 fn start_silently(fabric: &Fabric) -> Result<()> {
     let guest = fabric.guest(0);
     guest.write("/proc/sys/net/ipv6/conf/all/disable_ipv6", "1")?;
-    guest.run("lab-up").map(drop)
+    // mlx4_en first adapts its moderation from a timer of 250 ms, which belongs in this step.
+    guest.run("lab-up && sleep 1").map(drop)
 }
 
 fn unload(fabric: &Fabric) -> Result<()> {
