@@ -37,8 +37,10 @@ fn stamp(slot: impl Slot, used: usize) {
     }
     if used > 2 * BLOCK_UNITS {
         cold_path();
-        for unit in (2 * BLOCK_UNITS..used.min(slot.units())).step_by(BLOCK_UNITS) {
+        let mut unit = 2 * BLOCK_UNITS;
+        while unit < used {
             slot.write(unit, 0, STAMP);
+            unit = unit.wrapping_add(BLOCK_UNITS);
         }
     }
 }

@@ -316,8 +316,17 @@ impl<C: Chip> Qp<C> {
     }
 
     /// The work queues of a kernel QP.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn queues(&self) -> Result<&Queues<C>> {
+        match &self.owner {
+            Owner::Kernel(qp) => Ok(&qp.queues),
+            _ => self.rarer_queues(),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn rarer_queues(&self) -> Result<&Queues<C>> {
         match self.kernel() {
             Some(qp) => Ok(&qp.queues),
             None => refuse_user_queue(),

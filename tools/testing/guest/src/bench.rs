@@ -49,16 +49,17 @@ fn lab_fault(fault: &str) -> Result<()> {
     Ok(())
 }
 
-fn median(costs: &[Cost]) -> Cost {
+/// About half of the spans meet a tick of the timer, so a median would move between runs.
+fn lower_quartile(costs: &[Cost]) -> Cost {
     std::array::from_fn(|unit| {
         let mut values: Vec<_> = costs.iter().map(|cost| cost[unit]).collect();
         values.sort_unstable();
-        values[values.len() / 2]
+        values[values.len() / 4]
     })
 }
 
 fn report(name: &str, costs: &[Cost]) {
-    for (unit, count) in UNITS.iter().zip(median(costs)) {
+    for (unit, count) in UNITS.iter().zip(lower_quartile(costs)) {
         println!("{name}.{unit} {count}");
     }
     println!("{name}.operations 1");
@@ -171,7 +172,7 @@ impl Bench {
         };
         let mut empty = Vec::new();
         (0..SAMPLES).try_for_each(|_| meter.span(&mut empty, || ()))?;
-        meter.overhead = median(&empty);
+        meter.overhead = lower_quartile(&empty);
         lab_fault("delay-reply:ms=1:count=all")?;
         body(&meter)?;
         lab_fault("clear")

@@ -54,8 +54,15 @@ void bench_add_activity(struct device *function, struct bench_cost *cost, int si
 void bench_add_footprint(struct bench_cost *cost, const struct bench_footprint *footprint);
 int bench_spin(struct ulp_test *t);
 u64 bench_kernel_memory(void);
-void bench_report(struct ulp_test *t, const char *name, const struct bench_series *series,
-		  u32 operations);
+void bench_report_rank(struct ulp_test *t, const char *name, const struct bench_series *series,
+		       u32 operations, int rank);
+
+/* Reports the median of each unit, which leaves out the spans that met a timer's interrupt. */
+static inline void bench_report(struct ulp_test *t, const char *name,
+				const struct bench_series *series, u32 operations)
+{
+	bench_report_rank(t, name, series, operations, BENCH_SAMPLES / 2);
+}
 
 /* The instructions that have run, other than in waiting. Under icount each is a tick of the TSC. */
 static __always_inline u64 bench_clock(void)

@@ -20,8 +20,9 @@ static int kernel_cq(struct ulp_test *t)
 		ULP_TRY(t, PTR_ERR_OR_ZERO(cq));
 		ULP_TRY(t, bench_span(t, &series[1].samples[i], ib_destroy_cq_user(cq, NULL)));
 	}
-	bench_report(t, "create_kernel_cq", &series[0], 1);
-	bench_report(t, "destroy_kernel_cq", &series[1], 1);
+	/* These spans sleep, so about half of them meet a tick of the timer. */
+	bench_report_rank(t, "create_kernel_cq", &series[0], 1, BENCH_SAMPLES / 4);
+	bench_report_rank(t, "destroy_kernel_cq", &series[1], 1, BENCH_SAMPLES / 4);
 	return 0;
 }
 

@@ -72,9 +72,9 @@ static int compare(const void *a, const void *b)
 	return cmp_int(*(u64 *)a, *(u64 *)b);
 }
 
-/* Reports the median of each unit, which leaves out the spans that met a timer's interrupt. */
-void bench_report(struct ulp_test *t, const char *name, const struct bench_series *series,
-		  u32 operations)
+/* Reports each unit's sample of that @rank, from the least. */
+void bench_report_rank(struct ulp_test *t, const char *name, const struct bench_series *series,
+		       u32 operations, int rank)
 {
 	u64 values[BENCH_SAMPLES];
 
@@ -82,8 +82,7 @@ void bench_report(struct ulp_test *t, const char *name, const struct bench_serie
 		for (int i = 0; i < BENCH_SAMPLES; i++)
 			values[i] = series->samples[i].of[unit];
 		sort(values, BENCH_SAMPLES, sizeof(*values), compare, NULL);
-		seq_printf(t->report, "%s.%s %llu\n", name, unit_names[unit],
-			   values[BENCH_SAMPLES / 2]);
+		seq_printf(t->report, "%s.%s %llu\n", name, unit_names[unit], values[rank]);
 	}
 	seq_printf(t->report, "%s.operations %u\n", name, operations);
 }
