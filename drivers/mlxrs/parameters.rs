@@ -14,7 +14,7 @@ support::module_parameters! {
     port_type_array: [u8; 2] as "array of byte" = [0, 0],
         "The protocols of ConnectX ports 1 and 2: 0 as firmware says, 1 InfiniBand, 2 Ethernet";
     srq_resize: bool as "bool" = false,
-        "Let kernel SRQs grow on ConnectX, by a command that no card has been seen to run";
+        "Let SRQs grow on ConnectX, by a command that no card has been seen to run";
     tune_pci: bool as "bool" = false,
         "Raise the size of the adapter's PCI reads from what the BIOS has set to the largest";
 }

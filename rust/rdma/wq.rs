@@ -15,6 +15,7 @@ use crate::{
 };
 // The `kernel` crate's atomics are calls into C. Those of `core` will do, as C never sees a ring.
 use core::{
+    hint::black_box,
     num::NonZeroU64,
     sync::atomic::{
         AtomicPtr,
@@ -267,7 +268,8 @@ impl Place<'_> {
     /// Adds the request whose `wr_id` is returned by `take`, which is passed this queue's key.
     #[inline(always)]
     pub(crate) fn fill(self, take: impl FnOnce(QueueKey) -> Option<u64>) -> Result {
-        let wr_id = take(*self.key).ok_or(EINVAL)?;
+        // The compiler would spend an instruction of each post on loading an errno that it can see.
+        let wr_id = take(*self.key).ok_or_else(|| black_box(EINVAL))?;
         let head = self.counter.wrapping_add(1);
         // INVARIANT: There is room, and the request is this queue's.
         self.ring.id(self.counter).store(wr_id, Relaxed);

@@ -177,12 +177,6 @@ impl<P: Protocol, S: Slots> CompletionRing<P, S> {
         }
     }
 
-    /// Like [`CompletionRing::peek`], but finds only a completion on this side of any seam or gap.
-    #[inline(always)]
-    pub fn peek_near(&self) -> Option<u32> {
-        (self.look() == Look::Completion).then_some(self.live.counter)
-    }
-
     /// Whether [`CompletionRing::peek`] would find nothing, as far as one look can tell.
     #[inline(always)]
     pub fn is_settled_empty(&self) -> bool {
@@ -201,12 +195,10 @@ impl<P: Protocol, S: Slots> CompletionRing<P, S> {
         self.live.consume();
     }
 
-    /// The same, if the caller has given the slot any [`Protocol::RELEASED`] tag itself.
-    ///
-    /// That spares one who holds the slot from finding it again, which takes nine instructions.
+    /// See [`Consumer::step_past_released`].
     #[inline(always)]
     pub fn step_past_released(&mut self) {
-        self.live.counter = self.live.counter.wrapping_add(1);
+        self.live.step_past_released();
     }
 
     /// Returns what the caller must now tell the device, if anything.
@@ -545,10 +537,10 @@ mod tests {
     #[test]
     fn one_look_is_enough_without_a_resize() {
         let mut ring = one_pending();
-        assert_eq!(ring.peek_near(), Some(4));
+        assert_eq!(ring.look(), Look::Completion);
         assert!(!ring.is_settled_empty());
         ring.consume();
-        assert_eq!(ring.peek_near(), None);
+        assert_eq!(ring.look(), Look::Empty);
         assert!(ring.is_settled_empty());
     }
 

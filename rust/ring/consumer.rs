@@ -90,6 +90,14 @@ impl<P: Protocol, S: Slots> Consumer<P, S> {
         if let Some(released) = P::RELEASED {
             self.slots.set_tag(self.counter, released);
         }
+        self.step_past_released();
+    }
+
+    /// The same, if the caller has given the slot any [`Protocol::RELEASED`] tag itself.
+    ///
+    /// That spares one who holds the slot from finding it again, which takes nine instructions.
+    #[inline(always)]
+    pub fn step_past_released(&mut self) {
         self.counter = self.counter.wrapping_add(1);
     }
 

@@ -82,7 +82,7 @@ impl ClockRegister {
             u64::from(high_again) << 32 | u64::from(low)
         };
         self.cmd
-            .while_running(read)
+            .while_running(|_| read())
             .filter(|&count| count != u64::MAX)
     }
 }

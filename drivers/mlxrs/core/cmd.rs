@@ -58,6 +58,7 @@ use support::{
         Function,
         Registers, //
     },
+    rcu::Reading,
     Completion,
     IrqLock,
     RateLimit,
@@ -258,9 +259,9 @@ impl Cmd {
     }
 
     /// Runs `access`, which must not sleep, unless the adapter is being reset or has been given up.
-    pub(crate) fn while_running<R>(&self, access: impl FnOnce() -> R) -> Option<R> {
-        let _holds_off_reset = rcu::read_lock();
-        self.is_running().then(access)
+    pub(crate) fn while_running<R>(&self, access: impl FnOnce(Reading<'_>) -> R) -> Option<R> {
+        let holds_off_reset = rcu::read_lock();
+        self.is_running().then(|| access((&holds_off_reset).into()))
     }
 
     /// Whether the adapter has been given up, and will never touch memory again.

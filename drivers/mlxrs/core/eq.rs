@@ -38,10 +38,7 @@ use kernel::{
     pci::IrqType,
     prelude::*,
     str::CString,
-    sync::{
-        rcu,
-        Arc, //
-    }, //
+    sync::Arc, //
 };
 use queue::{
     cqe::{
@@ -112,7 +109,7 @@ struct Eq<E: EqHal, H> {
     eqn: u8,
     /// Its completion vector.
     vector: usize,
-    /// Those of `listeners`, one load nearer.
+    /// Those of `listeners`. Here they save an interrupt a cache line.
     cqs: Arc<Table<CqListener<H>>>,
     listeners: Arc<Listeners<H>>,
     hal: Arc<E>,
@@ -135,7 +132,8 @@ impl<E: EqHal, H: CqEvents> Eq<E, H> {
             let start = Eqe::from_words(cqe::read(slot, 0b11));
             if start.kind() == EventType::COMPLETION {
                 let cqn = start.object();
-                self.consumer.consume();
+                cqe::release::<E::Protocol>(slot);
+                self.consumer.step_past_released();
                 self.hal.completion_seen(self.eqn, cqn);
                 if let Some(cq) = self.cqs.get(cqn, reading).filter(|cq| cq.eqn == self.eqn) {
                     cq.fire();
@@ -335,8 +333,7 @@ impl<E: EqHal, H: CqEvents> Interrupts<E, H> {
             hal: hal.clone(),
             hca: hca.clone(),
         };
-        hca.cmd
-            .while_running(|| eq.drain_outlined((&rcu::read_lock()).into()));
+        hca.cmd.while_running(|reading| eq.drain_outlined(reading));
         Ok(eq)
     }
 

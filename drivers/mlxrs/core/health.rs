@@ -65,7 +65,7 @@ impl ErrorBuffer {
 
     /// Gives the adapter up if firmware has halted.
     pub fn check(&self) {
-        if let Some(words) = self.cmd.while_running(|| self.failure()).flatten() {
+        if let Some(words) = self.cmd.while_running(|_| self.failure()).flatten() {
             dev_err!(self.cmd.function(), "catastrophic error: {:08x?}\n", words);
             self.cmd.abandon();
         }

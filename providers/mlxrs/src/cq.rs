@@ -45,6 +45,7 @@ pub struct Cq<F: Format> {
     maintenance: Mutex<()>,
 }
 
+#[expect(improper_ctypes_definitions, reason = "only Rust calls them")]
 impl<F: Format> Cq<F> {
     pub fn new(
         entries: Entries<EntryRing>,
@@ -81,6 +82,8 @@ impl<F: Format> Cq<F> {
     }
 
     /// Returns the number of completions that it has put in `out`, or else a negative errno.
+    ///
+    /// What it calls is `extern "C"` and so cannot unwind, which lets it jump there and saves five instructions.
     #[inline(always)]
     pub fn poll(&self, out: Places<'_>) -> c_int {
         match self.poller.try_lock() {
@@ -96,18 +99,22 @@ impl<F: Format> Cq<F> {
 
     #[cold]
     #[inline(never)]
-    fn poll_contended(&self, out: Places<'_>) -> c_int {
+    extern "C" fn poll_contended(&self, out: Places<'_>) -> c_int {
         self.poll_locked::<false>(self.poller.lock(), out)
     }
 
     /// Compiled apart, since without a loop it needs few registers.
     #[inline(never)]
-    fn poll_one(&self, poller: Guard<'_, Poller<F>>, place: &mut MaybeUninit<ibv_wc>) -> c_int {
+    extern "C" fn poll_one(
+        &self,
+        poller: Guard<'_, Poller<F>>,
+        place: &mut MaybeUninit<ibv_wc>,
+    ) -> c_int {
         self.fill::<true>(poller, slice::from_mut(place))
     }
 
     #[inline(never)]
-    fn poll_locked<const PLAIN: bool>(
+    extern "C" fn poll_locked<const PLAIN: bool>(
         &self,
         poller: Guard<'_, Poller<F>>,
         out: Places<'_>,

@@ -18,7 +18,7 @@ use queue::cqe::{self, Cqe, Entry, ENTRY_UNITS};
 use queue::layout::WqLayout;
 use queue::memory::{self, Ring as _, Slot};
 use queue::wq::WorkQueue;
-use ring::Slots;
+use ring::{Look, Slots};
 
 use std::mem::MaybeUninit;
 use std::sync::Mutex;
@@ -70,11 +70,10 @@ fn qpn_in<F: Format>(first_word: u32) -> u32 {
     F::Cqe::new([first_word, 0, 0, 0, 0, 0, 0, 0]).origin().qpn
 }
 
-/// Moves the CQE at `at`, which is the next and is of `qp`, to `place` if it is a success.
+/// Reports `entry`, which is a CQE of `qp`, in `place` if it is a success.
 #[inline(always)]
-fn take_success<F: Format, const PLAIN: bool>(
-    ring: &mut CqRing<F, EntryRing>,
-    at: u32,
+fn report_success<F: Format, const PLAIN: bool>(
+    entry: impl Slot,
     qp: &Queues<F>,
     place: &mut MaybeUninit<ibv_wc>,
 ) -> Option<()> {
@@ -84,7 +83,7 @@ fn take_success<F: Format, const PLAIN: bool>(
     } else {
         u8::MAX
     };
-    let cqe = F::Cqe::new(cqe::read(ring.slots().0.slot(at), wanted));
+    let cqe = F::Cqe::new(cqe::read(entry, wanted));
     let mut report = |wr_id, wc| {
         _ = place.write(ibv_wc {
             wr_id,
@@ -94,7 +93,6 @@ fn take_success<F: Format, const PLAIN: bool>(
     };
     if cqe.is_successful_send() {
         let wc = wc::sent(&cqe)?;
-        ring.consume();
         report(qp.sends.complete(index(&qp.send.wq.layout, &cqe, true)), wc);
         return Some(());
     }
@@ -104,9 +102,7 @@ fn take_success<F: Format, const PLAIN: bool>(
     };
     if let Some(srq) = qp.srq.as_ref().filter(|_| !PLAIN) {
         report(srq.complete(cqe.origin().position)?, wc);
-        ring.consume();
     } else {
-        ring.consume();
         report(
             qp.receives
                 .complete(index(&qp.receive.wq.layout, &cqe, F::Cqe::NAMES_RECEIVES)),
@@ -126,10 +122,12 @@ impl<F: Format> Poller<F> {
         // CQEs come in runs from one QP, which is then looked up once.
         let mut last: Option<(u32, &Queues<F>)> = None;
         while !out.is_empty() {
-            let Some(counter) = self.ring.peek_near() else {
+            // Found before the look, whose barrier would have the compiler find it again.
+            let entry = self.ring.slots().0.slot(self.ring.counter());
+            if self.ring.look() != Look::Completion {
                 break;
-            };
-            let first = self.ring.slots().0.slot(counter).read(0, 0);
+            }
+            let first = entry.read(0, 0);
             let qp = match last {
                 Some((word, qp)) if word == first => qp,
                 _ => match self.members.qp(qpn_in::<F>(first)) {
@@ -140,9 +138,11 @@ impl<F: Format> Poller<F> {
             let [place, ..] = out else {
                 break;
             };
-            if take_success::<F, PLAIN>(&mut self.ring, counter, qp, place).is_none() {
+            if report_success::<F, PLAIN>(entry, qp, place).is_none() {
                 break;
             }
+            cqe::release::<F::Protocol>(entry);
+            self.ring.step_past_released();
             out = out.get_mut(1..).unwrap_or_default();
         }
         out

@@ -93,7 +93,7 @@ impl Field {
 
     #[inline(always)]
     pub(crate) const fn get32(&self, words: &[u32]) -> u32 {
-        (u32::from_be(words[self.word()]) & self.mask() as u32) >> self.low()
+        (u32::from_be(words[self.word()]) >> self.low()) & (self.mask() as u32 >> self.low())
     }
 
     #[inline(always)]

@@ -91,7 +91,10 @@ use rdma::{
         QpInit,
         QpState, //
     },
-    wr::SendWrs,
+    wr::{
+        RecvWrs,
+        SendWrs, //
+    },
     Provider, //
 };
 use support::cold_path;
@@ -316,17 +319,7 @@ impl<C: Chip> Qp<C> {
     }
 
     /// The work queues of a kernel QP.
-    #[inline(always)]
-    pub(crate) fn queues(&self) -> Result<&Queues<C>> {
-        match &self.owner {
-            Owner::Kernel(qp) => Ok(&qp.queues),
-            _ => self.rarer_queues(),
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn rarer_queues(&self) -> Result<&Queues<C>> {
+    fn queues(&self) -> Result<&Queues<C>> {
         match self.kernel() {
             Some(qp) => Ok(&qp.queues),
             None => refuse_user_queue(),
@@ -344,6 +337,17 @@ impl<C: Chip> Qp<C> {
         };
         let queues = [&*qp.queues, twin.queues()?];
         wrs.lend(|wrs| post::send_by_version(queues, wrs))
+    }
+
+    #[inline(always)]
+    pub(crate) fn post_recv(&self, wrs: &mut RecvWrs<'_>) -> Result {
+        let queues = if let Owner::Kernel(qp) = &self.owner {
+            &qp.queues
+        } else {
+            cold_path();
+            self.queues()?
+        };
+        post::receive(queues, wrs)
     }
 
     pub(crate) fn attach(&self, device: &Device<C>, gid: Gid, lid: u16) -> Result {

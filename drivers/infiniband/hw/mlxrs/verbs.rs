@@ -16,7 +16,6 @@ use crate::{
         Context, //
     },
     cq::Cq,
-    datapath::post,
     device::Device,
     mad,
     mr::Mr,
@@ -365,7 +364,7 @@ impl<C: Chip> Provider for Verbs<C> {
 
     #[inline(always)]
     fn post_recv(&self, qp: &Qp<C>, wrs: &mut RecvWrs<'_>) -> Result {
-        post::receive(qp.queues()?, wrs)
+        qp.post_recv(wrs)
     }
 
     fn attach_mcast(&self, qp: &Qp<C>, gid: &Gid, lid: u16) -> Result {

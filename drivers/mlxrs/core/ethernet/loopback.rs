@@ -55,7 +55,7 @@ impl Looped {
         let segment = (this.memory.address(), frame.len().try_into()?);
         this.qp.ring.post_looped(0, segment, address);
         let ring = || this.qp.doorbell.ring();
-        port.cmd().while_running(ring).ok_or(EIO)?;
+        port.cmd().while_running(|_| ring()).ok_or(EIO)?;
         Ok(this)
     }
 }

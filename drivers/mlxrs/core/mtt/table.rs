@@ -161,7 +161,7 @@ impl MttTable {
                     };
                     let batch = numbered.by_ref().take(WRITES_AT_ONCE);
                     self.cmd
-                        .while_running(|| batch.for_each(write))
+                        .while_running(|_| batch.for_each(write))
                         .ok_or(EIO)?;
                 }
             }

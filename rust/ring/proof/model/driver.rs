@@ -8,7 +8,9 @@ use super::{
     memory::Rank,
     Violation,
 };
-use crate::ring::{Carry, CompletionRing, Consumer, Protocol, Refusal, Slots, Switcher, Verdict};
+use crate::ring::{
+    Carry, CompletionRing, Consumer, Look, Protocol, Refusal, Slots, Switcher, Verdict,
+};
 
 /// The most slot accesses that `offer`, or one unit of a budget, may make.
 const ACCESSES_PER_UNIT: u32 = 4;
@@ -216,11 +218,13 @@ impl<P: Protocol> Driver<P> {
 
     /// A poll tries its two fast paths first.
     fn look_quickly(queue: &mut CompletionRing<P, Ring>) -> Option<u32> {
-        let far = |queue: &mut CompletionRing<P, Ring>| match queue.is_settled_empty() {
+        if queue.look() == Look::Completion {
+            return Some(queue.counter());
+        }
+        match queue.is_settled_empty() {
             true => None,
             false => queue.peek(),
-        };
-        queue.peek_near().or_else(|| far(queue))
+        }
     }
 
     fn poll(&mut self, limit: u32) -> u64 {

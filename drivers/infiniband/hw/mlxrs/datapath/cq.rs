@@ -92,6 +92,7 @@ struct Locked<Q: QueueHal> {
 #[pin_data]
 #[repr(C)]
 pub(crate) struct KernelCq<Q: QueueHal> {
+    /// That of `common`. Here it saves arming a cache line.
     listener: Arc<rcu::Entry<CqListener<CqHandler>>>,
     doorbell: CqDoorbell<Q::Format, KernelUar, Q::Records>,
     #[pin]

@@ -90,16 +90,21 @@ enum Kind {
     OnePacket,
 }
 
+/// Hides `error` from the compiler, which would spend an instruction of each post on loading it.
+#[inline(always)]
+fn refuse<T>(error: Error) -> Result<T> {
+    cold_path();
+    Err(core::hint::black_box(error))
+}
+
 /// Finds room for a request with `sges` entries.
 #[inline(always)]
 fn admit<'a>(poster: &'a mut Poster, layout: &WqLayout, sges: usize) -> Result<Place<'a>> {
     let Some(place) = poster.reserve() else {
-        cold_path();
-        return Err(ENOMEM);
+        return refuse(ENOMEM);
     };
     if sges > layout.max_sge as usize {
-        cold_path();
-        return Err(EINVAL);
+        return refuse(EINVAL);
     }
     Ok(place)
 }

@@ -144,10 +144,12 @@ pub(super) fn sent(cqe: &impl Cqe) -> Option<Wc> {
 /// The same for the two usual opcodes, or `None` for any other. It spares them the table's cache line.
 #[inline(always)]
 pub(super) fn sent_message(cqe: &impl Cqe) -> Option<Wc> {
-    const IMMEDIATE: u8 = SendOpcode::SEND_IMMEDIATE.0 ^ SendOpcode::SEND.0;
+    const WITH: u32 = SendOpcode::SEND_IMMEDIATE.0 as u32;
+    const IMMEDIATE: u32 = WITH ^ SendOpcode::SEND.0 as u32;
     const { assert!(IMMEDIATE.is_power_of_two()) };
-    let code = cqe.send_code().0;
-    (code | IMMEDIATE == SendOpcode::SEND_IMMEDIATE.0).then(|| Wc {
+    // Working on a byte would take three more instructions.
+    let code = u32::from(cqe.send_code().0);
+    (code | IMMEDIATE == WITH).then(|| Wc {
         flags: WcFlags::empty().with(WcFlag::WithImm, code & IMMEDIATE != 0),
         ..Wc::default()
     })
