@@ -10,7 +10,7 @@
 
 #include "bindings_helper.h"
 
-MODULE_VERSION("0.1.0");
+MODULE_VERSION("0.2.0");
 
 int mlxrs_resize_cq(struct ib_cq *cq, unsigned int cqe)
 {
