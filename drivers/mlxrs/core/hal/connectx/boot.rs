@@ -97,17 +97,23 @@ const PROFILE: Profile = Profile {
 };
 
 /// The first QPN that is neither firmware's nor open to steering without a rule.
-fn first_special_qp(dev: &DeviceCaps, reserved: u32) -> u32 {
+///
+/// A table that ends before that one gets the first after firmware's.
+fn first_special_qp(dev: &DeviceCaps, qps: &Range<u32>) -> u32 {
+    let reserved = qps.start;
     let end = match dev.high_rate_qps() {
         count @ 1.. if dev.managed_steering() => dev.high_rate_qpn().max(reserved) + count,
         _ => reserved + HIGH_RATE_QPS,
     };
-    (end + 1).next_power_of_two().max(SPECIAL_QPS)
+    match (end + 1).next_power_of_two().max(SPECIAL_QPS) {
+        usual if usual < qps.end => usual,
+        _ => reserved.next_multiple_of(SPECIAL_QPS),
+    }
 }
 
 fn limits(dev: &DeviceCaps) -> Limits {
     let mut limits = Limits::new(dev, &PROFILE, PAGE_SHIFT);
-    limits.place_special_qps(first_special_qp(dev, limits.qps.start), SPECIAL_QPS);
+    limits.place_special_qps(first_special_qp(dev, &limits.qps), SPECIAL_QPS);
     let kept = u32::from(dev.reserved_uars());
     limits.eqs = match dev.system_eqs() {
         // An EQ's doorbell lies in one of the first UARs, which firmware may have kept.
