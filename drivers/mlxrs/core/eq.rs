@@ -109,7 +109,7 @@ struct Eq<E: EqHal, H> {
     eqn: u8,
     /// Its completion vector.
     vector: usize,
-    /// Those of `listeners`. Here they save an interrupt a cache line.
+    /// Those of `listeners`, which an interrupt then need not read.
     cqs: Arc<Table<CqListener<H>>>,
     listeners: Arc<Listeners<H>>,
     hal: Arc<E>,

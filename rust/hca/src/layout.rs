@@ -93,6 +93,7 @@ impl Field {
 
     #[inline(always)]
     pub(crate) const fn get32(&self, words: &[u32]) -> u32 {
+        // Masking before the shift costs a poll one more instruction.
         (u32::from_be(words[self.word()]) >> self.low()) & (self.mask() as u32 >> self.low())
     }
 

@@ -341,6 +341,7 @@ impl<C: Chip> Qp<C> {
 
     #[inline(always)]
     pub(crate) fn post_recv(&self, wrs: &mut RecvWrs<'_>) -> Result {
+        // Testing for the usual owner first saves each post two instructions.
         let queues = if let Owner::Kernel(qp) = &self.owner {
             &qp.queues
         } else {
