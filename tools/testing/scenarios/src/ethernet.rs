@@ -2,6 +2,7 @@
 
 //! The steps that the Ethernet scenarios, the benchmarks and the demonstration share.
 
+use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::OnceLock;
@@ -112,6 +113,7 @@ pub fn xdp_attach() -> Result<PathBuf> {
     }
     let project = build::project()?;
     let (directory, source) = (project.join("build"), "tools/testing/xdp/xdp-attach.c");
+    fs::create_dir_all(&directory)?;
     // Another lab may be reading the last one.
     let fresh = tempfile::NamedTempFile::new_in(&directory)?.into_temp_path();
     let mut gcc = Command::new("gcc");
