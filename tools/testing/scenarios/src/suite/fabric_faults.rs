@@ -15,6 +15,7 @@ pub fn scenarios() -> Vec<Scenario> {
     };
     vec![
         fault("fabric_cable_cut", cable_cut),
+        fault("fabric_cable_flaps", cable_flaps),
         fault("fabric_lost_packets", lost_packets),
         fault("fabric_new_lids", new_lids),
         Scenario::new("fabric_guest_dies", guest_dies)
@@ -43,6 +44,22 @@ fn cable_cut(fabric: &Fabric) -> Result<()> {
     })?;
     guest.await_event("IBV_EVENT_PORT_ACTIVE .*port 1")?;
     guest.wait_for("grep 1 /sys/class/net/$LAB_INTERFACE/carrier")?;
+    ping(manager, guest, 56)
+}
+
+/// More changes in a row than opensm heeds, with no periodic sweep that might make up for it.
+fn cable_flaps(fabric: &Fabric) -> Result<()> {
+    let [manager, guest] = fabric.pair();
+    manager.run("lab-up fabric --sweep 0")?;
+    manager.wait_for("grep 'SUBNET UP' /var/log/opensm.log")?;
+    guest.run(
+        "for _ in $(seq 8); do
+             lab-fault cut-cable:port=1 && sleep 0.3 && lab-fault clear && sleep 0.3 || exit
+         done",
+    )?;
+    manager.wait_for("[ $(grep -c num:128 /var/log/opensm.log) -gt 10 ]")?;
+    guest.wait_for(&format!("grep ACTIVE {}/state", guest.port_directory(1)?))?;
+    manager.run("lab-up fabric")?;
     ping(manager, guest, 56)
 }
 
