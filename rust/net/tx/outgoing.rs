@@ -99,6 +99,14 @@ impl<'a> Outgoing<'a> {
         unsafe { (*self.skb).data_len == 0 && (*self.shared_info()).gso_size == 0 }
     }
 
+    /// Its first piece, which is all of a packet that [is simple](Self::is_simple).
+    #[inline(always)]
+    pub fn head(&self) -> &[u8] {
+        // SAFETY: By the invariant the packet is valid, so its head has that many bytes. Nothing
+        // changes those of a packet that a driver has been given.
+        unsafe { slice::from_raw_parts((*self.skb).data, self.head_length() as usize) }
+    }
+
     /// Whether the device is to fill its TCP or UDP checksum in.
     #[inline(always)]
     pub fn needs_checksum(&self) -> bool {
@@ -125,7 +133,8 @@ impl<'a> Outgoing<'a> {
         Ok(self)
     }
 
-    /// Maps none of it, for a device that does no DMA.
+    /// Maps none of it, for a device that does no DMA or has been given a copy.
+    #[inline(always)]
     pub fn map_nothing(self) -> Mapped<'a> {
         Mapped::new(self)
     }

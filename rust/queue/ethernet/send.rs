@@ -9,7 +9,7 @@
 use crate::memory::{Ring, Slot};
 use hca::{
     connectx::{ControlSegment, LsoSegment, PREFETCH_SIZE, STAMP},
-    wqe::{DataSegment, SendFlags, SendOpcode, UNIT},
+    wqe::{DataSegment, InlineSegment, SendFlags, SendOpcode, UNIT},
 };
 
 /// The units in a basic block.
@@ -22,6 +22,13 @@ pub const MAX_UNITS: u32 = 63;
 pub const MAX_BLOCKS: u16 = (MAX_UNITS as u16).div_ceil(BLOCK_UNITS as u16);
 /// The shortest frame that the adapter takes. It pads the rest of the way itself.
 pub const MIN_FRAME: u32 = 17;
+/// The longest frame that is copied into its WQE, which then fills two blocks.
+pub const MAX_INLINE: usize = FIRST_INLINE + PREFETCH_SIZE - InlineSegment::SIZE;
+/// The bytes of a frame that fit the block with the control segment.
+const FIRST_INLINE: usize = PREFETCH_SIZE - UNIT - InlineSegment::SIZE;
+
+/// The words of a block, as they lie in memory.
+pub type Block = [u32; 4 * BLOCK_UNITS];
 
 /// A piece of a frame: its bus address, and its length, which is not zero.
 pub type Segment = (u64, u32);
@@ -48,7 +55,8 @@ pub struct Offloads {
 #[derive(Clone, Copy)]
 pub struct Wqe {
     counter: u32,
-    units: u32,
+    units: u8,
+    blocks: u8,
     is_lso: bool,
 }
 
@@ -56,8 +64,7 @@ impl Wqe {
     /// The blocks that it takes.
     #[inline(always)]
     pub fn blocks(&self) -> u16 {
-        // CAST: A caller keeps to `MAX_UNITS`.
-        self.units.div_ceil(BLOCK_UNITS as u32) as u16
+        self.blocks.into()
     }
 }
 
@@ -128,8 +135,7 @@ impl<R: Ring> SendRing<R> {
                 false => SendOpcode::SEND,
             })
             .with_big_lso_header(wqe.is_lso)
-            // CAST: The field has six bits.
-            .with_size(wqe.units as u8)
+            .with_size(wqe.units)
             .with_flags(flags);
         offloads.tag.map_or(control, |tag| {
             control
@@ -148,51 +154,40 @@ impl<R: Ring> SendRing<R> {
         slot.write(0, 0, owner);
     }
 
-    /// Builds the WQE of one block that sends `segment`, and gives it to the adapter.
+    /// Builds the WQE of one block that sends `segment`, for [`Self::post`].
     #[inline(always)]
-    pub fn post_simple(&self, counter: u32, segment: Segment, offloads: Offloads) {
-        let slot = self.ring.slot(counter);
-        slot.write_unit(1, self.data(segment));
-        Self::hand_over(slot, self.control(simple(counter), offloads));
+    pub fn build_simple(&self, counter: u32, segment: Segment) -> Wqe {
+        self.ring.slot(counter).write_unit(1, self.data(segment));
+        Wqe {
+            counter,
+            units: 2,
+            blocks: 1,
+            is_lso: false,
+        }
     }
 
-    /// The same without offloads, for a frame to `mac`. If that is the port's own, it comes back.
-    pub fn post_looped(&self, counter: u32, segment: Segment, mac: u64) {
-        let control = self.control(simple(counter), Offloads::default());
-        // CAST: The two fields have the 48 bits between them.
-        let flags = (control.flags())
-            .with_loopback_mac_high((mac >> 32) as u16)
-            .with_loopback_mac_low(mac as u32);
-        let slot = self.ring.slot(counter);
-        slot.write_unit(1, self.data(segment));
-        Self::hand_over(slot, control.with_flags(flags));
-    }
-
-    /// [`Self::post_simple`] without a tag, for BlueFlame. Returns the block to write to the register.
-    ///
-    /// That must not be read back from the ring, where the WQE may be completed and stamped first.
+    /// Builds a WQE that holds `frame`, which has from [`MIN_FRAME`] to [`MAX_INLINE`] bytes.
     #[inline(always)]
-    pub fn post_blueflame(
-        &self,
-        counter: u32,
-        segment: Segment,
-        checksum: bool,
-        qpn: u32,
-    ) -> [u32; 4 * BLOCK_UNITS] {
-        let offloads = Offloads {
-            checksum,
-            tag: None,
-        };
-        let control = self
-            .control(simple(counter), offloads)
-            // CAST: The field has the counter's low bits.
-            .with_blueflame_index(counter as u16)
-            .with_blueflame_qpn(qpn);
-        let (slot, data) = (self.ring.slot(counter), self.data(segment));
-        slot.write_unit(1, data);
-        Self::hand_over(slot, control);
-        let ([a, b, c, d], [e, f, g, h]) = (*control.words(), data);
-        [a, b, c, d, e, f, g, h, 0, 0, 0, 0, 0, 0, 0, 0]
+    pub fn build_inline(&self, counter: u32, frame: &[u8]) -> Wqe {
+        let first = self.ring.slot(counter);
+        let header = copy_inline(first, 1, frame, 0);
+        first.write(1, 0, header);
+        let mut blocks = 1;
+        if frame.len() > FIRST_INLINE {
+            let second = self.ring.slot(counter.wrapping_add(1));
+            let header = copy_inline(second, 0, frame, FIRST_INLINE);
+            R::Slot::dma_wmb();
+            second.write(0, 0, header);
+            blocks = 2;
+        }
+        let bytes = UNIT + usize::from(blocks) * InlineSegment::SIZE + frame.len();
+        Wqe {
+            counter,
+            // CAST: It has at most two blocks.
+            units: bytes.div_ceil(UNIT) as u8,
+            blocks,
+            is_lso: false,
+        }
     }
 
     /// Builds a WQE of any size, for [`Self::post`]. The caller has checked its [`units`].
@@ -219,7 +214,9 @@ impl<R: Ring> SendRing<R> {
         body.close_block();
         Wqe {
             counter,
-            units: body.units,
+            // CAST: The caller keeps to `MAX_UNITS`.
+            units: body.units as u8,
+            blocks: body.units.div_ceil(BLOCK_UNITS as u32) as u8,
             is_lso: lso.is_some(),
         }
     }
@@ -228,6 +225,41 @@ impl<R: Ring> SendRing<R> {
     #[inline(always)]
     pub fn post(&self, wqe: Wqe, offloads: Offloads) {
         Self::hand_over(self.ring.slot(wqe.counter), self.control(wqe, offloads));
+    }
+
+    /// The same without offloads, for a frame to `mac`. If that is the port's own, it comes back.
+    pub fn post_looped(&self, wqe: Wqe, mac: u64) {
+        let control = self.control(wqe, Offloads::default());
+        // CAST: The two fields have the 48 bits between them.
+        let flags = (control.flags())
+            .with_loopback_mac_high((mac >> 32) as u16)
+            .with_loopback_mac_low(mac as u32);
+        Self::hand_over(self.ring.slot(wqe.counter), control.with_flags(flags));
+    }
+
+    /// [`Self::post`] without a tag, for BlueFlame. `copy` gets the blocks for the register.
+    #[inline(always)]
+    pub fn post_blueflame(&self, wqe: Wqe, checksum: bool, qpn: u32, copy: &mut [Block]) {
+        let offloads = Offloads {
+            checksum,
+            tag: None,
+        };
+        let control = self
+            .control(wqe, offloads)
+            // CAST: The field has the counter's low bits.
+            .with_blueflame_index(wqe.counter as u16)
+            .with_blueflame_qpn(qpn);
+        // Once the adapter has the WQE, it may be completed and stamped at any time.
+        for (index, block) in (0..).zip(&mut *copy) {
+            let slot = self.ring.slot(wqe.counter.wrapping_add(index));
+            for (at, word) in block.iter_mut().enumerate() {
+                *word = slot.read(at / 4, at % 4);
+            }
+        }
+        if let Some(first) = copy.first_mut() {
+            first[..4].copy_from_slice(control.words());
+        }
+        Self::hand_over(self.ring.slot(wqe.counter), control);
     }
 
     /// Marks the completed blocks from `start` up to `end` as not valid in the next lap.
@@ -243,13 +275,42 @@ impl<R: Ring> SendRing<R> {
     }
 }
 
+/// Fills the block from `unit` on with a segment of `frame` from `start`, all but for its header.
+/// Returns that.
 #[inline(always)]
-fn simple(counter: u32) -> Wqe {
-    Wqe {
-        counter,
-        units: 2,
-        is_lso: false,
+fn copy_inline(block: impl Slot, unit: usize, frame: &[u8], start: usize) -> u32 {
+    block.write(unit, 1, words_at(frame, start)[0]);
+    let mut at = start + 4;
+    for half in 2 * unit + 1..2 * BLOCK_UNITS {
+        if at >= frame.len() {
+            break;
+        }
+        match half % 2 {
+            0 => block.write_front(half / 2, words_at(frame, at)),
+            _ => block.write_back(half / 2, words_at(frame, at)),
+        }
+        at += 8;
     }
+    let header = InlineSegment::zeroed()
+        .with_is_inline(true)
+        // CAST: It is less than a block.
+        .with_length((at.min(frame.len()) - start) as u16);
+    header.words()[0]
+}
+
+/// The eight bytes of `frame` from `at`, which is in it, with zeroes after its end.
+#[inline(always)]
+fn words_at(frame: &[u8], at: usize) -> [u32; 2] {
+    let bytes = if let Some(&whole) = frame.get(at..at + 8).and_then(<[u8]>::first_chunk) {
+        u64::from_le_bytes(whole)
+    } else if let Some(&last) = frame.last_chunk() {
+        // Shifting the last bytes down spares a call of `memcpy()`.
+        u64::from_le_bytes(last) >> (at.wrapping_sub(frame.len()) % 8 * 8)
+    } else {
+        0
+    };
+    // CAST: Each takes one half.
+    [(bytes as u32).to_le(), ((bytes >> 32) as u32).to_le()]
 }
 
 /// Writes the units after the control segment.

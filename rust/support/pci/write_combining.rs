@@ -25,25 +25,28 @@ impl WriteCombining {
         Registers::map_with(bindings::pci_iomap_wc_range, function, bar, offset, len).map(Self)
     }
 
-    /// Writes 64 bytes as they are, after earlier writes to memory, and sends them on their way.
+    /// Writes `lines` as they are, after earlier writes to memory, and sends them on their way.
     ///
     /// A write that is out of range or misaligned is dropped.
     #[inline(always)]
-    pub fn write_line(&self, offset: usize, words: &[u32; 16]) {
-        if offset % size_of_val(words) != 0 || offset >= self.0.size() / 64 * 64 {
+    pub fn write_lines(&self, offset: usize, lines: &[[u32; 16]]) {
+        if offset % 64 != 0 || offset.saturating_add(size_of_val(lines)) > self.0.size() {
             return;
         }
-        let line = self.0.base().wrapping_byte_add(offset).cast::<u64>();
-        let pairs: [u64; 8] = core::array::from_fn(|at| join(words[2 * at], words[2 * at + 1]));
+        let mut line = self.0.base().wrapping_byte_add(offset).cast::<u64>();
         mb(Write);
-        if cfg!(CONFIG_X86_64) {
-            for (index, pair) in pairs.into_iter().enumerate() {
-                // SAFETY: The line is in the mapping. On x86 `__raw_writeq()` is one plain store.
-                unsafe { line.add(index).write_volatile(pair) };
+        for words in lines {
+            let pairs: [u64; 8] = core::array::from_fn(|at| join(words[2 * at], words[2 * at + 1]));
+            if cfg!(CONFIG_X86_64) {
+                for (index, pair) in pairs.into_iter().enumerate() {
+                    // SAFETY: The line is in the mapping. On x86 `__raw_writeq()` is a plain store.
+                    unsafe { line.add(index).write_volatile(pair) };
+                }
+            } else {
+                // SAFETY: The line is in the mapping, and both sides are aligned.
+                unsafe { module_bindings::iowrite64_copy(line.cast(), pairs.as_ptr().cast(), 8) };
             }
-        } else {
-            // SAFETY: The line is in the mapping, and both sides are aligned.
-            unsafe { module_bindings::iowrite64_copy(line.cast(), pairs.as_ptr().cast(), 8) };
+            line = line.wrapping_add(pairs.len());
         }
         mb(Write);
     }

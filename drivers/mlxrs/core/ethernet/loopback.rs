@@ -53,7 +53,8 @@ impl Looped {
             memory,
         };
         let segment = (this.memory.address(), frame.len().try_into()?);
-        this.qp.ring.post_looped(0, segment, address);
+        let wqe = this.qp.ring.build_simple(0, segment);
+        this.qp.ring.post_looped(wqe, address);
         let ring = || this.qp.doorbell.ring();
         port.cmd().while_running(|_| ring()).ok_or(EIO)?;
         Ok(this)

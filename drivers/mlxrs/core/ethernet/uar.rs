@@ -24,6 +24,7 @@ use kernel::{
     prelude::*,
     sync::Arc, //
 };
+use queue::ethernet::send::Block;
 use support::pci::{
     Registers,
     WriteCombining, //
@@ -41,10 +42,13 @@ pub struct BlueFlame {
 }
 
 impl BlueFlame {
+    /// The most blocks of a WQE that goes this way.
+    pub const MAX_BLOCKS: usize = 2;
+
     fn new(hca: &Hca, uar: &Arc<Id>) -> Result<Self> {
         let log_size = hca.caps.dev.log_blueflame_register_size();
         let buffer_size = power(log_size, hca::PAGE_SHIFT) as usize / 2;
-        if buffer_size < PREFETCH_SIZE {
+        if buffer_size < Self::MAX_BLOCKS * PREFETCH_SIZE {
             return Err(ENODEV);
         }
         // The BlueFlame pages follow the UARs, one for each.
@@ -58,11 +62,11 @@ impl BlueFlame {
         })
     }
 
-    /// Gives the adapter a WQE of one block that is also in the ring. It stands for a doorbell.
+    /// Gives the adapter the blocks of a WQE that is also in the ring. It stands for a doorbell.
     #[inline(always)]
-    pub fn send(&mut self, block: &[u32; 16]) {
+    pub fn send(&mut self, blocks: &[Block]) {
         if self.cmd.is_running() {
-            self.page.write_line(self.offset, block);
+            self.page.write_lines(self.offset, blocks);
             self.offset ^= self.buffer_size;
         }
     }

@@ -5,7 +5,7 @@
 use crate::mock::{accesses, Access, Device, Memory};
 use hca::{
     connectx::{ControlSegment, Cqe, CqeOpcode, LsoSegment},
-    wqe::{DataSegment, SendOpcode, Syndrome, END_OF_LIST_KEY},
+    wqe::{DataSegment, InlineSegment, SendOpcode, Syndrome, END_OF_LIST_KEY},
 };
 use queue::{
     cqe::Entries,
@@ -58,7 +58,7 @@ fn a_simple_send_has_its_offloads() {
             control: 0x2005,
         }),
     };
-    ring.post_simple(3, (0x1_0000_2000, 60), offloads);
+    ring.post(ring.build_simple(3, (0x1_0000_2000, 60)), offloads);
 
     let (control, data) = (control(&memory, 3), memory.words(3, 1));
     assert!(is_valid(&memory, 3) && control.insert_cvlan() && !control.insert_svlan());
@@ -77,7 +77,8 @@ fn a_simple_send_has_its_offloads() {
 #[test]
 fn a_looped_send_names_its_destination() {
     let memory = Memory::new(BLOCKS, 4);
-    SendRing::new(Borrowed(&memory), KEY).post_looped(0, (64, 60), 0x0002_c912_3456);
+    let ring = SendRing::new(Borrowed(&memory), KEY);
+    ring.post_looped(ring.build_simple(0, (64, 60)), 0x0002_c912_3456);
 
     let [.., flags, rest] = control(&memory, 0).words().map(u32::from_be);
     assert_eq!((flags, rest), (0x0002_000e, 0xc912_3456));
@@ -88,7 +89,7 @@ fn a_looped_send_names_its_destination() {
 fn a_ring_in_loopback_says_so_in_each_wqe() {
     let memory = Memory::new(BLOCKS, 4);
     let ring = SendRing::new(Borrowed(&memory), KEY).with_loopback(true);
-    ring.post_simple(0, (64, 60), Offloads::default());
+    ring.post(ring.build_simple(0, (64, 60)), Offloads::default());
 
     assert_eq!(u32::from_be(control(&memory, 0).words()[2]), 0xf);
 }
@@ -96,15 +97,63 @@ fn a_ring_in_loopback_says_so_in_each_wqe() {
 #[test]
 fn blueflame_gets_what_the_ring_has() {
     let memory = Memory::new(BLOCKS, 4);
-    let block = SendRing::new(Borrowed(&memory), KEY).post_blueflame(9, (64, 60), false, 0x301);
+    let ring = SendRing::new(Borrowed(&memory), KEY);
+    let mapped = ring.build_simple(9, (64, 60));
+    let inline = ring.build_inline(15, &[7; send::MAX_INLINE]);
+    for (counter, wqe, units) in [(9, mapped, 2), (15, inline, 8)] {
+        let mut blocks = vec![[0; 16]; wqe.blocks().into()];
+        let log = accesses(|| ring.post_blueflame(wqe, false, 0x301, &mut blocks));
 
-    assert_eq!(block, memory.words(9, 0));
-    let control = control(&memory, 9);
-    assert_eq!(
-        (control.blueflame_index(), control.blueflame_qpn()),
-        (9, 0x301)
-    );
-    assert!(control.owner() && control.size() == 2);
+        assert_eq!(log.last(), Some(&Access::Write(counter % BLOCKS, 0)));
+        for (counter, block) in (counter..).zip(blocks) {
+            assert_eq!(block, memory.words(counter, 0));
+        }
+        let control = control(&memory, counter);
+        assert_eq!(
+            (control.blueflame_index().into(), control.blueflame_qpn()),
+            (counter, 0x301)
+        );
+        assert!(control.owner() && control.size() == units);
+    }
+}
+
+#[test]
+fn a_short_frame_has_an_inline_segment_in_each_block() {
+    for length in send::MIN_FRAME as u8..=send::MAX_INLINE as u8 {
+        let memory = Memory::new(BLOCKS, 4);
+        let ring = SendRing::new(Borrowed(&memory), KEY);
+        let frame: Vec<u8> = (1..=length).collect();
+        let wqe = ring.build_inline(BLOCKS - 1, &frame);
+        assert!(!is_valid(&memory, BLOCKS - 1));
+        ring.post(wqe, Offloads::default());
+
+        let (mut sent, mut end) = (Vec::<u8>::new(), 0);
+        for (block, start) in [(0, 16), (1, 0)].into_iter().take(wqe.blocks().into()) {
+            let words = memory.words::<16>(BLOCKS - 1 + block, 0);
+            let bytes = words.map(u32::to_ne_bytes).concat();
+            let (header, rest) = bytes[start..].split_first_chunk().unwrap();
+            let header = InlineSegment::from_bytes(header);
+            assert!(header.is_inline() && header.length() != 0);
+            sent.extend(&rest[..header.length().into()]);
+            end = 64 * block as usize + start + 4 + usize::from(header.length());
+        }
+        assert_eq!(sent, frame);
+        let units = control(&memory, BLOCKS - 1).size();
+        assert_eq!(usize::from(units), end.div_ceil(16));
+    }
+}
+
+#[test]
+fn the_second_block_of_a_short_frame_becomes_valid_last() {
+    let memory = Memory::new(BLOCKS, 4);
+    let ring = SendRing::new(Borrowed(&memory), KEY);
+    let log = accesses(|| {
+        ring.build_inline(0, &[7; 60]);
+    });
+
+    let (body, end) = log.split_at(log.len() - 2);
+    assert_eq!(end, [Access::Wmb, Access::Write(1, 0)]);
+    assert!(!body.contains(&Access::Write(1, 0)) && !body.contains(&Access::Write(0, 0)));
 }
 
 #[test]

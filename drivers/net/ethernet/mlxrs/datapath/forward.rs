@@ -70,9 +70,8 @@ impl Forwarder {
             return false;
         };
         *place = Some(frame);
-        self.qp
-            .ring
-            .post_simple(self.head, segment, Offloads::default());
+        let ring = &self.qp.ring;
+        ring.post(ring.build_simple(self.head, segment), Offloads::default());
         self.head = self.head.wrapping_add(1);
         true
     }

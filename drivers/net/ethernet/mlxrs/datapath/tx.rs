@@ -28,6 +28,7 @@ use net::{
         self,
         Completions,
         Loaded,
+        Mapped,
         Outgoing, //
     },
     VlanProtocol, //
@@ -36,8 +37,10 @@ use queue::ethernet::{
     cq::Fault,
     send::{
         self,
+        Block,
         Offloads,
-        Tag, //
+        Tag,
+        Wqe, //
     }, //
 };
 
@@ -50,6 +53,8 @@ pub(crate) struct TxRing {
     /// The most units that firmware allows in a WQE, and the most segments.
     max_units: usize,
     max_segments: u32,
+    /// Whether that leaves room for a frame of [`send::MAX_INLINE`] bytes, in two segments.
+    can_inline: bool,
     /// The clock, if packets can be stamped.
     clock: Option<Arc<Clock>>,
     counters: Arc<TxCounters>,
@@ -68,10 +73,13 @@ impl TxRing {
         let cq = context.cq(index, blocks, stamps, queue.waker())?;
         let (qp, blueflame) = SendQp::new(context.qpns, (Role::Send, index), blocks, &cq)?;
         let (dev, cqn) = (&context.port.hca().caps.dev, cq.number());
+        let max_units = (usize::from(dev.max_send_wqe_size()) / UNIT).min(send::MAX_UNITS as usize);
+        let max_segments = dev.max_send_segments().into();
         let ring = Self {
             qp,
-            max_units: (usize::from(dev.max_send_wqe_size()) / UNIT).min(send::MAX_UNITS as usize),
-            max_segments: dev.max_send_segments().into(),
+            max_units,
+            max_segments,
+            can_inline: max_units >= 2 * send::BLOCK_UNITS && max_segments >= 2,
             clock: stamps.then(|| context.clock.clone()),
             counters: counters.clone(),
             reporter: context.reporter(),
@@ -85,6 +93,40 @@ impl TxRing {
             true => self.qp.doorbell.ring(),
             false => self.counters.xmit_more.add(1),
         }
+    }
+
+    /// Sends a packet that needs no tag.
+    #[inline(always)]
+    fn post(
+        &self,
+        blueflame: &mut Option<BlueFlame>,
+        packet: Mapped<'_>,
+        wqe: Wqe,
+        checksum: bool,
+    ) {
+        let committed = packet.commit(wqe.blocks(), self.clock.is_some());
+        // BlueFlame saves the adapter a read. Behind other packets that gains nothing, and it costs
+        // the CPU more than a doorbell.
+        if committed.was_idle && committed.ends_batch {
+            if let Some(blueflame) = blueflame {
+                return self.post_blueflame(blueflame, wqe, checksum);
+            }
+        }
+        let offloads = Offloads {
+            checksum,
+            tag: None,
+        };
+        self.qp.ring.post(wqe, offloads);
+        self.announce(committed.ends_batch);
+    }
+
+    #[inline(never)]
+    fn post_blueflame(&self, blueflame: &mut BlueFlame, wqe: Wqe, checksum: bool) {
+        let mut blocks = [Block::default(); BlueFlame::MAX_BLOCKS];
+        let blocks = &mut blocks[..BlueFlame::MAX_BLOCKS.min(wqe.blocks().into())];
+        (self.qp.ring).post_blueflame(wqe, checksum, self.qp.number(), blocks);
+        blueflame.send(blocks);
+        self.counters.blueflame.add(1);
     }
 
     /// Sends any packet. The usual one has a shorter way.
@@ -161,24 +203,15 @@ impl tx::Ring for TxRing {
             return self.send_any(packet);
         }
         let (counter, checksum) = (packet.counter(), packet.needs_checksum());
-        let (packet, segment) = packet.map_simple()?;
-        let committed = packet.commit(1, self.clock.is_some());
-        // BlueFlame saves the adapter a read. Behind other packets that gains nothing, and it costs
-        // the CPU more than a doorbell.
-        if committed.was_idle && committed.ends_batch {
-            if let Some(blueflame) = blueflame {
-                let qpn = self.qp.number();
-                blueflame.send(&self.qp.ring.post_blueflame(counter, segment, checksum, qpn));
-                self.counters.blueflame.add(1);
-                return Ok(());
-            }
+        // A copy spares the adapter a read, and an IOMMU two changes.
+        if packet.head().len() <= send::MAX_INLINE && self.can_inline {
+            let wqe = self.qp.ring.build_inline(counter, packet.head());
+            self.post(blueflame, packet.map_nothing(), wqe, checksum);
+        } else {
+            let (packet, segment) = packet.map_simple()?;
+            let wqe = self.qp.ring.build_simple(counter, segment);
+            self.post(blueflame, packet, wqe, checksum);
         }
-        let offloads = Offloads {
-            checksum,
-            tag: None,
-        };
-        self.qp.ring.post_simple(counter, segment, offloads);
-        self.announce(committed.ends_batch);
         Ok(())
     }
 

@@ -45,9 +45,9 @@ fn identity(fabric: &Fabric) -> Result<()> {
     Ok(())
 }
 
-/// Those that need padding, go inline, fit BlueFlame, and fill the MTU.
+/// Those that need padding, go inline in one block or two, fit BlueFlame, and fill the MTU.
 fn frame_sizes([near, far]: Pair<'_>) -> Result<()> {
-    [0, 17, 62, 63, 200, 1472]
+    [0, 2, 3, 17, 62, 63, 200, 1472]
         .into_iter()
         .try_for_each(|size| ping(near, far, size))
 }
