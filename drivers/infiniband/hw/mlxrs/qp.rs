@@ -139,21 +139,51 @@ enum Owner<C: Chip> {
     Spreader(KBox<Spreader>),
 }
 
-/// What posting does not need. It is boxed, so that the rest fits an allocation of half the size.
-struct Control {
+/// What a QP holds of its port until it is reset. Most QPs hold nothing.
+#[derive(Default)]
+struct PortUse {
     /// Present while QP0 is ready to receive, because the link is up for just that long.
     link: Option<Undo>,
-    hw: HwQp,
     /// What the context of a RoCE QP names.
     source: Option<SourceAddress>,
     /// What keeps the queues of a [`Spreader`] on its port.
     bindings: KVec<PortBinding>,
+}
+
+/// What posting does not need. It is boxed, so that the rest fits an allocation of half the size.
+struct Control {
+    hw: HwQp,
+    port_use: Option<KBox<PortUse>>,
     /// How often it has been attached to a multicast group.
     groups: u32,
     /// The state that was last set or seen. The adapter may have moved on to an error state since.
     state: QpState,
     flags: QpFlags,
     _listing: Listing<dyn QueueEvents>,
+}
+
+// With its mutex it fits 256 bytes, and the next size of allocation is twice that.
+static_assert!(size_of::<Control>() <= 224);
+
+impl Control {
+    fn port_use(&mut self) -> Result<&mut PortUse> {
+        Ok(match &mut self.port_use {
+            Some(port_use) => port_use,
+            none => none.insert(KBox::new(PortUse::default(), GFP_KERNEL)?),
+        })
+    }
+
+    fn close_link(&mut self) {
+        if let Some(port_use) = &mut self.port_use {
+            port_use.link = None;
+        }
+    }
+}
+
+impl Drop for Control {
+    fn drop(&mut self) {
+        self.close_link();
+    }
 }
 
 /// A QP as a verbs object. The fields are in the order of teardown.
@@ -291,10 +321,8 @@ impl<C: Chip> Qp<C> {
             doorbells,
         };
         let control = Control {
-            link: None,
             hw: HwQp::new(setup, init.port),
-            source: None,
-            bindings: KVec::new(),
+            port_use: None,
             groups: 0,
             state: QpState::Reset,
             flags: init.flags,
@@ -439,17 +467,23 @@ impl<C: Chip> Qp<C> {
                 _ => return Err(EOPNOTSUPP),
             }
         }
+        let opens_link = control.hw.setup.transport == Transport::Smi && to == QpState::Rtr;
+        // Running out of memory must leave the QP as it was.
+        if source.is_some() || bindings.is_some() || opens_link {
+            control.port_use()?;
+        }
         let made_by = control.hw.modify(hca, states, &hardware_change)?;
         control.state = to;
         if let Some(bindings) = bindings {
             // This comes last, as only a reset takes a queue off the port that it has started on.
             let started = bindings.iter().try_for_each(PortBinding::start);
             started.inspect_err(|_| self.reset(&mut control))?;
-            control.bindings = bindings;
+            control.port_use()?.bindings = bindings;
         }
-        control.source = source.or(control.source.take());
+        if source.is_some() {
+            control.port_use()?.source = source;
+        }
 
-        let transport = control.hw.setup.transport;
         if let Some(KernelQp { queues, .. }) = self.kernel() {
             // `ib_drain_qp()` waits for this event, which a stopped adapter cannot raise.
             if made_by == MadeBy::Nobody && queues.srq.is_some() {
@@ -458,25 +492,23 @@ impl<C: Chip> Qp<C> {
             if to == QpState::Error {
                 queues.note_error();
             }
-            if transport.is_special() {
+            if control.hw.setup.transport.is_special() {
                 queues.set_special_keys(change.qkey, change.pkey_index);
             }
         }
-        match (transport, to) {
-            (Transport::Smi, QpState::Rtr) => {
-                control.link = Some(port::control::open(hca, hca.port(control.hw.port())?)?)
-            }
-            (Transport::Smi, QpState::Error) => control.link = None,
-            _ => {}
+        if opens_link {
+            let link = port::control::open(hca, hca.port(control.hw.port())?)?;
+            control.port_use()?.link = Some(link);
+        } else if to == QpState::Error {
+            control.close_link();
         }
         Ok(())
     }
 
     fn reset(&self, control: &mut Control) {
-        control.link = None;
+        control.close_link();
         control.hw.reset();
-        (control.state, control.source) = (QpState::Reset, None);
-        control.bindings = KVec::new();
+        (control.state, control.port_use) = (QpState::Reset, None);
         if let Some(qp) = self.kernel() {
             qp.attachments.iter().flatten().for_each(Attachment::reset);
             qp.queues.reset_rings();
