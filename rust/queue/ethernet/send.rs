@@ -170,16 +170,18 @@ impl<R: Ring> SendRing<R> {
     #[inline(always)]
     pub fn build_inline(&self, counter: u32, frame: &[u8]) -> Wqe {
         let first = self.ring.slot(counter);
-        let header = copy_inline(first, 1, frame, 0);
-        first.write(1, 0, header);
-        let mut blocks = 1;
-        if frame.len() > FIRST_INLINE {
+        // A full first block has a constant length, which saves about 25 instructions.
+        let blocks = if frame.len() > FIRST_INLINE {
+            first.write(1, 0, copy_inline(first, 1, &frame[..FIRST_INLINE], 0));
             let second = self.ring.slot(counter.wrapping_add(1));
             let header = copy_inline(second, 0, frame, FIRST_INLINE);
             R::Slot::dma_wmb();
             second.write(0, 0, header);
-            blocks = 2;
-        }
+            2
+        } else {
+            first.write(1, 0, copy_inline(first, 1, frame, 0));
+            1
+        };
         let bytes = UNIT + usize::from(blocks) * InlineSegment::SIZE + frame.len();
         Wqe {
             counter,
