@@ -11,6 +11,8 @@
 
 /* Less than a poll's budget. */
 #define BURST 32
+/* With either driver about every second burst costs more, so a median of single ones flips. */
+#define BURSTS_PER_SAMPLE 8
 
 struct wire {
 	struct net_device *sender, *receiver;
@@ -195,26 +197,29 @@ static int run_burst(struct ulp_test *t, struct wire *wire, const struct traffic
 static int measure(struct ulp_test *t, const struct traffic *traffic)
 {
 	/* A driver may reuse its buffers only once it has been round its ring. */
-	const int warm_up = 2 * 1024 / BURST;
+	const int warm_up = 2 * 1024 / (BURSTS_PER_SAMPLE * BURST);
 	struct bench_series *series = ulp_alloc(t, sizeof(*series));
 	struct wire *wire = ulp_alloc(t, sizeof(*wire));
 
 	ULP_CHECK(t, series && wire, "no memory");
 	ULP_TRY(t, open_wire(t, wire));
 	for (int i = -warm_up; i < BENCH_SAMPLES; i++) {
-		struct bpf_net_context storage, *context;
 		struct bench_cost cost = {};
-		int error;
 
-		local_bh_disable();
-		context = bpf_net_ctx_set(&storage);
-		error = run_burst(t, wire, traffic, &cost);
-		bpf_net_ctx_clear(context);
-		local_bh_enable();
-		ULP_TRY(t, error);
+		for (int burst = 0; burst < BURSTS_PER_SAMPLE; burst++) {
+			struct bpf_net_context storage, *context;
+			int error;
+
+			local_bh_disable();
+			context = bpf_net_ctx_set(&storage);
+			error = run_burst(t, wire, traffic, &cost);
+			bpf_net_ctx_clear(context);
+			local_bh_enable();
+			ULP_TRY(t, error);
+		}
 		series->samples[max(i, 0)] = cost;
 	}
-	bench_report(t, traffic->name, series, BURST);
+	bench_report(t, traffic->name, series, BURSTS_PER_SAMPLE * BURST);
 	return 0;
 }
 
